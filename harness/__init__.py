@@ -1,0 +1,1 @@
+"""Differential testing of PyTorch fusion compilers against eager PyTorch."""

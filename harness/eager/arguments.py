@@ -1,0 +1,117 @@
+"""Turning a call's description into tensors, and tensors back into descriptions."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fusecheck.eager import recipes
+from fusecheck.ir.case import Call, Number, Program, Storage, Values, View
+from fusecheck.ir.dtypes import FLOAT
+from fusecheck.ir.layout import Layout
+
+# Longer storages repeat a block of this prime length: drawing gigabytes would take minutes.
+BLOCK_LENGTH = 16_777_259
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+@functools.cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def layout_of(tensor: torch.Tensor) -> Layout:
+    return Layout(tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share a storage, also empty ones and those on the meta device."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A call to one of the functions in `recipes`. A complex storage is drawn as float32 pairs."""
+
+    function: Callable[[int, torch.dtype, int, int, int], torch.Tensor]
+    arguments: tuple[int, torch.dtype, int, int, int]
+
+
+def recipe_for(storage: Storage) -> Recipe:
+    values = storage.values
+    kind, low, high = str(values.kind), values.low, values.high
+    length, dtype = min(storage.length, BLOCK_LENGTH), storage.dtype
+    if dtype == "complex64":
+        length, dtype = 2 * length, "float32"
+    if (kind == "real" and dtype not in FLOAT) or (kind == "extreme" and dtype == "bool"):
+        kind = "whole"
+    if dtype == "bool":
+        low, high = 0, 1
+    elif dtype == "uint8":
+        low, high = max(low, 0), max(high, 1)
+    return Recipe(getattr(recipes, kind), (length, torch_dtype(dtype), values.seed, low, high))
+
+
+def storage_contents(storage: Storage, device: str = "cpu") -> torch.Tensor:
+    """A flat tensor, the same on every device."""
+    dtype = torch_dtype(storage.dtype)
+    if device == "meta" or not storage.length:
+        return torch.empty(storage.length, dtype=dtype, device=device)
+    if storage.values.kind == "literal":
+        block = torch.tensor(storage.values.literal, dtype=dtype.to_real())
+    else:
+        recipe = recipe_for(storage)
+        block = recipe.function(*recipe.arguments)
+    if dtype.is_complex:
+        block = torch.complex(block[0::2], block[1::2])
+    block = block.to(device)
+    if len(block) == storage.length:
+        return block
+    return block.repeat(-(-storage.length // len(block)))[: storage.length].clone()
+
+
+def literal_storage(flat: torch.Tensor) -> Storage:
+    parts = torch.view_as_real(flat.resolve_conj()).flatten() if flat.is_complex() else flat
+    # One NaN object, so that equal cases compare equal.
+    literal = tuple(math.nan if number != number else number for number in parts.tolist())
+    return Storage(dtype_name(flat.dtype), len(flat), Values("literal", literal=literal))
+
+
+def cpu_storages(program: Program, call: Call) -> set[int]:
+    """The storages that stay on the CPU whatever the device."""
+    return {
+        arg.storage
+        for parameter, arg in zip(program.inputs, call.args, strict=True)
+        if parameter.kind == "cpu_scalar" and isinstance(arg, View)
+    }
+
+
+def make_storages(program: Program, call: Call, device: str) -> list[torch.Tensor]:
+    on_cpu = cpu_storages(program, call)
+    return [
+        storage_contents(storage, "cpu" if index in on_cpu else device)
+        for index, storage in enumerate(call.storages)
+    ]
+
+
+def view_of(flat: torch.Tensor, layout: Layout) -> torch.Tensor:
+    return flat.as_strided(layout.sizes, layout.strides, layout.offset)
+
+
+def arguments_over(call: Call, storages: Sequence[torch.Tensor]) -> list[Any]:
+    arguments: list[torch.Tensor | Number] = [
+        view_of(storages[arg.storage], arg.layout) if isinstance(arg, View) else arg
+        for arg in call.args
+    ]
+    return arguments
+
+
+def make_arguments(program: Program, call: Call, device: str = "cpu") -> list[Any]:
+    return arguments_over(call, make_storages(program, call, device))

@@ -1,0 +1,76 @@
+"""Operands that eager accepts without defining a result, or that would fault a GPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fusecheck.eager.arguments import layout_of, storage_id
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import Node
+from fusecheck.ir.layout import layout_traits, may_self_overlap
+from fusecheck.ops import OPS
+
+_SCATTERS = frozenset({"scatter", "index_copy", "index_put"})
+
+
+def require_defined(node: Node, operands: Sequence[Any]) -> None:
+    op = OPS[node.op]
+    if op.writes:
+        _require_safe_write(node, operands)
+    for position in op.indices:
+        _require_good_indices(node, operands[0], operands[position])
+    # These copy their first operand with its strides, so they then write to overlapping memory.
+    if op.name.endswith("_scatter") and "overlapping" in layout_traits(layout_of(operands[0])):
+        raise InvalidCase(f"{op.name}: the tensor overlaps itself")
+    if op.domain == "nonzero" and op.rule in ("exact", "modulo"):
+        dividend, divisor = map(torch.as_tensor, operands)
+        common = torch.result_type(*operands)
+        if not common.is_floating_point:
+            dividend, divisor = dividend.to(common), divisor.to(common)
+            overflows = (dividend == torch.iinfo(common).min) & (divisor.long() == -1)
+            if ((divisor == 0) | overflows).any():
+                raise InvalidCase(f"{op.name}: integer division by zero, or one that overflows")
+    if op.domain == "shift":
+        count = torch.as_tensor(operands[1])
+        if ((count < 0) | (count >= 8 * torch.result_type(*operands).itemsize)).any():
+            raise InvalidCase(f"{op.name}: shift count out of range")
+
+
+def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether the two tensors have an element in common."""
+    if storage_id(first) != storage_id(second) or not first.numel() or not second.numel():
+        return False
+    if first.element_size() != second.element_size():
+        return True
+    one, other = layout_of(first), layout_of(second)
+    marks = torch.zeros(max(one.extent, other.extent), dtype=torch.bool)
+    marks.as_strided(one.sizes, one.strides, one.offset).fill_(True)
+    return bool(marks.as_strided(other.sizes, other.strides, other.offset).any())
+
+
+def _require_safe_write(node: Node, operands: Sequence[Any]) -> None:
+    target, op = operands[0], OPS[node.op]
+    if may_self_overlap(layout_of(target)):
+        raise InvalidCase(f"{op.name}: the target overlaps itself")
+    if op.form == "assign_slice":
+        attrs = node.keywords
+        window = slice(attrs["start"], attrs["stop"], attrs["step"])
+        target = target[(slice(None),) * attrs["dim"] + (window,)]
+    for source in operands[1:]:
+        if isinstance(source, torch.Tensor) and overlap(target, source):
+            aligned = layout_of(source) == layout_of(target) and source.dtype == target.dtype
+            if op.indices or not aligned:
+                raise InvalidCase(f"{op.name}: an operand partly overlaps the target")
+
+
+def _require_good_indices(node: Node, indexed: torch.Tensor, index: torch.Tensor) -> None:
+    if not index.numel():
+        return
+    op, dim = OPS[node.op], node.keywords.get("dim", 0)
+    if index.dtype == torch.bool or index.min() < 0 or index.max() >= indexed.shape[dim]:
+        raise InvalidCase(f"{op.name}: index out of range")
+    if (op.functional or op.name) in _SCATTERS and index.ndim:
+        axis = dim if index.ndim > 1 else 0
+        if (index.sort(axis).values.diff(dim=axis) == 0).any():
+            raise InvalidCase(f"{op.name}: duplicate indices")

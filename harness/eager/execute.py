@@ -1,0 +1,74 @@
+"""Running generated source, whole or one op at a time."""
+
+import functools
+import hashlib
+import linecache
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fusecheck.eager.defined import require_defined
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import Node, Program
+from fusecheck.ops import OPS
+from fusecheck.ops.source import expression_source, function_source
+
+# Compilers read a function's source through linecache, which would otherwise grow all night.
+_KEPT_SOURCES = 64
+_source_names: deque[str] = deque()
+
+
+def run_source(source: str, device: str) -> dict[str, Any]:
+    """Execute `source` as a module in which `torch` and `device` are defined."""
+    name = f"<fusecheck-{hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    if name not in linecache.cache:
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        _source_names.append(name)
+    if len(_source_names) > _KEPT_SOURCES:
+        linecache.cache.pop(_source_names.popleft(), None)
+    namespace = {"torch": torch, "device": device, "__name__": "fusecheck_case"}
+    exec(compile(source, name, "exec"), namespace)
+    return namespace
+
+
+def eager_function(program: Program, device: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = run_source(function_source(program), device)["f"]
+    return function
+
+
+def op_function(node: Node, device: str) -> Callable[..., Any]:
+    """The node's op as a function of its operands."""
+    return _op_function(replace(node, name="", args=("a",) * len(node.args)), device)
+
+
+@functools.lru_cache(maxsize=4096)
+def _op_function(node: Node, device: str) -> Callable[..., Any]:
+    names = tuple(f"a{i}" for i in range(len(node.args)))
+    body = ("" if OPS[node.op].writes else "return ") + expression_source(replace(node, args=names))
+    namespace: dict[str, Any] = {"torch": torch, "device": device}
+    exec(f"def step({', '.join(names)}): {body}", namespace)
+    step: Callable[..., Any] = namespace["step"]
+    return step
+
+
+def run_node(node: Node, operands: Sequence[Any], device: str) -> torch.Tensor:
+    """The node's result, or its target once written. Raises InvalidCase as eager would."""
+    try:
+        if device != "meta":
+            require_defined(node, operands)
+        result = op_function(node, device)(*operands)
+    except (torch.OutOfMemoryError, InvalidCase):
+        raise
+    except (RuntimeError, ArithmeticError, LookupError, AttributeError, TypeError, ValueError) as e:
+        raise InvalidCase(f"{node.op}: {str(e).partition(chr(10))[0]}") from None
+    result = result if node.name else operands[0]
+    if not isinstance(result, torch.Tensor):
+        raise InvalidCase(f"{node.op}: needs a tensor operand")
+    return result
+
+
+def operands_of(node: Node, values: dict[str, Any]) -> list[Any]:
+    return [values[arg] if isinstance(arg, str) else arg for arg in node.args]

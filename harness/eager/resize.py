@@ -1,0 +1,102 @@
+"""Changing the sizes of a case by value: every 8 becomes 12, say. Callers check the result."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from fusecheck.eager.execute import operands_of, run_node
+from fusecheck.eager.trace import evaluate, trace
+from fusecheck.ir.case import Call, Case, Node, Number, Program, View, fitted_call, make_node
+from fusecheck.ir.layout import resized_layout
+from fusecheck.ops import OPS
+
+Resize = Callable[[int], int]
+
+
+def index_inputs(program: Program) -> set[str]:
+    """The values from which the program computes indices."""
+    feeding: set[str] = set()
+    for node in reversed(program.nodes):
+        feeding.update(str(node.args[position]) for position in OPS[node.op].indices)
+        if node.name in feeding:
+            feeding.update(node.reads)
+    return feeding
+
+
+def resized_call(program: Program, call: Call, resize: Resize) -> Call:
+    """The ranges of index inputs follow the sizes."""
+    indices = index_inputs(program)
+    storages = list(call.storages)
+    args: list[View | Number] = []
+    for parameter, arg in zip(program.inputs, call.args, strict=True):
+        if isinstance(arg, View):
+            sizes = tuple(map(resize, arg.layout.sizes))
+            if sizes != arg.layout.sizes:
+                arg = View(arg.storage, resized_layout(arg.layout, sizes))
+            values = call.storages[arg.storage].values
+            if parameter.name in indices and values.low == 0:
+                values = replace(values, high=max(resize(values.high + 1) - 1, 0))
+                storages[arg.storage] = replace(storages[arg.storage], values=values)
+        args.append(arg)
+    return fitted_call(args, storages)
+
+
+def resized_case(case: Case, resize: Resize) -> Case:
+    """Sizes written into the program change too. Raises InvalidCase if shapes no longer fit."""
+    program = case.program
+    calls = tuple(resized_call(program, call, resize) for call in case.calls)
+    before = trace(program, case.calls[0])
+    values = evaluate(replace(program, nodes=(), outputs=()), calls[0], "meta")
+    nodes = []
+    for node in program.nodes:
+        if node.reads and node.reads[0] in before:
+            old, new = before[node.reads[0]].shape, tuple(values[node.reads[0]].shape)
+        else:
+            old = new = ()
+        node = _resized_node(node, resize, old, new)
+        values[node.target] = run_node(node, operands_of(node, values), "meta")
+        nodes.append(node)
+    return replace(case, program=replace(program, nodes=tuple(nodes)), calls=calls)
+
+
+def _resized_node(node: Node, resize: Resize, old: tuple[int, ...], new: tuple[int, ...]) -> Node:
+    """`old` and `new` are the shapes of the first operand."""
+    attrs = node.keywords
+    if "shape" in attrs:
+        shape = tuple(resize(size) if size > 0 else size for size in attrs["shape"])
+        if node.op == "reshape" and -1 not in shape:
+            shape = _refitted(attrs["shape"], shape, old, new)
+        attrs["shape"] = shape
+    if node.op == "arange" and attrs["step"] > 0:
+        count = len(range(attrs["start"], attrs["stop"], attrs["step"]))
+        attrs["stop"] = attrs["start"] + attrs["step"] * resize(count)
+    elif "dim" in attrs and attrs["dim"] < len(old):
+        was, now = old[attrs["dim"]], new[attrs["dim"]]
+        for key in {"start", "stop", "index", "k", "size"} & attrs.keys():
+            if attrs[key] is not None and attrs[key] > 0 and was != now:
+                attrs[key] = _moved_position(attrs[key], resize, was, now)
+    return make_node(node.name, node.op, *node.args, **attrs)
+
+
+def _moved_position(position: int, resize: Resize, was: int, now: int) -> int:
+    if position == was:
+        return now
+    if resize(position) != position:
+        return resize(position)
+    if position < now:
+        return position
+    return max(now - (was - position), position * now // was)
+
+
+def _refitted(
+    asked: tuple[int, ...], resized: tuple[int, ...], old: tuple[int, ...], new: tuple[int, ...]
+) -> tuple[int, ...]:
+    """A reshape's target, with the axis that merged resized axes taking up the difference."""
+    if math.prod(resized) == math.prod(new):
+        return resized
+    merged_first = sorted(range(len(asked)), key=lambda i: (asked[i] in old, -asked[i]))
+    for axis in merged_first:
+        rest = math.prod(resized[:axis] + resized[axis + 1 :])
+        if rest and math.prod(new) % rest == 0:
+            return (*resized[:axis], math.prod(new) // rest, *resized[axis + 1 :])
+    return resized

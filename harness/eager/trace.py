@@ -1,0 +1,80 @@
+"""The shape, dtype and storage that eager gives every value of a program in one call."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fusecheck.eager.arguments import dtype_name, layout_of, make_arguments, storage_id
+from fusecheck.eager.execute import operands_of, run_node
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import Call, Program
+from fusecheck.ir.dtypes import ITEM_SIZES
+from fusecheck.ir.layout import Layout
+
+# Real tensors are quicker than meta tensors up to about here, and their values get checked too.
+SMALL_ELEMENTS = 2**17
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    layout: Layout
+    dtype: str
+    # The first value that uses the same storage.
+    root: str
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.sizes
+
+
+Trace = dict[str, TensorInfo]
+
+
+def evaluate(program: Program, call: Call, device: str) -> dict[str, Any]:
+    """Every value as it stands when the program ends. Raises InvalidCase."""
+    names = [parameter.name for parameter in program.inputs]
+    values = dict(zip(names, make_arguments(program, call, device), strict=True))
+    for node in program.nodes:
+        values[node.target] = run_node(node, operands_of(node, values), device)
+    return values
+
+
+def is_small(call: Call) -> bool:
+    sizes = [storage.length for storage in call.storages] + [v.layout.numel for v in call.views]
+    return max(sizes, default=0) <= SMALL_ELEMENTS
+
+
+def trace(program: Program, call: Call, *, shapes_only: bool = False) -> Trace:
+    """Numbers are left out. `shapes_only` allocates nothing, however large the values are."""
+    device = "cpu" if is_small(call) and not shapes_only else "meta"
+    # 1, 1.0 and True are equal as keys, but promote differently.
+    return _trace(program, call, device, repr([node.args for node in program.nodes]))
+
+
+@functools.lru_cache(maxsize=256)
+def _trace(program: Program, call: Call, device: str, _operand_types: str) -> Trace:
+    roots: dict[int, str] = {}
+    infos = {}
+    for name, value in evaluate(program, call, device).items():
+        if isinstance(value, torch.Tensor):
+            if dtype_name(value.dtype) not in ITEM_SIZES:
+                raise InvalidCase(f"{name} has {value.dtype}, which cases cannot hold")
+            root = roots.setdefault(storage_id(value), name)
+            infos[name] = TensorInfo(layout_of(value), dtype_name(value.dtype), root)
+    return infos
+
+
+def written_roots(program: Program, infos: Trace) -> set[str]:
+    return {infos[node.target].root for node in program.nodes if not node.name}
+
+
+def written_inputs(program: Program, infos: Trace) -> list[str]:
+    """The inputs whose storage the program writes."""
+    written = written_roots(program, infos)
+    return [p.name for p in program.inputs if p.name in infos and infos[p.name].root in written]
+
+
+def largest_value(infos: Trace) -> int:
+    return max((info.layout.numel for info in infos.values()), default=0)

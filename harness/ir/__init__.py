@@ -1,0 +1,1 @@
+"""Cases and verdicts as plain data. Nothing here imports torch."""

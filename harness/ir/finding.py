@@ -1,0 +1,107 @@
+"""A defect as a run reports it, and the totals of a run. These are the fields of summary.json."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fusecheck.ir.verdict import Failure, Kind
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What identifies a defect: its error if that is telling, else what its case needs."""
+
+    backend: str
+    kind: Kind
+    error: str = ""
+    features: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        text = "\n".join((self.backend, self.kind, self.error, *sorted(self.features)))
+        return f"{self.kind}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    backend: str
+    kind: Kind
+    status: Literal["new", "known"]
+    hits: int
+    ops: tuple[str, ...]
+    # The folder with case.json, repro.py and issue.md, relative to the run's.
+    path: str
+    title: str
+    device: str
+    signature: Signature
+    # How the saved case fails.
+    failure: Failure
+    # Whether it failed again in a fresh process. None until that has been tried.
+    confirmed: bool | None = None
+    # Whether repro.py was run and exited non-zero. None if it was not run.
+    repro_fails: bool | None = None
+    shrunk: bool = False
+    shrink_compiles: int = 0
+    # Where the fault lies, as a sentence or two.
+    location: str = ""
+    # Caveats, such as why the case was not shrunk.
+    notes: tuple[str, ...] = ()
+    upstream: str = ""
+    # The compiler's and torch's versions, Python's, and the GPU.
+    environment: dict[str, str] = field(default_factory=dict)
+    # When the run first met it: the program's index and the seconds since the lane began.
+    first_program: int | None = None
+    first_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class FixedIssue:
+    """A known issue whose own case now passes."""
+
+    id: str
+    backend: str
+    title: str
+    upstream: str = ""
+
+
+@dataclass
+class Lane:
+    """The totals for one backend on one device."""
+
+    backend: str
+    device: str
+    # Programs that were judged, failing ones included, and the calls made to them.
+    programs: int = 0
+    calls: int = 0
+    unsupported: int = 0
+    failed: int = 0
+    invalid: int = 0
+    out_of_memory: int = 0
+    # Faults of fusecheck or of eager. Their cases are saved under faults/.
+    faults: int = 0
+    float_elements: int = 0
+    decided_elements: int = 0
+    # Failures put down to a known issue or an earlier finding, and the compiles that took.
+    repeats: int = 0
+    repeat_compiles: int = 0
+    seconds: float = 0.0
+    first_result_seconds: float | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    # Programs by group and name, as in coverage["scheduler"]["pointwise"]. The groups: op, dtype,
+    # layout, write, call, scheduler, fusion, cache, unsupported (by reason), invalid and fault.
+    coverage: dict[str, dict[str, int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Summary:
+    seed: int | None
+    lanes: tuple[Lane, ...]
+    findings: tuple[Finding, ...]
+    fixed: tuple[FixedIssue, ...] = ()
+    # False while the run goes on, and for good if it was interrupted or killed.
+    complete: bool = True
+    slow: bool = False
+    started: str = ""
+    # The seeds of the runs that `fusecheck report` merged into this one.
+    merged_seeds: tuple[int, ...] = ()

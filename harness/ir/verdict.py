@@ -1,0 +1,61 @@
+"""What came of checking one case."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["value", "shape", "dtype", "mutation", "aliasing", "error", "crash", "timeout"]
+
+# passed, failed: the backend was judged. unsupported: it declined. invalid: eager refused the case.
+# out-of-memory: the machine's limit. fault: ours or eager's, never the backend's.
+Status = Literal["passed", "failed", "unsupported", "invalid", "out-of-memory", "fault"]
+
+
+@dataclass(frozen=True)
+class WrongElement:
+    """Numbers are Python source text, so that NaN and 64-bit integers survive JSON."""
+
+    index: tuple[int, ...]
+    got: str
+    expected: str
+    low: str
+    high: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Kind
+    message: str
+    call: int = 0
+    # What identifies an error or a crash, with the details of this program removed.
+    error: str = ""
+    # The program value at fault, and its place among the outputs or the call's storages.
+    value: str = ""
+    output: int | None = None
+    storage: int | None = None
+    # For wrong elements. A storage is compared flat, and its guard bands lie outside its range.
+    shape: tuple[int, ...] = ()
+    wrong: int = 0
+    pattern: str = ""
+    elements: tuple[WrongElement, ...] = ()
+    positions: tuple[int, ...] = ()
+    # One absolute tolerance that admits every right answer and not this one, if there is such.
+    tolerance: float | None = None
+    # For a race: how many of how many identical calls were wrong.
+    race: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    # At most one failure for each tensor, the most telling first.
+    failures: tuple[Failure, ...] = ()
+    reason: str = ""
+    calls: int = 0
+    float_elements: int = 0
+    decided_elements: int = 0
+    # What the backend did, as "group:name" labels such as "scheduler:pointwise".
+    facts: tuple[str, ...] = ()
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.failures[0] if self.failures else None

@@ -1,0 +1,172 @@
+"""case.json. Programs become source text, so a file is checked to hold only names and numbers."""
+
+import keyword
+import math
+import re
+from pathlib import Path
+
+from fusecheck.errors import UsageError
+from fusecheck.ir import codec
+from fusecheck.ir.case import Attribute, Call, Case, Input, Node, Program, Storage, View
+from fusecheck.ir.dtypes import ITEM_SIZES
+from fusecheck.ops import OPS
+
+FORMAT = 1
+
+# Each limit is far beyond what the generator makes or a report needs.
+MAX_NODES = 5000
+MAX_CALLS = 1000
+MAX_RANK = 12
+MAX_THREADS = 64
+MAX_ELEMENTS = 2**32
+MAX_CALL_BYTES = 32 * 2**30
+
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
+_RESERVED = frozenset({"torch", "device", "float", "complex", "f"})
+_AXES = frozenset({"dim", "dim0", "dim1"})
+_LISTS = frozenset({"dims", "shape", "strides", "widths", "counts"})
+_FLAGS = frozenset({"keepdim", "largest", "descending"})
+
+
+def case_json(case: Case) -> str:
+    return codec.dumps({"format": FORMAT, **codec.encode(case)}) + "\n"
+
+
+def load_case(path: Path | str) -> Case:
+    """Read a case.json. Raises UsageError if it is broken, too new or over a limit."""
+    data = codec.read_document(Path(path), FORMAT)
+    try:
+        case = codec.decode(Case, data, "case")
+        validate_case(case)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return case
+
+
+def is_usable_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name)) and name not in _RESERVED and not keyword.iskeyword(name)
+
+
+def validate_case(case: Case) -> None:
+    _validate_program(case.program)
+    _require(1 <= len(case.calls) <= MAX_CALLS, f"a case needs 1 to {MAX_CALLS} calls")
+    _require(1 <= case.options.threads <= MAX_THREADS, f"threads must be 1 to {MAX_THREADS}")
+    for option in case.options.enable:
+        _require(is_usable_name(option), f"{option[:40]!r} is not the name of an option")
+    for number, call in enumerate(case.calls):
+        _validate_call(call, case.program.inputs, f"call {number}")
+    for earlier in case.history:
+        _require(not earlier.history, "a case in a history cannot have a history of its own")
+        validate_case(earlier)
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise UsageError(problem + ".")
+
+
+def _require_dtype(dtype: object) -> None:
+    _require(dtype in ITEM_SIZES, f"{str(dtype)[:40]!r} is not one of {', '.join(ITEM_SIZES)}")
+
+
+def _validate_program(program: Program) -> None:
+    size = len(program.nodes) + len(program.inputs) + len(program.outputs)
+    _require(size <= MAX_NODES, f"a program may have at most {MAX_NODES} ops, inputs and outputs")
+    defined: set[str] = set()
+
+    def define(name: str) -> None:
+        _require(
+            is_usable_name(name) and name not in defined,
+            f"{name[:40]!r} cannot name a value. Use a new lower-case name such as t1",
+        )
+        defined.add(name)
+
+    for parameter in program.inputs:
+        define(parameter.name)
+        _require_dtype(parameter.dtype)
+    for node in program.nodes:
+        _validate_node(node, defined)
+        if not OPS[node.op].writes:
+            define(node.name)
+    for name in program.outputs:
+        _require(name in defined, f"the output {name[:40]!r} is not defined")
+
+
+def _validate_node(node: Node, defined: set[str]) -> None:
+    _require(node.op in OPS, f"unknown op {node.op[:40]!r}. If it is your own, pass --import")
+    op = OPS[node.op]
+    count = op.arity if op.arity is not None else max(len(node.args), 1)
+    _require(len(node.args) == count, f"{op.name} takes {count} operands")
+    if op.writes:
+        _require(not node.name, f"{op.name} works in place, so its name must be empty")
+        _require(isinstance(node.args[0], str), f"{op.name} needs a tensor to write to")
+    for name in node.reads:
+        _require(name in defined, f"{op.name} reads {name[:40]!r}, which is not defined before it")
+    wanted = sorted(op.attributes)
+    _require(sorted(key for key, _ in node.attrs) == wanted, f"{op.name} takes attrs {wanted}")
+    for key, value in node.attrs:
+        _validate_attribute(op.name, key, value)
+
+
+def _validate_attribute(op: str, key: str, value: Attribute) -> None:
+    if key == "dtype":
+        _require_dtype(value)
+    elif key in _LISTS:
+        _require(
+            isinstance(value, tuple)
+            and len(value) <= 2 * MAX_RANK
+            and all(abs(item) <= MAX_ELEMENTS for item in value),
+            f"{key} of {op} must list at most {2 * MAX_RANK} numbers, none over {MAX_ELEMENTS}",
+        )
+    elif key in _AXES:
+        _require(value in range(MAX_RANK), f"{key} of {op} must be from 0 to {MAX_RANK - 1}")
+    elif key in _FLAGS:
+        _require(isinstance(value, bool), f"{key} of {op} must be true or false")
+    elif value is not None or key != "stop":
+        _require(
+            isinstance(value, int) and abs(value) < 2**63, f"{key} of {op} must be a 64-bit integer"
+        )
+
+
+def _validate_call(call: Call, inputs: tuple[Input, ...], where: str) -> None:
+    _require(len(call.args) == len(inputs), f"{where} needs {len(inputs)} args, one for each input")
+    for storage in call.storages:
+        _validate_storage(storage, where)
+    total = sum(storage.length * ITEM_SIZES[storage.dtype] for storage in call.storages)
+    _require(total <= MAX_CALL_BYTES, f"{where} is over the limit of {MAX_CALL_BYTES >> 30} GiB")
+    for parameter, arg in zip(inputs, call.args, strict=True):
+        what = f"{where}, input {parameter.name}"
+        tensor = isinstance(arg, View)
+        _require(tensor == (parameter.kind != "number"), f"{what} must be a {parameter.kind}")
+        if isinstance(arg, View):
+            _validate_view(arg, parameter, call.storages, what)
+
+
+def _validate_storage(storage: Storage, where: str) -> None:
+    _require_dtype(storage.dtype)
+    values = storage.values
+    _require(0 <= storage.length <= MAX_ELEMENTS, f"{where}: a length must be 0 to {MAX_ELEMENTS}")
+    _require(0 <= values.seed < 2**63, f"{where}: a seed must be from 0 to 2**63 - 1")
+    _require(-(2**62) < values.low <= values.high < 2**62, f"{where}: low must not exceed high")
+    if values.kind == "distinct":
+        _require(values.high - values.low < 2**28, f"{where}: at most 2**28 distinct values")
+    if values.kind == "literal":
+        _require(bool(values.literal) or not storage.length, f"{where}: the literal list is empty")
+
+
+def _validate_view(view: View, parameter: Input, storages: tuple[Storage, ...], what: str) -> None:
+    layout = view.layout
+    _require(0 <= view.storage < len(storages), f"{what} names a storage that does not exist")
+    _require(
+        storages[view.storage].dtype == parameter.dtype, f"{what} and its storage differ in dtype"
+    )
+    _require(
+        len(layout.sizes) == len(layout.strides) <= MAX_RANK,
+        f"{what} needs one stride for each size, and at most {MAX_RANK} of each",
+    )
+    numbers = (*layout.sizes, *layout.strides, layout.offset, math.prod(layout.sizes))
+    _require(
+        all(0 <= number <= MAX_ELEMENTS for number in numbers),
+        f"{what}: sizes, strides, offset and element count must be from 0 to {MAX_ELEMENTS}",
+    )
+    _require(layout.extent <= storages[view.storage].length, f"{what} runs past its storage's end")

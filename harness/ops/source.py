@@ -1,0 +1,54 @@
+"""Programs as PyTorch source: the text that backends compile and repro scripts hold."""
+
+import math
+from typing import Any
+
+from fusecheck.ir.case import Attribute, Node, Operand, Program
+from fusecheck.ops import OPS
+
+
+def literal_source(value: Attribute | complex) -> str:
+    if isinstance(value, str):
+        return f"torch.{value}"
+    if isinstance(value, complex):
+        return f"complex({literal_source(value.real)}, {literal_source(value.imag)})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    return repr(value)
+
+
+def operand_source(operand: Operand) -> str:
+    return operand if isinstance(operand, str) else literal_source(operand)
+
+
+def expression_source(node: Node) -> str:
+    op = OPS[node.op]
+    operands = [operand_source(arg) for arg in node.args]
+    fields = {name: literal_source(value) for name, value in node.attrs}
+    if "at" in op.fields:
+        fields["at"] = _subscript(node.keywords)
+    text = op.source.format(*operands, all=", ".join(operands), **fields)
+    return text.replace(", keepdim=False", "")
+
+
+def statement_source(node: Node) -> str:
+    text = expression_source(node)
+    return f"{node.name} = {text}" if node.name else text
+
+
+def function_source(program: Program) -> str:
+    """Defines `f`, which returns a tuple. Factories read a global named `device`."""
+    outputs = ", ".join(program.outputs)
+    returned = outputs if len(program.outputs) > 1 else f"({outputs}{',' if outputs else ''})"
+    body = [*map(statement_source, program.nodes), f"return {returned}"]
+    parameters = ", ".join(parameter.name for parameter in program.inputs)
+    return f"def f({parameters}):\n" + "".join(f"    {line}\n" for line in body)
+
+
+def _subscript(attrs: dict[str, Any]) -> str:
+    if "index" in attrs:
+        last = str(attrs["index"])
+    else:
+        last = f"{attrs['start'] or ''}:{'' if attrs['stop'] is None else attrs['stop']}"
+        last += f":{attrs['step']}" if attrs["step"] != 1 else ""
+    return ", ".join([*[":"] * attrs["dim"], last])

@@ -1,0 +1,1 @@
+"""Deciding whether a backend's results are right. See docs/oracle.md."""

@@ -1,0 +1,148 @@
+"""Making a case's calls against compiled code, and judging each."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from fusecheck.eager.arguments import arguments_over, cpu_storages, make_storages
+from fusecheck.eager.execute import eager_function
+from fusecheck.eager.trace import is_small
+from fusecheck.ir.case import Case, View
+from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.oracle import compare
+from fusecheck.oracle.elements import decided_elements, wrong_elements
+from fusecheck.oracle.memory import GuardedStorage, poisoned_memory
+from fusecheck.oracle.reference import run_reference
+
+# Takes the call's position in the case and its arguments.
+RunCall = Callable[[int, list[Any]], Any]
+
+# Identical calls made after a mismatch, to tell a race from a steady fault.
+RACE_TRIES = 10
+_TELLING_FIRST = ("shape", "dtype", "mutation", "value", "aliasing")
+
+
+class CallRaised(Exception):
+    """The compiled code raised its __cause__ during this call."""
+
+    def __init__(self, call: int) -> None:
+        self.call = call
+
+
+class EagerOutOfBounds(Exception):
+    """The bounds or eager are wrong, so the backend cannot be judged."""
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    outputs: Any
+    storages: list[GuardedStorage]
+
+
+class Trial:
+    """One call's inputs and expected results. It can be run any number of times."""
+
+    def __init__(self, case: Case, index: int, device: str, aliasing: bool) -> None:
+        self._program, self._call, self._index = case.program, case.calls[index], index
+        self._device, self._aliasing = device, aliasing
+        # Workers take turns on a GPU, so small references are far quicker on the CPU.
+        home = "cpu" if is_small(self._call) else device
+        self._initial = make_storages(self._program, self._call, home)
+        self.reference = run_reference(self._program, self._call, self._initial, home)
+        for expected in (*self.reference.outputs, *self.reference.storages):
+            if expected.bounds is not None and wrong_elements(expected.eager, expected).any():
+                raise EagerOutOfBounds(f"eager on {home} is outside the bounds in call {index}")
+
+    def run(self, run_call: RunCall) -> _Outcome:
+        on_cpu = cpu_storages(self._program, self._call)
+        storages = [
+            GuardedStorage(contents, "cpu" if index in on_cpu else self._device)
+            for index, contents in enumerate(self._initial)
+        ]
+        arguments = arguments_over(self._call, [storage.flat for storage in storages])
+        with poisoned_memory([output.eager for output in self.reference.outputs], self._device):
+            try:
+                outputs = run_call(self._index, arguments)
+                if self._device != "cpu":
+                    torch.cuda.synchronize()
+            except Exception as error:
+                raise CallRaised(self._index) from error
+        return _Outcome(outputs, storages)
+
+    def failures(self, outcome: _Outcome) -> list[Failure]:
+        program, call, reference = self._program, self._call, self.reference
+        names = [parameter.name for parameter in program.inputs]
+        found = list(compare.output_failures(outcome.outputs, reference, program.outputs))
+        comparable = all(failure.kind == "value" for failure in found)
+        found += compare.storage_failures(outcome.storages, self._initial, reference, call, names)
+        if self._aliasing and comparable:
+            pairs = zip(names, call.args, strict=True)
+            owner = {arg.storage: name for name, arg in pairs if isinstance(arg, View)}
+            found += compare.aliasing_failures(
+                outcome.outputs,
+                [storage.flat for storage in outcome.storages],
+                reference,
+                program.outputs,
+                [owner.get(index, "") for index in range(len(call.storages))],
+            )
+        found.sort(key=lambda failure: _TELLING_FIRST.index(failure.kind))
+        return [replace(failure, call=self._index) for failure in found]
+
+    def require_eager_to_pass(self) -> None:
+        function = eager_function(self._program, self._device)
+        try:
+            failures = self.failures(self.run(lambda _, arguments: function(*arguments)))
+        except CallRaised as raised:
+            raise raised.__cause__ or raised from None
+        if failures:
+            raise EagerOutOfBounds(f"eager on {self._device} fails too: {failures[0].message}")
+
+
+def check_calls(
+    case: Case, run_call: RunCall, device: str, *, aliasing: bool, repeats: int = 1
+) -> Verdict:
+    """Stops at the first call that goes wrong. Raises CallRaised if the compiled code does."""
+    threads = case.options.threads
+    calls = floats = decided = 0
+    for first in range(0, len(case.calls), threads):
+        indices = range(first, min(first + threads, len(case.calls)))
+        trials = [Trial(case, index, device, aliasing) for index in indices]
+        for output in (output for trial in trials for output in trial.reference.outputs):
+            if output.eager.is_floating_point() or output.eager.is_complex():
+                floats += output.eager.numel()
+                decided += decided_elements(output)
+        for passes in range(repeats):
+            calls += len(trials)
+            for trial, failures in zip(trials, _run_together(trials, run_call), strict=True):
+                if failures:
+                    trial.require_eager_to_pass()
+                    failures[0] = _with_race(failures[0], passes, trial, trials, run_call)
+                    return Verdict("failed", tuple(failures), "", calls, floats, decided)
+    return Verdict("passed", (), "", calls, floats, decided)
+
+
+def _run_together(trials: list[Trial], run_call: RunCall) -> list[list[Failure]]:
+    if len(trials) == 1:
+        outcomes = [trials[0].run(run_call)]
+    else:
+        with ThreadPoolExecutor(len(trials)) as pool:
+            outcomes = list(pool.map(lambda trial: trial.run(run_call), trials))
+    return [trial.failures(outcome) for trial, outcome in zip(trials, outcomes, strict=True)]
+
+
+def _with_race(
+    failure: Failure, passes: int, trial: Trial, trials: list[Trial], run_call: RunCall
+) -> Failure:
+    if failure.kind not in ("value", "mutation"):
+        return failure
+    answers = [failure]
+    for _ in range(RACE_TRIES - 1):
+        answers += _run_together(trials, run_call)[trials.index(trial)][:1]
+    tries = RACE_TRIES + passes
+    if len(answers) == tries and len({(a.wrong, a.positions) for a in answers}) == 1:
+        return failure
+    note = f"; a race: identical calls differ, and {len(answers)} of {tries} were wrong"
+    return replace(failure, race=(len(answers), tries), message=failure.message + note)

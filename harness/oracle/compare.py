@@ -1,0 +1,133 @@
+"""Comparing all that one call did with the reference: outputs, input memory and aliasing."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusecheck.eager.arguments import view_of
+from fusecheck.ir.case import Call, View
+from fusecheck.ir.verdict import Failure
+from fusecheck.oracle.elements import explained, wrong_elements
+from fusecheck.oracle.memory import GuardedStorage, as_bytes
+from fusecheck.oracle.reference import Expected, Reference
+
+
+def output_failures(outputs: Any, reference: Reference, names: Sequence[str]) -> Iterator[Failure]:
+    if not isinstance(outputs, tuple | list) or len(outputs) != len(names):
+        what = f"{len(outputs)}" if isinstance(outputs, tuple | list) else f"{type(outputs)}"
+        yield Failure("shape", f"expected a sequence of {len(names)} outputs, got {what}")
+        return
+    for index, (got, expected) in enumerate(zip(outputs, reference.outputs, strict=True)):
+        eager, label = expected.eager, f"output {index}"
+        place: dict[str, Any] = {"value": names[index], "output": index}
+        if not isinstance(got, Tensor):
+            yield Failure("dtype", f"{label} is a {type(got).__name__}, not a tensor", **place)
+        elif got.shape != eager.shape:
+            shapes = f"{list(got.shape)}, where eager gives {list(eager.shape)}"
+            yield Failure("shape", f"{label} has shape {shapes}", **place)
+        elif got.dtype != eager.dtype:
+            yield Failure(
+                "dtype", f"{label} is {got.dtype}, where eager gives {eager.dtype}", **place
+            )
+        else:
+            got = got.detach().to(eager.device)
+            if (wrong := wrong_elements(got, expected)).any():
+                yield explained(Failure("value", label, **place), got, expected, wrong)
+
+
+def storage_failures(
+    guarded: list[GuardedStorage],
+    initial: list[Tensor],
+    reference: Reference,
+    call: Call,
+    names: Sequence[str],
+) -> Iterator[Failure]:
+    for index, (storage, before) in enumerate(zip(guarded, initial, strict=True)):
+        got, damaged = storage.fetch()
+        expected, written = reference.storages[index], reference.written[index]
+        intact = not damaged.any()
+        unchanged = torch.equal(as_bytes(got), as_bytes(before))
+        if written is None and unchanged and intact:
+            continue
+        # What the program does not write must keep every bit, a zero's sign included.
+        wrong = (as_bytes(got) != as_bytes(before)).view(len(got), got.element_size()).any(1)
+        if written is not None:
+            wrong = torch.where(written, wrong_elements(got, expected), wrong)
+        views = {
+            name: arg.layout
+            for name, arg in zip(names, call.args, strict=True)
+            if isinstance(arg, View) and arg.storage == index
+        }
+        name = next(iter(views), "")
+        label = f"the storage of input {' and '.join(views)}"
+        if wrong.any():
+            viewed = torch.zeros_like(wrong)
+            for layout in views.values():
+                view_of(viewed, layout).fill_(True)
+            if (wrong & ~viewed).any() or not intact:
+                pattern = "written outside the view"
+            elif unchanged:
+                pattern = "input unchanged"
+            else:
+                pattern = "read-only input changed" if written is None else ""
+            failure = Failure("mutation", label, value=name, storage=index, pattern=pattern)
+            yield explained(failure, got, expected, wrong)
+        elif not intact:
+            yield _guard_failure(damaged, label, name, index, len(got))
+
+
+def _guard_failure(damaged: Tensor, label: str, name: str, index: int, length: int) -> Failure:
+    half = len(damaged) // 2
+    positions = [p - half + (p >= half) * length for p in damaged.nonzero().flatten().tolist()]
+    return Failure(
+        "mutation",
+        f"{label}: {len(positions)} elements beyond its {length} were written, "
+        f"the first at {positions[0]} (written outside the storage)",
+        value=name,
+        storage=index,
+        shape=(length,),
+        wrong=len(positions),
+        pattern="written outside the storage",
+        positions=tuple(positions),
+        tolerance=0.0,
+    )
+
+
+def _shares(first: Tensor, second: Tensor) -> bool:
+    if not first.numel() or not second.numel():
+        return False
+    return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+
+
+def aliasing_failures(
+    outputs: Sequence[Tensor],
+    storages: Sequence[Tensor],
+    reference: Reference,
+    names: Sequence[str],
+    owners: Sequence[str],
+) -> Iterator[Failure]:
+    """`owners` names an input of each storage."""
+    pairs: list[tuple[str, int | None, Tensor, Expected]] = [
+        (f"input {owner}", index, storages[index], reference.storages[index])
+        for index, owner in enumerate(owners)
+    ]
+    for index, (got, expected) in enumerate(zip(outputs, reference.outputs, strict=True)):
+        for label, storage, other, other_expected in pairs:
+            shares = _shares(got, other)
+            if shares != _shares(expected.eager, other_expected.eager) and (
+                # Whether two results share memory can depend on strides, which nobody promises.
+                storage is not None or shares
+            ):
+                verb, eager = ("shares", "does not") if shares else ("does not share", "does")
+                yield Failure(
+                    "aliasing",
+                    f"output {index} {verb} memory with {label}; in eager it {eager}",
+                    value=names[index],
+                    output=index,
+                    storage=storage,
+                    pattern="shared" if shares else "not shared",
+                )
+                break
+        pairs.append((f"output {index}", None, got, expected))

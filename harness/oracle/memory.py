@@ -1,0 +1,65 @@
+"""Guard bands around inputs, and poison in memory that outputs may be given."""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+# A multiple of every allocator's alignment, so that guarded storages align as fresh ones do.
+GUARD_BYTES = 512
+# Both are far from small whole numbers in every dtype, and neither is a NaN.
+GUARD_BYTE = 0x6B
+POISON_BYTE = 0x5A
+_M_PERTURB = -6
+
+
+def as_bytes(flat: Tensor) -> Tensor:
+    return flat.view(torch.uint8) if flat.numel() else flat.new_empty(0, dtype=torch.uint8)
+
+
+class GuardedStorage:
+    """A copy of `contents` on `device`. Its storage is exactly as long, with guards just outside."""
+
+    def __init__(self, contents: Tensor, device: str) -> None:
+        self._contents = contents
+        body = as_bytes(contents)
+        self._buffer = torch.nn.functional.pad(body, (GUARD_BYTES,) * 2, value=GUARD_BYTE).to(
+            device
+        )
+        inner = self._buffer.untyped_storage()[GUARD_BYTES : GUARD_BYTES + len(body)]
+        self.flat = torch.empty(0, dtype=contents.dtype, device=device).set_(inner)
+
+    def fetch(self) -> tuple[Tensor, Tensor]:
+        """The contents now, and which guard elements changed: those before, then those after."""
+        now = self._buffer.to(self._contents.device)
+        guards = torch.cat([now[:GUARD_BYTES], now[-GUARD_BYTES:]]) != GUARD_BYTE
+        damaged = guards.view(-1, self._contents.element_size()).any(1)
+        return now.view(self._contents.dtype)[len(damaged) // 2 : -len(damaged) // 2], damaged
+
+
+@contextlib.contextmanager
+def poisoned_memory(outputs: Sequence[Tensor], device: str) -> Iterator[None]:
+    """An output that is never written must not inherit the right answer from freed memory."""
+    # Twice over, since an intermediate of the same size may take the first block.
+    blocks = [
+        torch.full((output.nbytes,), POISON_BYTE, dtype=torch.uint8, device=device)
+        for output in (*outputs, *outputs)
+    ]
+    del blocks
+    set_option = _mallopt() if device == "cpu" else None
+    if set_option:
+        # glibc then fills each new allocation with the complement of this byte.
+        set_option(_M_PERTURB, POISON_BYTE ^ 0xFF)
+    try:
+        yield
+    finally:
+        if set_option:
+            set_option(_M_PERTURB, 0)
+
+
+@functools.cache
+def _mallopt() -> Callable[[int, int], int] | None:
+    return getattr(ctypes.CDLL(None), "mallopt", None)

@@ -1,0 +1,1 @@
+"""Reading PyTorch functions and nvFuser repro scripts into cases."""

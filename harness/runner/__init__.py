@@ -1,0 +1,1 @@
+"""Checking cases in child processes, and the campaign that feeds them."""

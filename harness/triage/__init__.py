@@ -1,0 +1,1 @@
+"""From a failing case to a small, confirmed finding with an identity."""

@@ -1,0 +1,217 @@
+"""A program under construction. Each op runs in eager as it is added, which gives its shape."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from fusecheck.eager.arguments import dtype_name, layout_of, storage_contents, storage_id, view_of
+from fusecheck.eager.execute import run_node
+from fusecheck.eager.functionalise import INVERTIBLE_VIEWS
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import (
+    Argument,
+    Attribute,
+    Input,
+    InputKind,
+    Node,
+    Number,
+    Storage,
+    Values,
+    make_node,
+)
+from fusecheck.ir.layout import Layout, may_self_overlap
+from fusecheck.ops import OPS
+from fusecheck.strategies.choices import Choices
+from fusecheck.strategies.memory_layouts import MAX_INPUT_ELEMENTS, draw_layout, draw_shape
+from fusecheck.strategies.style import Style
+
+MAX_VALUE_ELEMENTS = 8 * MAX_INPUT_ELEMENTS
+MAX_RANK = 6
+
+
+class DeadEnd(Exception):
+    """The op that was drawn does not fit the program so far, so another is drawn."""
+
+
+@dataclass(eq=False)
+class Value:
+    name: str
+    tensor: torch.Tensor
+    # The value that owns the storage; None for that value itself.
+    base: Value | None = None
+    is_input: bool = False
+    writable: bool = True
+    # The inputs that this value was computed from.
+    sources: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def root(self) -> Value:
+        return self.base or self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    @property
+    def rank(self) -> int:
+        return self.tensor.ndim
+
+    @property
+    def dtype(self) -> str:
+        return dtype_name(self.tensor.dtype)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """An input that is a Python number or a CPU scalar, used once as an operand."""
+
+    name: str
+    value: Number | torch.Tensor
+
+
+Term = Value | Scalar | Number
+
+
+class Builder:
+    def __init__(self, choose: Choices, style: Style, max_ops: int) -> None:
+        self.choose, self.style, self.max_ops = choose, style, max_ops
+        self.inputs: list[tuple[Input, Argument]] = []
+        self.nodes: list[Node] = []
+        self.values: list[Value] = []
+        # Values that are to be outputs even though something reads them.
+        self.returned: list[Value] = []
+        # The value that the next op must take first, while a motif is being built.
+        self.focus: Value | None = None
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Undo what was added if it comes to a dead end."""
+        inputs, nodes, values = len(self.inputs), len(self.nodes), len(self.values)
+        try:
+            yield
+        except DeadEnd:
+            del self.inputs[inputs:], self.nodes[nodes:], self.values[values:]
+        finally:
+            self.focus = None
+
+    def allows(self, *ops: str) -> bool:
+        return all(map(self.style.vocabulary.weight, ops))
+
+    def emit(self, op: str, *terms: Term, **attrs: Attribute) -> Value:
+        """Add an op. Returns its result, or its target if it works in place."""
+        if len(self.nodes) >= self.max_ops or not self.allows(op):
+            raise DeadEnd
+        name = "" if OPS[op].writes else f"t{len(self.nodes)}"
+        args = [t.name if isinstance(t, Value | Scalar) else t for t in terms]
+        node = make_node(name, op, *args, **attrs)
+        try:
+            result = run_node(node, [eager_operand(term) for term in terms], "cpu")
+        except InvalidCase:
+            raise DeadEnd from None
+        fits = result.numel() <= MAX_VALUE_ELEMENTS and result.ndim <= MAX_RANK
+        if not fits or dtype_name(result.dtype) not in self.style.vocabulary.dtypes:
+            raise DeadEnd
+        self.nodes.append(node)
+        tensors = [term for term in terms if isinstance(term, Value)]
+        if not name:
+            return tensors[0]
+        value = Value(name, result, sources=frozenset().union(*(t.sources for t in tensors)))
+        if tensors and storage_id(result) == storage_id(tensors[0].tensor):
+            value.base = tensors[0].root
+            value.writable = tensors[0].writable and self._can_write_through(op, result)
+        self.values.append(value)
+        return value
+
+    def _can_write_through(self, op: str, view: torch.Tensor) -> bool:
+        if may_self_overlap(layout_of(view)):
+            return False
+        if "any-view-writes" in self.style.vocabulary.features:
+            # The bits of a NaN or of a rounded result are not defined, so bit-casts are only read.
+            return op != "bitcast"
+        return op in INVERTIBLE_VIEWS
+
+    def new_input(
+        self,
+        shape: Sequence[int],
+        dtype: str,
+        values: Values | None = None,
+        layout: Layout | None = None,
+        *,
+        writable: bool = False,
+    ) -> Value:
+        kinds = self.style.layouts
+        if (
+            dtype not in self.style.vocabulary.dtypes
+            or torch.Size(shape).numel() > MAX_VALUE_ELEMENTS
+        ):
+            raise DeadEnd
+        if not shape and "0-dim" not in self.style.vocabulary.layouts:
+            raise DeadEnd
+        layout = layout or draw_layout(self.choose, shape, kinds, writable=writable)
+        values = replace(values or Values(self.style.values), seed=self.choose.seed())
+        storage = Storage(dtype, layout.extent, values)
+        name = self._declare(dtype, "tensor", (layout, storage))
+        tensor = view_of(storage_contents(storage), layout)
+        value = Value(name, tensor, None, True, not may_self_overlap(layout), frozenset({name}))
+        self.values.append(value)
+        return value
+
+    def new_number(self, number: Number) -> Scalar:
+        dtype = "float64" if isinstance(number, float) else "int64"
+        return Scalar(self._declare(dtype, "number", number), number)
+
+    def new_cpu_scalar(self, dtype: str, values: Values) -> Scalar:
+        storage = Storage(dtype, 1, replace(values, seed=self.choose.seed()))
+        name = self._declare(dtype, "cpu_scalar", (Layout((), ()), storage))
+        return Scalar(name, storage_contents(storage).view(()))
+
+    def _declare(self, dtype: str, kind: InputKind, argument: Argument) -> str:
+        name = f"x{len(self.inputs)}"
+        self.inputs.append((Input(name, dtype, kind), argument))
+        return name
+
+    def dtype(self, allowed: Collection[str]) -> str:
+        """One of this case's own dtypes if possible."""
+        fitting = [dtype for dtype in self.style.dtypes if dtype in allowed]
+        fitting = fitting or sorted(self.style.vocabulary.dtypes.intersection(allowed))
+        if not fitting:
+            raise DeadEnd
+        return self.choose.pick(fitting)
+
+    def shape(self, min_rank: int = 0) -> tuple[int, ...]:
+        return draw_shape(self.choose, self.style.palette, self.style.layouts, min_rank)
+
+    def size(self) -> int:
+        return self.choose.pick(self.style.palette)
+
+    def unread(self) -> list[Value]:
+        """The computed values whose latest contents nothing has read yet."""
+        by_name = {value.name: value for value in self.values}
+        pending: dict[str, Value] = {}
+        for node in self.nodes:
+            for name in node.reads:
+                pending.pop(name, None)
+            result = by_name[node.target] if node.name else by_name[node.target].root
+            if not result.is_input:
+                pending[result.name] = result
+        return list(pending.values())
+
+    def existing(
+        self, accept: Callable[[Value], bool], favour: Callable[[Value], bool] | None = None
+    ) -> Value | None:
+        """Prefers what nothing reads yet, so that programs grow deep and keep few outputs."""
+        fitting = [value for value in reversed(self.values) if accept(value)]
+        if not fitting:
+            return None
+        favoured = [v for v in fitting if favour(v)] if favour else self.unread()
+        return self.choose.weighted({value: 8 if value in favoured else 1 for value in fitting})
+
+
+def eager_operand(term: Term) -> torch.Tensor | Number:
+    if isinstance(term, Value):
+        return term.tensor
+    return term.value if isinstance(term, Scalar) else term

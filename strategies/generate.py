@@ -1,0 +1,169 @@
+"""Drawing whole cases."""
+
+import math
+from dataclasses import dataclass, replace
+
+from fusecheck.eager.liveness import pruned
+from fusecheck.eager.resize import resized_case
+from fusecheck.eager.trace import largest_value, trace
+from fusecheck.errors import InvalidCase, UsageError
+from fusecheck.ir.case import Case, Options, Program, View, unshared_call
+from fusecheck.ir.dtypes import ITEM_SIZES
+from fusecheck.ir.layout import FAR_OFFSET, memory_order
+from fusecheck.ops import OPS
+from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.strategies.builder import Builder
+from fusecheck.strategies.calls import CallDrawer, draw_calls, spread
+from fusecheck.strategies.choices import Choices, seeded_choices
+from fusecheck.strategies.forms import add_op
+from fusecheck.strategies.motifs import READ_MOTIFS, WRITE_MOTIFS
+from fusecheck.strategies.style import Style, draw_style
+
+QUICK_MAX_OPS = 12
+SLOW_MAX_OPS = 40
+# GPU races need about a million elements. With bounds in float64 this stays under 2 GiB.
+LARGE_ELEMENTS = range(2**18, 5 * 2**20)
+_LARGE_SIZES = (256, 384, 512, 1000, 1024, 1025, 2048, 4096, 16384, 65537, 2**20)
+_DEAD_ENDS = 12
+_STYLES = 40
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far a draw may go."""
+
+    min_ops: int = 1
+    max_ops: int = QUICK_MAX_OPS
+    max_calls: int = 10
+    slow: bool = False
+
+
+def campaign_case(seed: int, index: int, vocabulary: Vocabulary, slow: bool = False) -> Case:
+    """Depends on nothing but its arguments, so any worker can make any case."""
+    choose = seeded_choices(f"{seed}/{index}")
+    if slow and choose.chance(0.15):
+        return draw_case(choose, vocabulary, Reach(QUICK_MAX_OPS, SLOW_MAX_OPS, slow=True))
+    return draw_case(choose, vocabulary, Reach(1 if choose.chance(0.1) else 3, slow=slow))
+
+
+def draw_case(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> Case:
+    style, case = _draw_single_call(choose, vocabulary, reach)
+    large = reach.slow and choose.chance(0.2)
+    if large:
+        case = _enlarged(choose, case)
+    drawer = CallDrawer(choose, vocabulary, case.program, case.calls[0])
+    if "shared" in style.layouts and (shared := drawer.shared()):
+        drawer = CallDrawer(choose, vocabulary, case.program, shared)
+    symbolic = "symbolic-sizes" in vocabulary.features
+    options = Options(
+        symbolic_sizes=symbolic and choose.chance(0.5 if vocabulary.cheap_calls else 0.15),
+        stride_zero_as_ordinary_axis=vocabulary.cheap_calls and choose.chance(0.25),
+    )
+    count = 3 if large else 10 if vocabulary.cheap_calls else choose.integer(1, 3)
+    calls = draw_calls(choose, drawer, vocabulary, options.symbolic_sizes, count)
+    case = Case(case.program, tuple(calls[: reach.max_calls]), options)
+    return _stressed(choose, vocabulary, case, drawer, large) if reach.slow else case
+
+
+def _draw_single_call(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> tuple[Style, Case]:
+    for _ in range(_STYLES):
+        style = draw_style(choose, vocabulary)
+        b = Builder(choose, style, reach.max_ops)
+        _grow(b, reach)
+        inputs, arguments = [pair[0] for pair in b.inputs], [pair[1] for pair in b.inputs]
+        program = Program(tuple(inputs), tuple(b.nodes), _draw_outputs(b))
+        case = pruned(Case(program, (unshared_call(arguments),)))
+        if len(case.program.nodes) >= reach.min_ops:
+            return style, case
+    raise UsageError(
+        "no program could be built from the allowed ops, dtypes and layouts. Allow more of them: "
+        "masks need bool, and indices need int64."
+    )
+
+
+def _grow(b: Builder, reach: Reach) -> None:
+    choose = b.choose
+    writes = any(OPS[name].writes for name in b.style.ops)
+    motifs = {**READ_MOTIFS, **{m: 2 * weight for m, weight in WRITE_MOTIFS.items() if writes}}
+    # A coin for each step, not a count up front, lets Hypothesis delete one step at a time.
+    go_on = 1 - 2.5 / (reach.max_ops - reach.min_ops + 4)
+    dead_ends = 0
+    while len(b.nodes) < reach.max_ops and dead_ends < _DEAD_ENDS:
+        before = len(b.nodes)
+        if before >= reach.min_ops and not choose.chance(go_on):
+            return
+        with b.attempt():
+            if choose.chance(0.2):
+                choose.weighted(motifs)(b)
+            else:
+                add_op(b, b.style.ops)
+        dead_ends += len(b.nodes) == before
+
+
+def _draw_outputs(b: Builder) -> tuple[str, ...]:
+    outputs = list(dict.fromkeys([*b.unread(), *b.returned]))
+    # Shared values, forwarded inputs and repeats.
+    while b.values and len(outputs) < 8 and b.choose.chance(0.25):
+        outputs.append(b.choose.pick(b.values))
+    return tuple(value.name for value in outputs)
+
+
+def _enlarged(choose: Choices, case: Case) -> Case:
+    sizes = sorted({size for view in case.calls[0].views for size in view.layout.sizes} - {0, 1})
+    if not sizes or any(node.op == "as_strided" for node in case.program.nodes):
+        return case
+    grown = choose.shuffled(sizes)[: choose.integer(1, 2)]
+    for size in choose.shuffled(_LARGE_SIZES):
+        table = dict.fromkeys(grown, size)
+        inputs = [[table.get(n, n) for n in view.layout.sizes] for view in case.calls[0].views]
+        if max(map(math.prod, inputs)) not in LARGE_ELEMENTS:
+            continue
+        try:
+            large = resized_case(case, lambda n: table.get(n, n))  # noqa: B023
+            infos = trace(large.program, large.calls[0], shapes_only=True)
+        except InvalidCase:
+            return case
+        lengths = [storage.length for storage in large.calls[0].storages]
+        if largest_value(infos) in LARGE_ELEMENTS and max(lengths) < 4 * LARGE_ELEMENTS.stop:
+            return large
+    return case
+
+
+def _stressed(
+    choose: Choices, vocabulary: Vocabulary, case: Case, drawer: CallDrawer, large: bool
+) -> Case:
+    """Now and then add one of the costly features."""
+    if vocabulary.switches and choose.chance(0.3 if large else 0.05):
+        case = replace(
+            case, options=replace(case.options, enable=(choose.pick(vocabulary.switches),))
+        )
+    spreads = "gapped" in vocabulary.layouts and not large
+    feature = choose.weighted(
+        {
+            "none": 88,
+            "eviction": 3 * (vocabulary.cheap_calls and spreads),
+            "threads": 4 * vocabulary.cheap_calls,
+            "far": 5 * spreads,
+        }
+    )
+    if feature == "eviction":
+        return replace(case, calls=(drawer.first, *drawer.evicting()))
+    if feature == "threads":
+        return replace(case, options=replace(case.options, threads=choose.integer(2, 4)))
+    return _with_far_input(case, drawer) if feature == "far" else case
+
+
+def _with_far_input(case: Case, drawer: CallDrawer) -> Case:
+    """Spread one input over a gibibyte, so that indexing needs 64 bits."""
+
+    def fits(view: View) -> bool:
+        narrow = ITEM_SIZES[drawer.first.storages[view.storage].dtype] == 1
+        return narrow and bool(memory_order(view.layout))
+
+    for position in drawer.read_only(fits):
+        view = drawer.first.args[position]
+        assert isinstance(view, View)
+        steps = view.layout.sizes[memory_order(view.layout)[0]] - 1
+        far = replace(view, layout=spread(view.layout, FAR_OFFSET // steps + 1))
+        return replace(case, calls=(drawer.first, drawer.with_view(position, far)))
+    return case
