@@ -182,7 +182,7 @@ def _edge(
         # Spread the ends along the box, and keep a write apart from a read of the same value.
         reach = box.width // 2 - 18
         xs[end] += max(-reach, min(reach, (toward - xs[end]) // 3)) + 12 * write
-    steps = []
+    steps: list[str] = []
     for (before, x), (_, layer, _) in zip(pairwise(xs), route[1:], strict=True):
         leaves, arrives = _top(layer - 1) + BOX_HEIGHT, _top(layer)
         half = (leaves + arrives) // 2

@@ -31,7 +31,7 @@ _PLAIN_WORD = re.compile(
     r"""(?!.*(?:gh-\d|www\.))[("']*[^\W_]+(?:[-+_'./,=][^\W_]+)*%?[)"']*[.,;:?!]?""", re.IGNORECASE
 )
 _LIST_NUMBER = re.compile(r"\d+[.)]")
-_ABSOLUTE_PATH = re.compile(r"(?<![\w./:)\]<>-])(?:/[\w.+@~-]+){2,}")
+_ABSOLUTE_PATH = re.compile(r"(?<![\w./)\]<>-])(?:/[\w.+@~-]+){2,}")
 _PACKAGE_ROOT = re.compile(r".*/(?:site|dist)-packages/|.*?/(?=csrc/)")
 
 

@@ -15,13 +15,14 @@ from fusecheck.ir.verdict import Failure
 MAX_STORAGES = 6
 MAX_VIEWS = 4
 MAX_ROWS = 8
+# Enough to show the layout of a storage that holds nothing wrong.
+SOUND_ROWS = 4
 MAX_COLUMNS = 24
 USUAL_COLUMNS = 16
 # A cell has room for three characters.
 MAX_COUNT = 99
 MAX_NUMBER = 999
 WRONG_MARK = "\N{MULTIPLICATION X}"
-TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def storage_grids(case: Case, failure: Failure) -> list[Grid]:
         owners = " and ".join(shown) or "no input"
         if len(views) > len(shown):
             owners += f" and {len(views) - len(shown)} more"
-        caption = f"Storage of {owners}: {storage.length:,} {TIMES} {storage.dtype}{marks.remark}"
+        caption = f"Storage of {owners}: length {storage.length:,}{marks.remark}"
         rows = _storage_rows(storage.length, list(shown.values()), marks)
         grids.append(Grid(caption, rows, tuple(shown) if len(shown) > 1 else ()))
     return grids
@@ -127,7 +128,7 @@ def _storage_rows(length: int, layouts: list[Layout], marks: _Marks) -> tuple[Ro
     steps = [layout.strides[axis] for layout in layouts for axis in memory_order(layout)]
     # With a whole number of strides to a row, gaps line up as columns.
     period = max((step for step in steps if step <= MAX_COLUMNS), default=1)
-    columns = period * max(USUAL_COLUMNS // period, 1)
+    columns = period * round(USUAL_COLUMNS / period)
     end = max([length, *(position + 1 for position in marks.positions)])
 
     def row_at(position: int) -> range:
@@ -162,8 +163,9 @@ def _telling_rows(
     """Rows with wrong elements and landmarks, then as many between them as there is room for."""
     faulty = list(dict.fromkeys(map(row_at, wrong)))
     wanted = [*faulty[: MAX_ROWS // 2], *faulty[-1:], *map(row_at, landmarks), *faulty]
-    spans = sorted(islice(dict.fromkeys(wanted), MAX_ROWS), key=lambda span: span.start)
-    while len(spans) < MAX_ROWS and (hole := _first_hole(spans)) is not None:
+    room = MAX_ROWS if wrong else SOUND_ROWS
+    spans = sorted(islice(dict.fromkeys(wanted), room), key=lambda span: span.start)
+    while len(spans) < room and (hole := _first_hole(spans)) is not None:
         spans = sorted([*spans, row_at(hole)], key=lambda span: span.start)
     return spans
 
@@ -190,7 +192,7 @@ def _coverage(layout: Layout | None, position: int, length: int) -> tuple[str, s
     numbers = list(islice(found, MAX_COUNT + 1))
     count = len(numbers) * math.prod(layout.sizes[axis] for axis in expanded_axes(layout))
     if count > 1:
-        return "repeated", f"{TIMES}{count if count <= MAX_COUNT else 'n'}"
+        return "repeated", f"{count}x" if count <= MAX_COUNT else f">{MAX_COUNT}"
     if count:
         return "viewed", str(numbers[0]) if layout.numel <= MAX_NUMBER + 1 else "•"
     return "gap", ""

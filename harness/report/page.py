@@ -4,11 +4,10 @@ import functools
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from urllib.parse import quote
 
 import jinja2
-from markupsafe import Markup
 
 from fusecheck.ir.case import Case, Options, View
 from fusecheck.ir.finding import Finding, Lane, Summary
@@ -41,12 +40,18 @@ class Argument:
 
 def render_page(summary: Summary, cases: Mapping[str, Case], repros: Mapping[str, str]) -> str:
     """One page that needs no network and no script. `cases` and `repros` are by finding id."""
+    # A case file edited since the run may have lost the failing call. That must not cost the page.
+    fitting = {
+        finding.id: case
+        for finding in summary.findings
+        if (case := cases.get(finding.id)) and finding.failure.call < len(case.calls)
+    }
     template = _templates().get_template("index.html")
     return template.render(
         summary=summary,
         new=findings_with_status(summary, "new"),
         known=findings_with_status(summary, "known"),
-        cases=cases,
+        cases=fitting,
         repros=repros,
     )
 
@@ -124,8 +129,7 @@ def failing_arguments(case: Case, failure: Failure) -> list[Argument]:
         remarks = ["on the CPU"] if given.kind == "cpu_scalar" else []
         if sharers:
             remarks.append(f"shares storage with {', '.join(sharers)}")
-        layout = map(str, (arg.layout.sizes, arg.layout.strides, arg.layout.offset))
-        sizes, strides, offset = layout
+        sizes, strides, offset = map(str, astuple(arg.layout))
         arguments.append(
             Argument(given.name, given.dtype, sizes, strides, offset, "; ".join(remarks))
         )
@@ -206,7 +210,8 @@ def _relative_link(folder: str, name: str) -> str:
 
 
 def _shown(value: object) -> object:
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    # A macro's result is a subclass of str that must stay marked as HTML.
+    return printable(value) if type(value) is str else value
 
 
 @functools.cache

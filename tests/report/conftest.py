@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from hypothesis import strategies as st
 
 from fusecheck.ir.case import Call, Case, Input, Options, Program, Storage, Values, View, make_node
 from fusecheck.ir.finding import Finding, FixedIssue, Lane, Signature, Summary
@@ -119,3 +120,28 @@ def summary_saying(sample_summary):
         return Summary(1, (lane,), findings, (FixedIssue(text, text, text, text),), started=text)
 
     return build
+
+
+@pytest.fixture(scope="session")
+def awkward_text():
+    """A strategy for text that means something to HTML, Markdown, GitHub or a terminal."""
+    markup = ["<script>", "</pre>", "<!--", "&lt;", '"', "'", "{{ 7 }}", "javascript:x", "//host"]
+    markdown = [
+        "`",
+        "```",
+        "~~~",
+        "|",
+        "\\",
+        "*",
+        "_",
+        "# ",
+        "- ",
+        "1. ",
+        "![a](b)",
+        "$",
+        "@me",
+        "#1",
+    ]
+    controls = ["\n", "\r", "\t", " ", "\x00", "\x1b[31m", "\x1b", "\x85", "\u202e", "\ud800"]
+    pieces = st.sampled_from([*markup, *markdown, *controls]) | st.text(max_size=3)
+    return st.lists(pieces, max_size=8).map("".join)
