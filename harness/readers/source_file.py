@@ -20,7 +20,7 @@ _PYTHON = frozenset({"", "py", "python", "python3"})
 
 
 def read_source(path: Path) -> str:
-    """Lines keep their numbers. Invalid Python is returned only if it may hold an nvFuser script."""
+    """Lines keep their numbers. Invalid Python is returned only if it may be for nvFuser."""
     text = read_text(path)
     errors = []
     for candidate in _readings(text):

@@ -1,0 +1,123 @@
+"""Checking a user's function as it stands, with no program to carry error bounds through."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusecheck.eager.arguments import view_of
+from fusecheck.errors import UsageError
+from fusecheck.ir.case import Call, View
+from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.oracle import compare
+from fusecheck.oracle.check import CallRaised
+from fusecheck.oracle.elements import decided_elements
+from fusecheck.oracle.memory import GuardedStorage, as_bytes, poisoned_memory
+from fusecheck.oracle.reference import Expected, Reference
+from fusecheck.readers.as_written_bounds import estimated_bounds
+from fusecheck.readers.as_written_script import as_written_repro
+from fusecheck.readers.pytorch_case import flat_function, input_names
+from fusecheck.readers.pytorch_inputs import Inputs, same_bits
+from fusecheck.readers.pytorch_module import PytorchCase, tensors_in
+
+__all__ = ["as_written_repro", "check_as_written"]
+
+Function = Callable[..., Any]
+
+_TELLING_FIRST = ("shape", "dtype", "mutation", "value", "aliasing")
+
+
+def check_as_written(
+    user: PytorchCase, compile_function: Callable[[Function], Function], device: str, aliasing: bool
+) -> Verdict:
+    """Stops at the first call that goes wrong. Raises CallRaised if the compiled code does."""
+    user = user.on(device)
+    compiled = None
+    floats = decided = 0
+    for call, inputs in enumerate(user.calls):
+        initial = inputs.copied(device)
+        reference = _reference(user, call, initial)
+        for output in reference.outputs:
+            if output.eager.is_floating_point() or output.eager.is_complex():
+                floats += output.eager.numel()
+                decided += decided_elements(output)
+        guarded = [GuardedStorage(storage, device) for storage in initial]
+        arguments = inputs.over([storage.flat for storage in guarded])
+        try:
+            if compiled is None:
+                compiled = compile_function(flat_function(user, device))
+            with poisoned_memory([output.eager for output in reference.outputs], device):
+                outputs = compiled(*arguments)
+                if device != "cpu":
+                    torch.cuda.synchronize()
+        except Exception as error:
+            raise CallRaised(call) from error
+        if found := _failures(user, inputs, outputs, guarded, initial, reference, aliasing):
+            failures = tuple(replace(failure, call=call) for failure in found)
+            return Verdict("failed", failures, "", call + 1, floats, decided)
+    return Verdict("passed", (), "", len(user.calls), floats, decided)
+
+
+def _reference(user: PytorchCase, call: int, initial: list[Tensor]) -> Reference:
+    inputs, count = user.calls[call], len(initial)
+
+    def run(storages: list[Tensor]) -> list[Tensor]:
+        outputs = tensors_in(user.run_eagerly(call, inputs.over(storages)))
+        return [*storages, *(output.detach().resolve_conj().resolve_neg() for output in outputs)]
+
+    state = _random_state(user.device)
+    eager = run(inputs.copied(user.device))
+    with poisoned_memory(eager[count:], user.device):
+        again = run(inputs.copied(user.device))
+    repeats = len(eager) == len(again) and all(map(same_bits, eager, again))
+    if not repeats or not torch.equal(state, _random_state(user.device)):
+        raise UsageError(
+            f"{user.filename}: f draws random numbers, keeps state or reads uninitialised memory, "
+            "so eager gives no single right answer. Make such values in make_inputs() and pass "
+            "them to f."
+        )
+    if any(output.layout != torch.strided for output in eager):
+        raise UsageError(f"{user.filename}: f returns a sparse tensor. Return its .to_dense().")
+    expected = list(map(Expected, eager, estimated_bounds(run, initial, eager)))
+    written = [_written(inputs, i, before, eager[i]) for i, before in enumerate(initial)]
+    return Reference(expected[count:], expected[:count], written)
+
+
+def _random_state(device: str) -> Tensor:
+    on_gpu = [] if device == "cpu" else [torch.cuda.get_rng_state()]
+    return torch.cat([torch.get_rng_state(), *on_gpu])
+
+
+def _written(inputs: Inputs, index: int, before: Tensor, after: Tensor) -> Tensor | None:
+    """A write may store the value that was there, so all of a changed input counts."""
+    changed = (as_bytes(before) != as_bytes(after)).view(len(after), after.element_size()).any(1)
+    if not changed.any():
+        return None
+    for place in inputs.places:
+        if isinstance(place, View) and place.storage == index:
+            view_of(changed, place.layout).fill_(True)
+    return changed
+
+
+def _failures(
+    user: PytorchCase,
+    inputs: Inputs,
+    outputs: Any,
+    guarded: list[GuardedStorage],
+    initial: list[Tensor],
+    reference: Reference,
+    aliasing: bool,
+) -> list[Failure]:
+    names = input_names(user, len(inputs.given))
+    labels = [f"output {index}" for index in range(len(reference.outputs))]
+    found = list(compare.output_failures(outputs, reference, labels))
+    comparable = all(failure.kind == "value" for failure in found)
+    found += compare.storage_failures(guarded, initial, reference, Call(inputs.places, ()), names)
+    if aliasing and comparable:
+        pairs = zip(names, inputs.places, strict=True)
+        owners = {place.storage: name for name, place in pairs if isinstance(place, View)}
+        storages = [storage.flat for storage in guarded]
+        found += compare.aliasing_failures(outputs, storages, reference, labels, [*owners.values()])
+    return sorted(found, key=lambda failure: _TELLING_FIRST.index(failure.kind))
