@@ -34,16 +34,16 @@ def estimated_bounds(run: Run, initial: list[Tensor], eager: list[Tensor]) -> li
     generator = torch.Generator().manual_seed(0)
     starts = [[_widened(storage) for storage in initial]]
     starts += [[_nudged(storage, generator) for storage in initial] for _ in range(NUDGED_RUNS)]
-    mode = _Float64()
+    mode = _Float64()  # type: ignore[no-untyped-call]
     runs = []
     for storages in starts:
-        # A function that cannot run in float64 is left with a bound of a few ulp.
-        with contextlib.suppress(UsageError), _default_float64(), mode:
+        # A function that cannot run in float64 is left with some ulp of its largest result.
+        with contextlib.suppress(UsageError, TypeError), _default_float64(), mode:
             results = run(storages)
             if [result.shape for result in results] == [tensor.shape for tensor in eager]:
                 runs.append(results)
         if not runs:
-            return [_bounds(tensor, [_widened(tensor)], rounds=True) for tensor in eager]
+            return [_bounds(tensor, [tensor], rounds=True) for tensor in eager]
     return [_bounds(tensor, [r[i] for r in runs], mode.rounds) for i, tensor in enumerate(eager)]
 
 
@@ -123,10 +123,11 @@ def _float_bounds(eager: Tensor, runs: list[Tensor], magnitude: Tensor) -> Inter
         return point(eager)
     magnitude = magnitude.double().nan_to_num(0, 0, 0)
     error = (centre - true).abs().nan_to_num(0, 0, 0).max()
-    if eager.dtype == torch.float64:
-        error = ULPS * info.eps * magnitude.max()
     ulps = ULPS if info.bits >= 32 else HALF_ULPS
-    spread = torch.stack([(run - true).abs().nan_to_num(0, 0, 0) for run in runs]).amax(0)
+    if runs[0].dtype == eager.dtype:
+        # No wider run shows eager's own error.
+        error = error + ulps * info.eps * magnitude.max()
+    spread = torch.stack([(run.double() - true).abs().nan_to_num(0, 0, 0) for run in runs]).amax(0)
     radius = EAGER_ERRORS * error + NUDGE_ERRORS * spread + ulps * info.eps * magnitude + info.tiny
     # Where only one of the runs overflows or gives NaN, a compiler may side with either.
     finite = centre.isfinite() & true.isfinite()

@@ -84,7 +84,7 @@ class _UserCalls(TorchFunctionMode):
 
 class _AtenCalls(TorchDispatchMode):
     def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
 
     def __torch_dispatch__(

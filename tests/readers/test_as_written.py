@@ -1,0 +1,146 @@
+import ctypes
+import runpy
+
+import pytest
+import torch
+
+from fusecheck.errors import UsageError
+from fusecheck.ir.verdict import Failure
+from fusecheck.oracle.check import CallRaised
+from fusecheck.readers.as_written import as_written_repro, check_as_written
+from fusecheck.readers.pytorch_case import load_pytorch_case
+
+SORTING = """\
+import torch
+
+def f(x):
+    x.mul_(2)
+    return x.sort().values / 3, x[1:]
+
+def small():
+    return torch.arange(2.0)
+
+def make_inputs():
+    return [torch.randn(40, device="cuda")[3::2]]
+
+CALLS = [small, make_inputs]
+
+if __name__ == "__main__":
+    raise SystemExit("the user's own main block")
+"""
+
+
+def write_past_the_end(x, values, view):
+    ctypes.memset(x.untyped_storage().data_ptr() + x.untyped_storage().nbytes(), 0, 4)
+    return values, view
+
+
+def fill_a_gap(x, values, view):
+    x.as_strided((1,), (1,), 4).zero_()
+    return values, view
+
+
+FAULTS = {
+    "value": lambda x, values, view: (values * 1.001, view),
+    "shape": lambda x, values, view: (values[None], view),
+    "dtype": lambda x, values, view: (values.double(), view),
+    "aliasing": lambda x, values, view: (values, view.clone()),
+    "mutation in a gap": fill_a_gap,
+    "mutation past the end": write_past_the_end,
+    "error": lambda x, values, view: 1 / 0,
+}
+
+
+def wrong_on_second_call(fault):
+    return lambda f: lambda x: f(x) if len(x) == 2 else fault(x, *f(x))
+
+
+def check(body, inputs, compiler):
+    text = f"import torch\ndef f(x): return {body}\ndef make_inputs(): return {inputs}\n"
+    return check_as_written(load_pytorch_case(text, "case.py"), compiler, "cpu", aliasing=True)
+
+
+def run_script(tmp_path, failure, compiler):
+    path = tmp_path / "repro.py"
+    path.write_text(as_written_repro(SORTING, "compiled = compiler(f)", "cpu", failure))
+    runpy.run_path(str(path), {"compiler": compiler}, "__main__")
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_found_and_its_script_fails_until_it_is_fixed(name, tmp_path, capsys):
+    user, compiler = load_pytorch_case(SORTING, "case.py"), wrong_on_second_call(FAULTS[name])
+    try:
+        failure = check_as_written(user, compiler, "cpu", aliasing=True).failure
+    except CallRaised as raised:
+        failure = Failure("error", repr(raised.__cause__), raised.call)
+    assert (failure.kind, failure.call) == (name.split()[0], 1)
+    with pytest.raises(ZeroDivisionError if name == "error" else AssertionError):
+        run_script(tmp_path, failure, compiler)
+    run_script(tmp_path, failure, lambda f: f)
+    assert capsys.readouterr().out == "no failure\n"
+
+
+def test_a_script_uses_each_elements_bound_where_no_one_tolerance_serves(tmp_path):
+    def compiler(f):
+        def compiled(x):
+            values, view = f(x)
+            values[values.abs().argmin()] *= 1.001
+            return values, view
+
+        return compiled
+
+    failure = check_as_written(load_pytorch_case(SORTING, "case.py"), compiler, "cpu", True).failure
+    each = Failure("value", "", failure.call, output=0, elements=failure.elements)
+    with pytest.raises(AssertionError):
+        run_script(tmp_path, each, compiler)
+
+
+def test_a_real_compiler_passes():
+    user = load_pytorch_case(SORTING, "case.py")
+    verdict = check_as_written(user, lambda f: torch.compile(f, backend="eager"), "cpu", True)
+    assert (verdict.status, verdict.calls) == ("passed", 2)
+    assert verdict.decided_elements == verdict.float_elements > 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "complex64"])
+@pytest.mark.parametrize(
+    ("body", "rounded_otherwise"),
+    [
+        ("x.sum()", lambda x: x.flip(0).view(40, -1).sum(0, dtype=wider(x)).sum().to(x.dtype)),
+        ("x / 3", lambda x: x * (1 / 3)),
+        ("(x + 100) - 100", lambda x: x.clone()),
+    ],
+)
+def test_rounding_is_no_finding(body, rounded_otherwise, dtype):
+    inputs = f"torch.randn(4000, dtype=torch.{dtype})"
+    assert check(body, inputs, lambda f: lambda x: (rounded_otherwise(x),)).status == "passed"
+
+
+def wider(x):
+    return torch.promote_types(x.dtype, torch.float32)
+
+
+def test_a_cast_inside_the_function_may_be_skipped():
+    verdict = check("x.half().float()", "torch.randn(50)", lambda f: lambda x: (x.clone(),))
+    assert verdict.status == "passed"
+
+
+def test_exact_results_get_no_tolerance():
+    def one_ulp_off(f):
+        return lambda x: (f(x)[0].nextafter(torch.tensor(99.0)),)
+
+    assert check("x.sort().values * 2", "torch.arange(1.0, 5)", one_ulp_off).failure.wrong == 4
+
+
+def test_inputs_that_a_case_cannot_hold_are_still_checked():
+    inputs = "torch.arange(6, dtype=torch.int16).view(2, 3).T"
+    assert check("x + 1", inputs, lambda f: f).status == "passed"
+    assert check("x + 1", inputs, lambda f: lambda x: (x + 2,)).failure.kind == "value"
+    assert check("x.view(torch.int16) + 1", "torch.ones(2)", lambda f: f).status == "passed"
+    assert check("x * 2", "torch.ones(2, requires_grad=True)", lambda f: f).status == "passed"
+
+
+@pytest.mark.parametrize("body", ["x + torch.rand(3)", "x + 0 * torch.rand(3)", "torch.empty(500)"])
+def test_a_function_with_no_single_answer_is_refused(body):
+    with pytest.raises(UsageError, match="no single right answer"):
+        check(body, "torch.ones(3)", lambda f: f)

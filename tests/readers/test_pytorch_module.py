@@ -1,0 +1,81 @@
+import pytest
+import torch
+
+from fusecheck.errors import UsageError
+from fusecheck.readers.pytorch_case import flat_function, load_pytorch_case, traced_case
+from fusecheck.readers.pytorch_devices import redirected_device
+from fusecheck.readers.pytorch_text import text_for_device
+
+F = "def f(x): return -x\n"
+MAKER = "def make_inputs(): return torch.ones(2)\n"
+
+
+def load(text):
+    return load_pytorch_case("import torch\n" + text, "case.py")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MAKER, "defines no function f"),
+        (F, "defines no function make_inputs"),
+        (F + "import absent_module\n", "line 3: loading the file raised ModuleNotFoundError"),
+        (F + "raise SystemExit(0)\n", "line 3: loading the file called sys.exit"),
+        (F + "def make_inputs(): return 1 / 0\n", r"line 3: make_inputs\(\) raised ZeroDiv"),
+        (F + "def make_inputs(n): return n\n", "takes no arguments"),
+        (F + "def make_inputs(): pass\n", "gives NoneType as input 0"),
+        (F + "def make_inputs(): return torch.eye(2).to_sparse()\n", "gives a sparse"),
+        ("def f(x): return x.view(3)\n" + MAKER, "line 2: f, run eagerly .* RuntimeError"),
+        ("def f(x, y): return x\n" + MAKER, r"returns 1 input, which f\(x, y\) cannot take"),
+        (F + MAKER + "CALLS = []\n", "CALLS must list"),
+        (F + MAKER + "CALLS = [make_inputs()]\n", "without calling them"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_it(text, message):
+    with pytest.raises(UsageError, match=message) as raised:
+        load(text)
+    assert "\n" not in str(raised.value)
+
+
+def test_the_main_block_is_not_run():
+    assert len(load(F + MAKER + 'if __name__ == "__main__": raise SystemExit\n').makers) == 1
+
+
+def test_random_inputs_are_the_same_on_each_load():
+    text = F + "def make_inputs(): return [torch.randn(3)]\n"
+    assert traced_case(load(text)) == traced_case(load(text))
+
+
+def test_nested_results_are_flattened_to_their_tensors():
+    user = load("def f(x): return {'a': [x + 1, None], 'b': (3, x.max(0))}\n" + MAKER)
+    outputs = flat_function(user, "cpu")(torch.tensor([1.0, 5.0]))
+    assert [output.tolist() for output in outputs] == [[2, 6], 5, 1]
+    assert len(traced_case(user).program.outputs) == 3
+
+
+def test_code_for_a_gpu_runs_and_compiles_without_one():
+    user = load(
+        "def f(x): return x.cuda(0) + torch.ones(2, device='cuda:0').to(torch.device('cuda'))\n"
+        "def make_inputs(): return torch.ones(2, device=f'cuda:{0}')\n"
+    )
+    compiled = torch.compile(flat_function(user, "cpu"), backend="eager", fullgraph=True)
+    assert compiled(torch.ones(2))[0].tolist() == [2, 2]
+    assert [node.op for node in traced_case(user).program.nodes] == ["full", "add"]
+
+
+def test_redirection_covers_each_way_to_name_the_gpu():
+    with redirected_device("cpu"):
+        made = [
+            torch.ones(1, device="cuda"),
+            torch.tensor([1], device=torch.device("cuda", 0)),
+            torch.ones(1).cuda(),
+            torch.ones(1).to("cuda:0", torch.float16),
+        ]
+    assert {tensor.device.type for tensor in made} == {"cpu"}
+
+
+def test_tensors_that_f_makes_follow_its_inputs_to_the_gpu():
+    text = "def f(x):\n    return torch.ones(2) + torch.eye(2,\n) + torch.zeros(2, device=x.device)"
+    assert text_for_device(text, "cuda") == text.replace("ones(2", 'ones(2, device="cuda"').replace(
+        "\n)", '\ndevice="cuda")'
+    )
