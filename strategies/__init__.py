@@ -1,1 +1,127 @@
 """Hypothesis strategies for shapes, layouts, tensors, programs and cases. See docs/library.md."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from hypothesis import strategies as st
+
+from fusecheck.backends import driver_for
+from fusecheck.eager.arguments import storage_contents, view_of
+from fusecheck.errors import UsageError
+from fusecheck.ir.case import Case, Program, Storage, Values
+from fusecheck.ir.dtypes import ALL
+from fusecheck.ir.layout import Layout
+from fusecheck.ops.vocabulary import LAYOUTS, Vocabulary, checked_names
+from fusecheck.strategies.choices import drawn_choices
+from fusecheck.strategies.generate import QUICK_MAX_OPS, Reach, draw_case
+from fusecheck.strategies.memory_layouts import draw_layout, draw_palette, draw_shape
+
+__all__ = ["Layout", "cases", "layouts", "programs", "shapes", "tensors"]
+
+Shape = Sequence[int] | st.SearchStrategy[Sequence[int]] | None
+
+
+def _layout_kinds(names: Iterable[str] | None) -> frozenset[str]:
+    kinds = frozenset(LAYOUTS) if names is None else checked_names("layout", names, LAYOUTS)
+    if not kinds:
+        raise UsageError(f"name at least one layout of {', '.join(LAYOUTS)}.")
+    return kinds
+
+
+def _shapes(kinds: frozenset[str], min_rank: int = 0) -> st.SearchStrategy[tuple[int, ...]]:
+    @st.composite
+    def shapes(draw: st.DrawFn) -> tuple[int, ...]:
+        choose = drawn_choices(draw)
+        allowed = kinds if choose.chance(0.1) or kinds == {"empty"} else kinds - {"empty"}
+        return draw_shape(choose, draw_palette(choose, allowed), allowed, min_rank)
+
+    return shapes()
+
+
+def shapes() -> st.SearchStrategy[tuple[int, ...]]:
+    """Up to 5 axes and 4,096 elements, with sizes around vector, warp and block boundaries."""
+    return _shapes(frozenset(LAYOUTS))
+
+
+def layouts(
+    *, shape: Shape = None, kinds: Iterable[str] | None = None, writable: bool = False
+) -> st.SearchStrategy[Layout]:
+    """Sizes, strides and offsets. With `writable`, no two elements share an address."""
+    allowed = _layout_kinds(kinds)
+    if shape is None:
+        needs = {"channels-last": 4, "permuted": 2, "overlapping": 2}
+        shape = _shapes(allowed, min(needs.get(kind, 0) for kind in allowed))
+    elif not isinstance(shape, st.SearchStrategy):
+        if not all(isinstance(size, int) and size >= 0 for size in shape):
+            raise UsageError(f"a shape is a sequence of sizes from 0 up, not {shape!r}.")
+        shape = st.just(tuple(shape))
+    sizes = shape
+
+    @st.composite
+    def layouts(draw: st.DrawFn) -> Layout:
+        return draw_layout(drawn_choices(draw), draw(sizes), allowed, writable=writable)
+
+    return layouts()
+
+
+def tensors(
+    *,
+    shape: Shape = None,
+    dtypes: Iterable[str | torch.dtype] = ("float32",),
+    layouts: Iterable[str] | None = None,
+    values: str = "whole",
+    writable: bool = False,
+    device: str = "cpu",
+) -> st.SearchStrategy[torch.Tensor]:
+    """Tensors with those layouts. `values` is "whole", "real" or "extreme"."""
+    names = sorted(checked_names("dtype", dtypes, ALL))
+    checked_names("value kind", [values], ("whole", "real", "extreme"))
+    if not names:
+        raise UsageError("name at least one dtype.")
+
+    def tensor(layout: Layout, dtype: str, seed: int) -> torch.Tensor:
+        recipe = Values(values, seed)  # type: ignore[arg-type]
+        return view_of(storage_contents(Storage(dtype, layout.extent, recipe), device), layout)
+
+    drawn = _layouts(shape=shape, kinds=layouts, writable=writable)
+    return st.builds(tensor, drawn, st.sampled_from(names), st.integers(0, 2**31 - 1))
+
+
+_layouts = layouts
+
+
+def cases(
+    *,
+    min_ops: int = 1,
+    max_ops: int = QUICK_MAX_OPS,
+    max_calls: int = 3,
+    ops: Iterable[str] | None = None,
+    dtypes: Iterable[str | torch.dtype] | None = None,
+    layouts: Iterable[str] | None = None,
+    backend: object = None,
+) -> st.SearchStrategy[Case]:
+    """Programs with inputs for one or more calls. With `backend`, only what that backend has."""
+    if not 1 <= min_ops <= max_ops or max_calls < 1:
+        raise UsageError(
+            f"need 1 <= min_ops <= max_ops and max_calls >= 1, not {min_ops=}, {max_ops=}, {max_calls=}."
+        )
+    vocabulary = Vocabulary() if backend is None else driver_for(backend).vocabulary()
+    vocabulary = vocabulary.restricted(ops, dtypes, layouts)
+
+    @st.composite
+    def cases(draw: st.DrawFn) -> Case:
+        return draw_case(drawn_choices(draw), vocabulary, Reach(min_ops, max_ops, max_calls))
+
+    return cases()
+
+
+def programs(
+    *,
+    min_ops: int = 1,
+    max_ops: int = QUICK_MAX_OPS,
+    ops: Iterable[str] | None = None,
+    dtypes: Iterable[str | torch.dtype] | None = None,
+) -> st.SearchStrategy[Program]:
+    """Op graphs alone: `inputs`, `nodes` in order, and `outputs`."""
+    drawn = cases(min_ops=min_ops, max_ops=max_ops, max_calls=1, ops=ops, dtypes=dtypes)
+    return drawn.map(lambda case: case.program)

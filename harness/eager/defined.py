@@ -28,6 +28,8 @@ def require_defined(node: Node, operands: Sequence[Any]) -> None:
         common = torch.result_type(*operands)
         if not common.is_floating_point:
             dividend, divisor = dividend.to(common), divisor.to(common)
+            if common == torch.bool:
+                raise InvalidCase(f"{op.name}: not defined for bool")
             overflows = (dividend == torch.iinfo(common).min) & (divisor.long() == -1)
             if ((divisor == 0) | overflows).any():
                 raise InvalidCase(f"{op.name}: integer division by zero, or one that overflows")

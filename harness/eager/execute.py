@@ -21,7 +21,7 @@ _KEPT_SOURCES = 64
 _source_names: deque[str] = deque()
 
 
-def run_source(source: str, device: str) -> dict[str, Any]:
+def run_source(source: str, device: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
     """Execute `source` as a module in which `torch` and `device` are defined."""
     name = f"<fusecheck-{hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     if name not in linecache.cache:
@@ -29,7 +29,7 @@ def run_source(source: str, device: str) -> dict[str, Any]:
         _source_names.append(name)
     if len(_source_names) > _KEPT_SOURCES:
         linecache.cache.pop(_source_names.popleft(), None)
-    namespace = {"torch": torch, "device": device, "__name__": "fusecheck_case"}
+    namespace = {"torch": torch, "device": device, "__name__": "fusecheck_case", **(given or {})}
     exec(compile(source, name, "exec"), namespace)
     return namespace
 

@@ -10,6 +10,7 @@ from fusecheck.ir import codec
 from fusecheck.ir.case import Attribute, Call, Case, Input, Node, Program, Storage, View
 from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ops import OPS
+from fusecheck.storage import replace_text
 
 FORMAT = 1
 
@@ -30,6 +31,11 @@ _FLAGS = frozenset({"keepdim", "largest", "descending"})
 
 def case_json(case: Case) -> str:
     return codec.dumps({"format": FORMAT, **codec.encode(case)}) + "\n"
+
+
+def save_case(case: Case, path: Path | str) -> None:
+    """Write a case.json, which `fusecheck replay` and `fusecheck check` take."""
+    replace_text(Path(path), case_json(case))
 
 
 def load_case(path: Path | str) -> Case:

@@ -11,7 +11,7 @@ from fusecheck.eager.arguments import arguments_over, cpu_storages, make_storage
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import is_small
 from fusecheck.ir.case import Case, View
-from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ir.verdict import Failure, Status, Verdict
 from fusecheck.oracle import compare
 from fusecheck.oracle.elements import decided_elements, wrong_elements
 from fusecheck.oracle.memory import GuardedStorage, poisoned_memory
@@ -55,6 +55,13 @@ class Trial:
         for expected in (*self.reference.outputs, *self.reference.storages):
             if expected.bounds is not None and wrong_elements(expected.eager, expected).any():
                 raise EagerOutOfBounds(f"eager on {home} is outside the bounds in call {index}")
+        floats = [
+            output
+            for output in self.reference.outputs
+            if output.eager.is_floating_point() or output.eager.is_complex()
+        ]
+        self.float_elements = sum(output.eager.numel() for output in floats)
+        self.decided_elements = sum(map(decided_elements, floats))
 
     def run(self, run_call: RunCall) -> _Outcome:
         on_cpu = cpu_storages(self._program, self._call)
@@ -110,10 +117,8 @@ def check_calls(
     for first in range(0, len(case.calls), threads):
         indices = range(first, min(first + threads, len(case.calls)))
         trials = [Trial(case, index, device, aliasing) for index in indices]
-        for output in (output for trial in trials for output in trial.reference.outputs):
-            if output.eager.is_floating_point() or output.eager.is_complex():
-                floats += output.eager.numel()
-                decided += decided_elements(output)
+        floats += sum(trial.float_elements for trial in trials)
+        decided += sum(trial.decided_elements for trial in trials)
         for passes in range(repeats):
             calls += len(trials)
             for trial, failures in zip(trials, _run_together(trials, run_call), strict=True):
@@ -122,6 +127,18 @@ def check_calls(
                     failures[0] = _with_race(failures[0], passes, trial, trials, run_call)
                     return Verdict("failed", tuple(failures), "", calls, floats, decided)
     return Verdict("passed", (), "", calls, floats, decided)
+
+
+def failing_values(case: Case, run_call: RunCall, device: str, *, aliasing: bool) -> Verdict:
+    """Every failure of every call, unexamined. It tells which programs of a batch to look at."""
+    failures: list[Failure] = []
+    floats = decided = 0
+    for index in range(len(case.calls)):
+        trial = Trial(case, index, device, aliasing)
+        floats, decided = floats + trial.float_elements, decided + trial.decided_elements
+        failures += trial.failures(trial.run(run_call))
+    status: Status = "failed" if failures else "passed"
+    return Verdict(status, tuple(failures), "", len(case.calls), floats, decided)
 
 
 def _run_together(trials: list[Trial], run_call: RunCall) -> list[list[Failure]]:

@@ -21,7 +21,7 @@ def as_bytes(flat: Tensor) -> Tensor:
 
 
 class GuardedStorage:
-    """A copy of `contents` on `device`. Its storage is exactly as long, with guards just outside."""
+    """A copy of `contents` on `device`, with guard bands just outside its storage."""
 
     def __init__(self, contents: Tensor, device: str) -> None:
         self._contents = contents

@@ -36,7 +36,7 @@ _MAY_OVERFLOW = frozenset({"add", "sub", "mul", "neg", "abs", "square", "pow", "
 
 
 def exact(step: Step) -> Interval:
-    """Eager's result wherever the operands are exact. For integers, and for users' own ops."""
+    """Eager's result wherever the operands are exact. For integer results."""
     masks = [x.inexact() for x in step.bounds if not x.is_point]
     dtype = step.result.dtype
     # C++ leaves 32-bit and 64-bit overflow undefined. Narrower types wrap by conversion.
@@ -199,6 +199,21 @@ def select(condition: Interval, yes: Interval, no: Interval) -> Interval:
     return choose(condition.unknown(), either, chosen)
 
 
+def _opaque(step: Step) -> Interval:
+    """A user's op, of which nothing is known but its accuracy on exact operands."""
+    dtype = step.result.dtype
+    if not (step.op.ulps and dtype.is_floating_point):
+        return exact(step)
+    operands = step.promoted()
+    result = approximated(point(step.apply(*(x.lo for x in operands))), step.op.ulps, dtype)
+    return forget(result, any_of(x.inexact() for x in operands))
+
+
+def _rounded_monotone(step: Step, *operands: Interval) -> Interval:
+    result = _monotone(step, *operands)
+    return rounded(result, step.dtype) if result.lo.is_floating_point() else result
+
+
 def _logical(step: Step) -> Interval:
     return corners(step.apply, *(converted(x, torch.bool) for x in step.bounds))
 
@@ -272,7 +287,9 @@ _FLOAT_RULES: dict[str, Callable[..., Interval]] = {
 
 RULES: dict[str, Rule] = {
     **{name: _by_dtype(rule) for name, rule in _FLOAT_RULES.items()},
-    "exact": lambda step: _finished(step, exact(step)) if step.op.ulps else exact(step),
+    "exact": exact,
+    "opaque": _opaque,
+    "opaque_monotone": _by_dtype(_rounded_monotone),
     "logical": _logical,
     "cast": lambda step: step.operand(0),
     "complex": lambda step: from_parts(*step.bounds),

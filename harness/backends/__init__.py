@@ -1,0 +1,43 @@
+"""The compilers under test, by name."""
+
+import difflib
+import functools
+
+from fusecheck.backends.base import Driver
+from fusecheck.backends.custom import CustomDriver
+from fusecheck.backends.nvfuser.driver import NvfuserDriver
+from fusecheck.backends.thunder import ThunderDriver
+from fusecheck.backends.torch_compile import TorchCompileDriver
+from fusecheck.errors import UsageError
+
+BUILT_IN = ("nvfuser", "inductor", "aot_eager", "thunder")
+
+
+@functools.cache
+def driver_named(name: str) -> Driver:
+    if ":" in name:
+        return CustomDriver.named(name)
+    if name == "nvfuser":
+        return NvfuserDriver()
+    if name == "thunder":
+        return ThunderDriver()
+    # "eager" is Dynamo alone, which serves to say where a torch.compile fault lies.
+    if name in ("eager", "aot_eager", "inductor"):
+        return TorchCompileDriver(name)
+    close = difflib.get_close_matches(name.lower(), BUILT_IN, n=1)
+    raise UsageError(
+        f"unknown backend {name!r}. {f'Did you mean {close[0]}? ' if close else ''}"
+        f"Use {', '.join(BUILT_IN)} or module:attribute."
+    )
+
+
+def driver_for(backend: object) -> Driver:
+    """For a name, a Backend or a callable."""
+    return driver_named(backend) if isinstance(backend, str) else CustomDriver(backend)
+
+
+def usable_driver(backend: object, device: str) -> Driver:
+    driver = driver_for(backend)
+    if problem := driver.unavailable(device):
+        raise UsageError(f"the backend {driver.name} cannot run on {device}: {problem}")
+    return driver

@@ -1,0 +1,120 @@
+"""What fusecheck needs from a compiler."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusecheck.backends.messages import python_error_identity
+from fusecheck.eager.execute import run_source
+from fusecheck.ir.case import Case, Options
+from fusecheck.ops.source import function_source
+from fusecheck.ops.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Script:
+    """The text that is run, and that a repro holds. It may use the globals torch and device."""
+
+    imports: tuple[str, ...]
+    body: str
+    # For each call, an expression of `inputs` that gives the outputs.
+    calls: tuple[str, ...]
+    # Whether the body defines the eager function `f`.
+    defines_function: bool = True
+    namespace: dict[str, Any] = field(default_factory=dict)
+
+
+class Compiled:
+    """A script that has been loaded. Subclasses watch what the compiler does with the calls."""
+
+    def __init__(self, script: Script, device: str) -> None:
+        self.script = script
+        text = "\n".join((*script.imports, script.body))
+        self.namespace = run_source(text, device, script.namespace)
+        self._calls = {
+            call: eval(f"lambda inputs: {call}", self.namespace) for call in script.calls
+        }
+
+    def run(self, index: int, inputs: list[Any]) -> Any:
+        return self._calls[self.script.calls[index]](inputs)
+
+    def facts(self) -> set[str]:
+        """Labels for coverage."""
+        return set()
+
+    def untested(self) -> str | None:
+        """Why the calls did not exercise the compiler, if they did not."""
+        return None
+
+
+class Backend:
+    """A compiler under test. Subclass it, override `compile`, and name it as module:attribute.
+
+    Only `compile`, `unavailable`, `version` and the three attributes below are public.
+    """
+
+    # Whether outputs share memory with inputs exactly where eager's do.
+    promises_aliasing: bool = True
+    # The names of the ops and dtypes that it has. None means all.
+    ops: Collection[str] | None = None
+    dtypes: Collection[str] | None = None
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Map a plain function of the inputs to its compiled form. Called once for each case."""
+        raise NotImplementedError(f"{type(self).__name__} must override compile()")
+
+    def unavailable(self, device: str) -> str | None:
+        """Why it cannot run on `device` here and how to mend that, or None if it can."""
+        return None
+
+    def version(self) -> str:
+        return ""
+
+
+class Driver:
+    """The whole of a backend as the harness uses it."""
+
+    name: str
+    promises_aliasing = True
+    takes_pytorch_code = True
+    # Modules that the fork server imports once, so that a new child starts at once.
+    preload: tuple[str, ...] = ()
+    # How many programs to compile as one, where a compile's fixed cost dominates.
+    batch = 1
+    # Backends that run a prefix of this one's pipeline, earliest first.
+    stages: tuple[str, ...] = ()
+
+    def unavailable(self, device: str) -> str | None:
+        return None
+
+    def version(self) -> str:
+        return ""
+
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary()
+
+    def compile_script(self, options: Options) -> Script:
+        """A script without calls that, given `f`, defines `compiled`."""
+        raise NotImplementedError
+
+    def script(self, case: Case) -> Script:
+        """Raises Unsupported."""
+        compiling = self.compile_script(case.options)
+        body = f"{function_source(case.program)}\n\n{compiling.body}"
+        calls = ("compiled(*inputs)",) * len(case.calls)
+        return Script(compiling.imports, body, calls, namespace=compiling.namespace)
+
+    def load(self, script: Script, device: str) -> Compiled:
+        return Compiled(script, device)
+
+    def refusal(self, error: BaseException) -> str | None:
+        """The reason, if `error` is the compiler declining a program and not failing on it."""
+        return None
+
+    def is_misuse(self, error: BaseException) -> bool:
+        """Whether `error` shows that we called the compiler wrongly."""
+        return False
+
+    def identify(self, error: BaseException) -> tuple[str, str]:
+        """What identifies the error across programs, and its text without stack frames."""
+        return python_error_identity(error)

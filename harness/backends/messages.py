@@ -1,0 +1,61 @@
+"""Reducing compilers' error messages to what stays the same from program to program."""
+
+import re
+import traceback
+from pathlib import PurePath
+
+# Long enough to tell asserts apart, short enough to end before most dumps of the program.
+_IDENTITY_LENGTH = 110
+_SHOWN_LINES = 12
+_SHOWN_LINE_LENGTH = 400
+
+_VARYING = (
+    (re.compile(r"\x1b\[[0-9;]*m"), ""),
+    (re.compile(r"(?:/[\w.+-]+){2,}"), "PATH"),
+    (re.compile(r"0x[0-9a-fA-F]+"), "N"),
+    (
+        re.compile(
+            r"\b(?:b?float|u?int|complex)\d+(?:_t)?\b|\b(?:__)?(?:b?float|half|double|bool)\b"
+        ),
+        "DTYPE",
+    ),
+    (re.compile(r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"), "N"),
+    (re.compile(r"\[[N, ]*\]|\([N, ]+\)"), "[N]"),
+    (re.compile(r"\s+"), " "),
+)
+_ADVICE = re.compile(
+    r"\n+(?:Set TORCH|You can suppress|While executing|Original traceback).*", re.S
+)
+
+
+def normalised(message: str) -> str:
+    for pattern, replacement in _VARYING:
+        message = pattern.sub(replacement, message)
+    return message.strip()[:_IDENTITY_LENGTH].strip()
+
+
+def shortened(message: str) -> str:
+    lines = [line.rstrip() for line in message.strip().splitlines() if line.strip()]
+    shown = [
+        line if len(line) <= _SHOWN_LINE_LENGTH else line[:_SHOWN_LINE_LENGTH] + " ..."
+        for line in lines[:_SHOWN_LINES]
+    ]
+    return "\n".join(shown + ["..."] * (len(lines) > _SHOWN_LINES))
+
+
+def python_error_identity(error: BaseException) -> tuple[str, str]:
+    """The raising file and function with the normalised message, and the message itself."""
+    while inner := getattr(error, "inner_exception", None):
+        error = inner
+    text = _ADVICE.sub("", str(error)).strip()
+    compiler_errors = re.findall(r"\berror: .*", text)
+    if compiler_errors and "\n" in text:
+        text = "\n".join([text.partition("\n")[0], *compiler_errors[:3]])
+    headline = compiler_errors[0] if compiler_errors else text.partition("\n")[0]
+    frames = traceback.extract_tb(error.__traceback__)
+    # Generated modules have hashes for names.
+    named = [f for f in frames if not re.search(r"[a-z0-9]{30}|^<", PurePath(f.filename).name)]
+    site = f"{PurePath(named[-1].filename).name} {named[-1].name}: " if named else ""
+    kind = type(error).__name__
+    where = f"\nRaised in {site.removesuffix(': ')}" if site else ""
+    return f"{site}{kind}: {normalised(headline)}".strip(), shortened(f"{kind}: {text}") + where

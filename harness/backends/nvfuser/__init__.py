@@ -1,0 +1,1 @@
+"""Lowering programs to nvfuser_direct source, and running it."""

@@ -1,0 +1,165 @@
+"""nvFuser through its direct Python bindings."""
+
+import importlib.metadata
+import re
+import sys
+from typing import Any
+
+import torch
+
+from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.nvfuser.definition import DATA_TYPES
+from fusecheck.backends.nvfuser.errors import REFUSALS, nvfuser_error_identity
+from fusecheck.backends.nvfuser.lower import LOWERINGS, lower
+from fusecheck.ir.case import Case
+from fusecheck.ops import OPS
+from fusecheck.ops.vocabulary import FEATURES, Vocabulary
+
+IMPORT = "from nvfuser_direct import DataType, FusionDefinition"
+INSTALL = (
+    'Use Python 3.12 and run: pip install ".[nvfuser]". That takes torch 2.10.0 with it, since '
+    "each nvFuser wheel works only with the torch in its name."
+)
+
+# Ops that only ATen runs for nvFuser test little; the hints exist for nvFuser alone.
+_WEIGHTS = {
+    "segment_set": 2.0,
+    "stride_order": 0.5,
+    "gather": 0.5,
+    "embedding": 0.5,
+    "index_put": 0.3,
+    "index_put_": 0.3,
+    "assign_index": 0.3,
+}
+_SWITCHES = ("tma_pointwise", "tma_reduction", "tma_inner_persistent", "memory_promotion")
+_KERNEL = re.compile(r"\bnvfuser_(\w+?)_f\d+_c(\d+)_r(\d+)_g(\d+)\b")
+_REMEMBERED_INPUTS = 100
+_WIDEST_VECTOR = 16
+
+
+class NvfuserDriver(Driver):
+    name = "nvfuser"
+    promises_aliasing = False
+    takes_pytorch_code = False
+    preload = ("nvfuser_direct",)
+
+    def unavailable(self, device: str) -> str | None:
+        if device != "cuda":
+            return "nvFuser runs only on an NVIDIA GPU. Run it there, or use inductor here."
+        try:
+            import nvfuser_direct  # noqa: F401
+        except ModuleNotFoundError:
+            return f"nvFuser is not installed for Python {sys.version.split()[0]}. {INSTALL}"
+        except Exception as error:
+            wheels = importlib.metadata.packages_distributions().get("nvfuser_direct", ["nvFuser"])
+            wanted = re.search(r"torch(\d)(\d+)", wheels[0])
+            needs = f" It needs torch {wanted[1]}.{wanted[2]}." if wanted else ""
+            problem = str(error)[:120]
+            return f"{wheels[0]} does not load on torch {torch.__version__} ({problem}).{needs} {INSTALL}"
+        return None
+
+    def version(self) -> str:
+        import nvfuser_direct
+
+        return str(nvfuser_direct.version())
+
+    def vocabulary(self) -> Vocabulary:
+        lacking = [name for name, op in OPS.items() if (op.functional or name) not in LOWERINGS]
+        return Vocabulary(
+            weights={**_WEIGHTS, **dict.fromkeys(lacking, 0)},
+            dtypes=frozenset(DATA_TYPES),
+            features=FEATURES - {"shared-writes", "any-view-writes"},
+            switches=_SWITCHES,
+            cheap_calls=True,
+        )
+
+    def script(self, case: Case) -> Script:
+        lowered = lower(case)
+        functions = [
+            f"def nvfuser_fusion_id{number}(fd: FusionDefinition) -> None:\n"
+            + "".join(f"    {line}\n" for line in lines)
+            for number, lines in enumerate(lowered.definitions)
+        ]
+        return definitions_script(functions, lowered.definition_of_call, case.options.enable)
+
+    def load(self, script: Script, device: str) -> Compiled:
+        return _Fusions(script, device)
+
+    def refusal(self, error: BaseException) -> str | None:
+        return next((why for text, why in REFUSALS.items() if text in str(error)), None)
+
+    def is_misuse(self, error: BaseException) -> bool:
+        # The bindings found no overload for our arguments, or the text itself is wrong.
+        return isinstance(error, TypeError | AttributeError | NameError | SyntaxError)
+
+    def identify(self, error: BaseException) -> tuple[str, str]:
+        return nvfuser_error_identity(str(error)) or super().identify(error)
+
+
+def definitions_script(
+    functions: list[str], definition_of_call: list[int], enable: tuple[str, ...] = ()
+) -> Script:
+    """`functions` are named nvfuser_fusion_id0 and so on."""
+    names = ["fd"] if len(functions) == 1 else [f"fd{number}" for number in range(len(functions))]
+    body = "\n\n".join(
+        f"{function}\n\nwith FusionDefinition() as {name}:\n    nvfuser_fusion_id{number}({name})\n"
+        for number, (function, name) in enumerate(zip(functions, names, strict=True))
+    )
+    switches = f", _enable_options={list(enable)}" if enable else ""
+    calls = tuple(f"{names[number]}.execute(inputs{switches})" for number in definition_of_call)
+    return Script((IMPORT,), body, calls, defines_function=False)
+
+
+class _Fusions(Compiled):
+    """Reads the schedulers and the cache's path for each call off the kernels' names."""
+
+    def __init__(self, script: Script, device: str) -> None:
+        super().__init__(script, device)
+        self._facts: set[str] = set()
+        # For each definition: when each set of inputs was last used, and its runtimes.
+        self._inputs: dict[str, list[object]] = {}
+        self._runtimes: dict[str, set[tuple[str, str]]] = {}
+
+    def run(self, index: int, inputs: list[Any]) -> Any:
+        outputs = super().run(index, inputs)
+        name = self.script.calls[index].partition(".")[0]
+        recent, key = self._inputs.setdefault(name, []), list(map(_cache_key, inputs))
+        if key in recent:
+            evicted = len(recent) - recent.index(key) > _REMEMBERED_INPUTS
+            self._facts.add("cache:evicted, then called again" if evicted else "cache:same inputs")
+            recent.remove(key)
+        else:
+            self._observe(name, inputs)
+        recent.append(key)
+        return outputs
+
+    def _observe(self, name: str, inputs: list[Any]) -> None:
+        try:
+            kernels = set(_KERNEL.findall(self.namespace[name].fec.get_cuda_kernel(inputs)))
+        except RuntimeError:
+            # Our question failed, not the user's call.
+            self._facts.add("fusion:kernels not readable")
+            return
+        self._facts.update(f"scheduler:{scheduler}" for scheduler, *_ in kernels)
+        if any(segment != "0" for *_, segment in kernels):
+            self._facts.add("fusion:segmented")
+        seen = self._runtimes.setdefault(name, set())
+        for runtime in {(concrete, number) for _, concrete, number, _ in kernels}:
+            if runtime in seen:
+                self._facts.add("cache:kernel reused for new inputs")
+            elif any(concrete == runtime[0] for concrete, _ in seen):
+                self._facts.add("cache:new heuristics")
+            elif seen:
+                self._facts.add("cache:new concretisation")
+            seen.add(runtime)
+
+    def facts(self) -> set[str]:
+        compiled = any(self._runtimes.values())
+        return {*self._facts, "fusion:kernel" if compiled else "fusion:no kernel"}
+
+
+def _cache_key(argument: Any) -> object:
+    if not isinstance(argument, torch.Tensor):
+        return None
+    address = argument.data_ptr() | _WIDEST_VECTOR
+    return argument.shape, argument.stride(), address & -address

@@ -1,0 +1,59 @@
+"""thunder.jit, which gets the in-place program as written."""
+
+import importlib.metadata
+import importlib.util
+import warnings
+
+from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.messages import normalised
+from fusecheck.ir.case import Options
+from fusecheck.ir.dtypes import ALL
+from fusecheck.ops.vocabulary import FEATURES, Vocabulary
+
+_INSTALL = 'Use Python 3.12 and run: pip install ".[nvfuser,thunder]"'
+# Thunder 0.2.6 picks nvfuser_direct, yet still imports one function from the legacy module.
+_LEGACY_NAME = ("import sys", "import nvfuser_direct", 'sys.modules["nvfuser"] = nvfuser_direct')
+_LACKING: tuple[str, ...] = ()
+
+
+class ThunderDriver(Driver):
+    name = "thunder"
+    preload = ("torch._dynamo", "torch._inductor.compile_fx")
+
+    def unavailable(self, device: str) -> str | None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                import thunder  # noqa: F401
+        except Exception as error:
+            problem = str(error).partition("\n")[0]
+            return f"Thunder does not import ({problem}). It needs torch 2.10 or 2.11. {_INSTALL}"
+        return None
+
+    def version(self) -> str:
+        return importlib.metadata.version("lightning-thunder")
+
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(
+            weights=dict.fromkeys(_LACKING, 0), dtypes=ALL, features=FEATURES - {"symbolic-sizes"}
+        )
+
+    def compile_script(self, options: Options) -> Script:
+        find = importlib.util.find_spec
+        bridged = self.version() == "0.2.6" and find("nvfuser_direct") is not None
+        imports = (*(_LEGACY_NAME if bridged else ()), "import thunder")
+        return Script(imports, "compiled = thunder.jit(f)\n", ())
+
+    def load(self, script: Script, device: str) -> Compiled:
+        return _ThunderCompiled(script, device)
+
+    def refusal(self, error: BaseException) -> str | None:
+        if isinstance(error, NotImplementedError):
+            return "not implemented: " + normalised(str(error))[:60]
+        return None
+
+
+class _ThunderCompiled(Compiled):
+    def facts(self) -> set[str]:
+        final = self.namespace["thunder"].last_traces(self.namespace["compiled"])[-1]
+        fused = any(bound.sym.name.startswith("nvFusion") for bound in final.bound_symbols)
+        return {"fusion:nvFuser region" if fused else "fusion:no nvFuser region"}

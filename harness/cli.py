@@ -1,0 +1,136 @@
+"""The command line. Commands are imported on demand, so that --help needs no torch."""
+
+import argparse
+import importlib
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from fusecheck.errors import UsageError
+
+_EXIT_STATUS = (
+    "Exit status: 0, nothing new; 1, a new finding; 2, bad usage or input, a fault of "
+    "fusecheck's, or nothing checked."
+)
+_BACKENDS = "nvfuser, inductor, aot_eager, thunder or module:attribute"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="fusecheck",
+        description="Differential testing of PyTorch fusion compilers against eager PyTorch.",
+        epilog=_EXIT_STATUS,
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
+        description = f"{summary[0].upper()}{summary[1:]}. {more}"
+        # An abbreviation that works today would break when a new option shares its prefix.
+        return commands.add_parser(
+            name, help=summary, description=description, epilog=_EXIT_STATUS, allow_abbrev=False
+        )
+
+    run = command("run", "generate programs and check them")
+    _add_target(run)
+    run.add_argument("--seed", type=int, metavar="N", help="default: 0, or a fresh one with --slow")
+    budget = run.add_mutually_exclusive_group()
+    budget.add_argument("--programs", type=int, metavar="N", help="programs for each backend")
+    budget.add_argument("--seconds", type=float, metavar="S", help="seconds for each backend")
+    run.add_argument(
+        "--workers", type=int, metavar="N", help="default: what cores and memory allow"
+    )
+    run.add_argument("--slow", action="store_true", help="long programs, large tensors, an hour")
+    for name in ("ops", "dtypes", "layouts"):
+        run.add_argument(
+            f"--{name}", action="append", default=[], metavar="A,B", help=f"only these {name}"
+        )
+    _add_triage(run)
+
+    check = command(
+        "check",
+        "check and shrink a PyTorch case or an nvFuser repro script",
+        "FILE is Python code and is run, so check only files that you trust. A PyTorch case "
+        "defines f and make_inputs(), and may list input makers in CALLS. A case.json is data.",
+    )
+    check.add_argument("file", metavar="FILE")
+    _add_target(check)
+    _add_triage(check)
+
+    replay = command("replay", "run saved cases again", "Exits with 1 if any still fails.")
+    replay.add_argument("paths", nargs="+", metavar="PATH", help="a case.json, a finding or a run")
+    _add_target(replay)
+
+    report = command("report", "merge runs, whole or cut short, into one report")
+    report.add_argument("runs", nargs="+", metavar="DIR")
+    report.add_argument("--out", metavar="DIR", help="default: a new folder under reports/")
+
+    accept = command("accept", "add findings to a known-issues file")
+    accept.add_argument(
+        "paths", nargs="+", metavar="PATH", help="a finding, or a run for all its new ones"
+    )
+    accept.add_argument("--known", metavar="FILE", help="default: known-issues.toml")
+    accept.add_argument("--title", help="default: the finding's")
+    accept.add_argument("--upstream", metavar="URL", help="the issue that you filed")
+
+    command("doctor", "say which backends work here, and how to get the rest")
+    return parser
+
+
+def _add_target(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--backend", action="append", default=[], metavar="NAME", help=_BACKENDS)
+    add("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
+    add("--timeout", type=float, metavar="S", help="for one program; default: 120")
+    add(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module that registers ops",
+    )
+
+
+def _add_triage(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--no-shrink", dest="shrink", action="store_false", help="report failures as found")
+    add(
+        "--known",
+        action="append",
+        default=[],
+        metavar="FILE|none",
+        help="default: the shipped known issues and ./known-issues.toml",
+    )
+    add("--out", metavar="DIR", help="default: a new folder under reports/")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        options = _parser().parse_args(arguments)
+        # As `python -m` does, so that module:attribute finds a module in the current folder.
+        sys.path.append(str(Path.cwd()))
+        with warnings.catch_warnings(action="ignore"):
+            status: int = importlib.import_module(f"fusecheck.commands.{options.command}").main(
+                options
+            )
+        return status
+    except UsageError as error:
+        print(f"fusecheck: error: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("fusecheck: interrupted", file=sys.stderr)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception:
+        # Python's own status for this would be 1, which means a finding.
+        traceback.print_exc()
+        print("fusecheck: this is a bug in fusecheck, not in the compiler.", file=sys.stderr)
+    return 2

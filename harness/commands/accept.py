@@ -1,0 +1,48 @@
+"""fusecheck accept: add findings to a known-issues file."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from fusecheck.errors import UsageError
+from fusecheck.report.folder import Record, read_record, read_run
+from fusecheck.report.page import printable
+from fusecheck.triage.known import LOCAL, append_entry, entry_for
+
+
+def main(options: argparse.Namespace) -> int:
+    file = Path(options.known or LOCAL)
+    records = [record for name in options.paths for record in _records(Path(name))]
+    if len(records) > 1 and (options.title or options.upstream):
+        raise UsageError("--title and --upstream describe one finding. Accept them one at a time.")
+    if not records:
+        print("There is no new finding to accept.")
+    for record in records:
+        finding = record.finding
+        if any(feature.startswith("unshrunk:") for feature in finding.signature.features):
+            problem = (
+                f"{finding.id} was not shrunk, so nothing tells its defect from others. Run "
+                "`fusecheck check` on its case.json, and accept what that reports."
+            )
+            if len(records) == 1:
+                raise UsageError(problem)
+            print(f"skipped: {problem}")
+            continue
+        as_written = any(
+            feature.startswith("as-written:") for feature in finding.signature.features
+        )
+        case = None if as_written else record.case
+        entry = entry_for(finding, case is not None, f"{file.stem}-cases")
+        entry = replace(
+            entry, title=options.title or entry.title, upstream=options.upstream or entry.upstream
+        )
+        outcome = "added to" if append_entry(file, entry, case) else "already in"
+        print(f"{finding.id} {outcome} {file}: {printable(entry.title)}")
+    return 0
+
+
+def _records(path: Path) -> list[Record]:
+    folder = path.parent if path.is_file() else path
+    if (folder / "finding.json").exists():
+        return [read_record(folder)]
+    return [record for record in read_run(folder)[1] if record.finding.status == "new"]

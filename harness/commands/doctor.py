@@ -1,0 +1,45 @@
+"""fusecheck doctor: which backends work here, shown by running a small program on each."""
+
+import argparse
+
+from fusecheck.backends import BUILT_IN, driver_named
+from fusecheck.errors import UsageError
+from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
+from fusecheck.ir.layout import dense_layout
+from fusecheck.runner import machine
+from fusecheck.runner.checker import Checker, Target
+from fusecheck.runner.settings import DEFAULT_TIMEOUT
+
+_PROBE = Case(
+    Program((Input("x", "float32"),), (make_node("y", "add", "x", "x"),), ("y",)),
+    (unshared_call([(dense_layout((4, 8)), Storage("float32", 32, Values("whole")))]),),
+)
+
+
+def main(options: argparse.Namespace) -> int:
+    device = machine.default_device()
+    print(", ".join(f"{name} {text}" for name, text in machine.describe(device).items()))
+    workers = [machine.automatic_workers(device, slow) for slow in (False, True)]
+    print(f"GPUs: {machine.gpu_count()}. Workers: {workers[0]}, or {workers[1]} with --slow.")
+    working = 0
+    for name in BUILT_IN:
+        problem = driver_named(name).unavailable(device) or _probe(name, device)
+        working += not problem
+        state = (
+            f"not available. {problem}"
+            if problem
+            else f"works on {device}, version {driver_named(name).version()}"
+        )
+        print(f"{name}: {state}", flush=True)
+    return 0 if working else 2
+
+
+def _probe(name: str, device: str) -> str:
+    try:
+        with Checker(Target(name, device, DEFAULT_TIMEOUT)) as checker:
+            verdict = checker.check(_PROBE)
+    except UsageError as error:
+        return str(error)
+    if verdict.status == "passed":
+        return ""
+    return f"It fails on x + x: {verdict.failure.message if verdict.failure else verdict.reason}"

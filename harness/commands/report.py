@@ -1,0 +1,16 @@
+"""fusecheck report: one page from several runs, or from one that was killed."""
+
+import argparse
+from pathlib import Path
+
+from fusecheck.report.folder import append_job_summary
+from fusecheck.report.merge import merge_runs
+from fusecheck.report.terminal import closing_lines, exit_status
+
+
+def main(options: argparse.Namespace) -> int:
+    out = Path(options.out) if options.out else None
+    summary, folder = merge_runs([Path(run) for run in options.runs], out)
+    append_job_summary(summary)
+    print(*closing_lines(summary, folder), sep="\n")
+    return exit_status(summary)

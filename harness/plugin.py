@@ -1,0 +1,216 @@
+"""The campaign as a pytest plugin. Load it with `-p fusecheck.plugin` or from a conftest.py.
+
+It has no entry point, so installing fusecheck changes no other project's pytest runs.
+"""
+
+import argparse
+import contextlib
+import os
+import pickle
+import re
+import signal
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import pytest
+from xdist.scheduler import LoadScopeScheduling
+
+from fusecheck.backends import BUILT_IN
+from fusecheck.errors import UsageError
+from fusecheck.report.terminal import finding_line
+from fusecheck.runner import machine
+from fusecheck.runner.campaign import run_shard
+from fusecheck.runner.ledger import Ledger
+from fusecheck.runner.remote import LedgerServer, RemoteLedger
+from fusecheck.runner.settings import Settings, header_lines, settle, slow_from_environment
+
+_SHARD_ID = re.compile(r"-(shard\d+)\]$")
+
+
+@dataclass(frozen=True)
+class CampaignShard:
+    settings: Settings
+    ledger: Ledger
+    shards: int
+    backend: str = ""
+    number: int = 0
+
+    def run(self) -> None:
+        """Fails on a new finding. Known findings make it an expected failure."""
+        met = run_shard(self.settings, self.backend, self.ledger, self.number)
+        findings = [record.finding for record in self.ledger.records(sorted(met))]
+        new = [finding for finding in findings if finding.status == "new"]
+        if new:
+            folder = self.ledger.folder_path()
+            pytest.fail("\n".join(finding_line(finding, folder) for finding in new), pytrace=False)
+        if problem := self.ledger.problem(self.backend):
+            pytest.fail(problem, pytrace=False)
+        if findings:
+            pytest.xfail(f"{len(findings)} known findings")
+
+
+_CAMPAIGN = pytest.StashKey[CampaignShard]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("fusecheck")
+    # A project that loads this plugin may have a --slow of its own, which then serves for both.
+    with contextlib.suppress(ValueError, argparse.ArgumentError):
+        group.addoption("--slow", action="store_true", help="a fresh seed and a deep budget")
+    add = group.addoption
+    add("--fuzz-backend", action="append", default=[], metavar="NAME", help="may be repeated")
+    add("--fuzz-device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
+    add("--fuzz-seed", type=int, metavar="N")
+    add("--fuzz-programs", type=int, metavar="N", help="programs for each backend")
+    add("--fuzz-seconds", type=float, metavar="S", help="seconds for each backend")
+    add("--fuzz-known", action="append", default=[], metavar="FILE|none", help="known issues")
+    add("--fuzz-out", metavar="DIR", help="default: a new folder under reports/")
+    add("--fuzz-import", action="append", default=[], metavar="MODULE", help="registers ops")
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
+    if os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS"):
+        return None
+    device = config.getoption("fuzz_device") or machine.default_device()
+    return machine.automatic_workers(
+        device, bool(config.getoption("slow")) or slow_from_environment()
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if given := getattr(config, "workerinput", None):
+        ledger = cast(Ledger, RemoteLedger(given["fusecheck_channel"]))
+        settings = pickle.loads(given["fusecheck_settings"])
+        config.stash[_CAMPAIGN] = CampaignShard(settings, ledger, given["workercount"])
+    elif not config.option.help and not any(
+        isinstance(plugin, Controller) for plugin in config.pluginmanager.get_plugins()
+    ):
+        try:
+            controller = _controller_from_options(config)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+        config.pluginmanager.register(controller)
+        config.stash[_CAMPAIGN] = CampaignShard(controller.ledger.settings, controller.ledger, 1)
+
+
+def _controller_from_options(config: pytest.Config) -> "Controller":
+    option = config.option
+    settings = settle(
+        option.fuzz_backend,
+        option.fuzz_device,
+        seed=option.fuzz_seed,
+        programs=option.fuzz_programs,
+        seconds=option.fuzz_seconds,
+        slow=bool(option.slow),
+        known=option.fuzz_known,
+        out=option.fuzz_out,
+        imports=option.fuzz_import,
+    )
+
+    def say(line: str) -> None:
+        capture = config.pluginmanager.get_plugin("capturemanager")
+        if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+            with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+                reporter.write_line(line)
+
+    ledger = Ledger(settings, say)
+    asked = option.fuzz_backend or option.fuzz_programs or option.fuzz_seconds or option.fuzz_out
+    if asked and not option.collectonly:
+        # From here on, a run that deselects the campaign has checked nothing, and says so.
+        ledger.folder_path()
+    return Controller(ledger)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "campaign_shard" not in metafunc.fixturenames:
+        return
+    campaign = metafunc.config.stash[_CAMPAIGN]
+    backends = campaign.settings.backends
+    shards = [
+        pytest.param(
+            replace(campaign, backend=backend, number=number), id=f"{backend}-shard{number}"
+        )
+        for backend in backends
+        for number in range(campaign.shards)
+    ]
+    for other in (name for name in BUILT_IN if name not in backends):
+        skip = pytest.mark.skip(f"{other} was not asked for; add --fuzz-backend {other}")
+        shards.append(pytest.param(None, id=other, marks=skip))
+    metafunc.parametrize("campaign_shard", shards)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    # Every worker starts on its shard, so that all share the same stretch of time.
+    items.sort(key=lambda item: not _SHARD_ID.search(item.nodeid))
+
+
+@pytest.fixture(scope="session")
+def fuzz_settings(pytestconfig: pytest.Config) -> Settings:
+    return pytestconfig.stash[_CAMPAIGN].settings
+
+
+class _OneShardEach(LoadScopeScheduling):  # type: ignore[misc]
+    """The default scheduler hands neighbouring tests to one worker, which would idle the rest."""
+
+    def _split_scope(self, nodeid: str) -> str:
+        shard = _SHARD_ID.search(nodeid)
+        return shard[1] if shard else nodeid
+
+
+class Controller:
+    """The hooks of the process that owns the ledger."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.status: int | None = None
+        self.lines: list[str] = []
+        self._server = LedgerServer(ledger)
+
+    def pytest_report_header(self) -> list[str]:
+        return header_lines(self.ledger.settings)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        channel = node.gateway.newchannel()
+        self._server.serve(channel)
+        node.workerinput["fusecheck_channel"] = channel
+        node.workerinput["fusecheck_settings"] = pickle.dumps(self.ledger.settings)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        return _OneShardEach(config, log) if config.getoption("dist") == "load" else None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        if _SHARD_ID.search(crashitem):
+            backend = crashitem.partition("[")[2].rpartition("-shard")[0]
+            self._server.call(
+                "fault", backend, None, "a worker was killed, and its program with it"
+            )
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        # A runner's cancel should leave a report behind, as Ctrl-C does.
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return (yield)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        self._server.close()
+        if not self.ledger.has_begun:
+            return
+        finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        self.status, self.lines = self.ledger.finish(interrupted=not finished)
+        if self.status and exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.lines:
+            terminalreporter.section("fusecheck")
+            for line in self.lines:
+                terminalreporter.write_line(line)

@@ -1,0 +1,64 @@
+"""One report from several runs, whole or cut short."""
+
+from collections import Counter
+from dataclasses import fields, replace
+from pathlib import Path
+
+from fusecheck.ir.finding import Lane, Summary
+from fusecheck.report.folder import Record, RunFolder, in_reading_order, read_run
+
+
+def merge_runs(runs: list[Path], out: Path | None) -> tuple[Summary, Path]:
+    loaded = [read_run(run) for run in {run.resolve(): run for run in runs}.values()]
+    summaries = [summary for summary, _ in loaded]
+    records: dict[str, Record] = {}
+    for record in (record for _, found in loaded for record in found):
+        other = records.get(record.finding.id)
+        records[record.finding.id] = _merged_record(other, record) if other else record
+    lanes: dict[tuple[str, str], Lane] = {}
+    for lane in (lane for summary in summaries for lane in summary.lanes):
+        key = lane.backend, lane.device
+        lanes[key] = _merged_lane(lanes[key], lane) if key in lanes else lane
+    seeds = {seed for s in summaries for seed in (s.seed, *s.merged_seeds) if seed is not None}
+    fixed = {issue.id: issue for s in summaries for issue in s.fixed if issue.id not in records}
+    ordered = in_reading_order(list(records.values()))
+    summary = Summary(
+        min(seeds) if len(seeds) == 1 else None,
+        tuple(lanes.values()),
+        tuple(record.finding for record in ordered),
+        tuple(fixed.values()),
+        all(s.complete for s in summaries),
+        any(s.slow for s in summaries),
+        min(s.started for s in summaries),
+        tuple(sorted(seeds)) if len(seeds) > 1 else (),
+    )
+    folder = RunFolder(out)
+    for record in ordered:
+        folder.save(record)
+    folder.save_summary(summary)
+    folder.save_page(summary, ordered)
+    return summary, folder.path
+
+
+def _merged_record(first: Record, second: Record) -> Record:
+    """The better evidence of the two; new if either run thought so."""
+    pair = (first, second)
+    best = min(
+        pair, key=lambda r: (not r.finding.confirmed, not r.finding.shrunk, len(r.finding.ops))
+    )
+    hits = first.finding.hits + second.finding.hits
+    new = any(record.finding.status == "new" for record in pair)
+    return best.changed(hits=hits, status="new" if new else "known")
+
+
+def _merged_lane(first: Lane, second: Lane) -> Lane:
+    sums = {
+        field.name: getattr(first, field.name) + getattr(second, field.name)
+        for field in fields(Lane)
+        if field.type in (int, float)
+    }
+    coverage = {
+        group: dict(Counter(first.coverage.get(group)) + Counter(second.coverage.get(group)))
+        for group in first.coverage | second.coverage
+    }
+    return replace(first, **sums, coverage=coverage)

@@ -1,0 +1,193 @@
+"""repro.py: the text that the backend ran, its inputs, and one check against eager."""
+
+import textwrap
+from collections.abc import Callable, Mapping
+
+from fusecheck.backends.base import Script
+from fusecheck.ir.case import Call, Case, View
+from fusecheck.ir.dtypes import ITEM_SIZES
+from fusecheck.ir.verdict import Failure
+from fusecheck.ops.source import function_source
+from fusecheck.oracle.memory import GUARD_BYTES
+from fusecheck.report.input_source import fills_its_storage, inputs_source, recipe_sources
+
+# Identical calls in a repro of a race, for each one that it took on average to show it.
+_RACE_MARGIN = 30
+
+
+def repro_source(
+    case: Case,
+    failure: Failure,
+    script_of: Callable[[Case], Script],
+    device: str,
+    environment: Mapping[str, str],
+    timeout: float,
+) -> str:
+    """Exits non-zero while the defect lives."""
+    script, earlier = script_of(case), [(one, script_of(one)) for one in case.history]
+    standard = {"import faulthandler"} if failure.kind == "timeout" else set()
+    standard |= {"import contextlib"} if earlier else set()
+    if case.options.threads > 1:
+        standard.add("from concurrent.futures import ThreadPoolExecutor")
+    imports = dict.fromkeys(line for s in (script, *(s for _, s in earlier)) for line in s.imports)
+    summary = [
+        failure.message.partition("\n")[0][:200],
+        ", ".join(f"{k} {v}" for k, v in environment.items()),
+    ]
+    head = "".join(f"# {line}\n" for text in summary if text for line in textwrap.wrap(text, 98))
+    head += "\n".join([*sorted(standard), *[""] * bool(standard), "import torch", *imports])
+    head += f'\n\ndevice = "{device}"\n'
+    if device == "cpu" and any(s.length > 2**12 for call in case.calls for s in call.storages):
+        head += "torch.set_num_threads(1)\n"
+    if failure.kind == "timeout":
+        head += f"faulthandler.dump_traceback_later({timeout:g}, exit=True)\n"
+    parts = [head, *recipe_sources([*case.history, case])]
+    parts += [_earlier_source(number, *pair) for number, pair in enumerate(earlier)]
+    parts.append(script.body)
+    if not script.defines_function:
+        parts.append("# The same in eager PyTorch.\n" + function_source(case.program))
+    guard = 0
+    if failure.storage is not None and failure.pattern == "written outside the storage":
+        guard = GUARD_BYTES // ITEM_SIZES[case.calls[failure.call].storages[failure.storage].dtype]
+    threads = case.options.threads
+    calls = case.calls[: (failure.call // threads + 1) * threads]
+    makers = _makers(calls)
+    parts += [inputs_source(name, case.program, call, guard) for call, name in makers.items()]
+    parts.append(_main(case, calls, failure, script, makers, device, guard))
+    return "\n\n".join(parts)
+
+
+def _makers(calls: tuple[Call, ...]) -> dict[Call, str]:
+    distinct = dict.fromkeys(calls)
+    return {call: f"make_inputs{f'_{i}' * (len(distinct) > 1)}" for i, call in enumerate(distinct)}
+
+
+def _call_with(script: Script, index: int, maker: str) -> str:
+    return script.calls[index].replace("inputs", f"{maker}()", 1)
+
+
+def _earlier_source(number: int, case: Case, script: Script) -> str:
+    makers = _makers(case.calls)
+    parts = [
+        script.body,
+        *(inputs_source(name, case.program, call) for call, name in makers.items()),
+    ]
+    parts.append("".join(_call_with(script, i, makers[c]) + "\n" for i, c in enumerate(case.calls)))
+    body = textwrap.indent("\n".join(parts).replace("\n\n\n", "\n\n"), "    ")
+    return (
+        f"# The failure shows only after the same process has run this.\ndef earlier_{number}():\n{body}"
+        f"\n\nwith contextlib.suppress(Exception):\n    earlier_{number}()\n"
+    )
+
+
+def _main(
+    case: Case,
+    calls: tuple[Call, ...],
+    failure: Failure,
+    script: Script,
+    makers: dict[Call, str],
+    device: str,
+    guard: int,
+) -> str:
+    index, threads = failure.call, case.options.threads
+    first = index - index % threads
+    maker = makers[calls[index]]
+    lines = [_call_with(script, i, makers[call]) for i, call in enumerate(calls[:first])]
+    if failure.kind == "mutation" or failure.storage is not None:
+        lines += [f"expected_inputs = {maker}()", "expected = f(*expected_inputs)"]
+    else:
+        lines.append(f"expected = f(*{maker}())")
+    attempt = [f"inputs = {maker}()"]
+    if failure.pattern == "never written" and failure.output is not None:
+        attempt.append(f"torch.full_like(expected[{failure.output}], 90)  # Left in freed memory.")
+    if threads > 1:
+        others = [
+            _call_with(script, i, makers[calls[i]]) for i in range(first, len(calls)) if i != index
+        ]
+        attempt += [f"with ThreadPoolExecutor({threads}) as pool:"]
+        attempt += [f"    pool.submit(lambda: {other})" for other in others]
+        attempt += [f"    outputs = {script.calls[index]}"]
+    else:
+        attempt.append(f"outputs = {script.calls[index]}")
+    attempt += ["torch.cuda.synchronize()"] * (failure.kind == "crash" and device != "cpu")
+    attempt += _check(calls[index], failure, guard)
+    if failure.race:
+        wrong, tries = failure.race
+        lines.append(
+            f"for _ in range({_RACE_MARGIN * tries // wrong}):  # {wrong} of {tries} calls were wrong."
+        )
+        attempt = [f"    {line}" for line in attempt]
+    return "".join(f"{line}\n" for line in lines + attempt)
+
+
+def _check(call: Call, failure: Failure, guard: int) -> list[str]:
+    got, want = f"outputs[{failure.output}]", f"expected[{failure.output}]"
+    if failure.kind in ("error", "crash", "timeout"):
+        return []
+    if failure.kind == "aliasing":
+        return _aliasing_check(failure)
+    if failure.kind == "mutation":
+        position, view = _input_of(call, failure)
+        length = call.storages[view.storage].length + 2 * guard
+        whole = f".as_strided(({length},), (1,), 0)"
+        if fills_its_storage(call, view) and not guard:
+            whole = "" if failure.tolerance is not None else ".flatten()"
+        got, want = f"inputs[{position}]{whole}", f"expected_inputs[{position}]{whole}"
+    elif failure.output is None:
+        return ["assert len(outputs) == len(expected), outputs"]
+    elif failure.kind != "value":
+        field = failure.kind
+        return [
+            f'assert {got}.{field} == {want}.{field}, f"{{{got}.{field}}} != {{{want}.{field}}}"'
+        ]
+    element = failure.elements[0] if failure.elements else None
+    if element and _differs_in_bits_alone(element.got, element.expected):
+        return [
+            f"assert torch.equal({got}.flatten().view(torch.uint8), {want}.flatten().view(torch.uint8))"
+        ]
+    if failure.tolerance is not None or element is None:
+        limits = f"rtol=0, atol={failure.tolerance or 0:g}, equal_nan=True"
+        return [f"torch.testing.assert_close({got}, {want}, {limits})"]
+    lines = [f"got = {got}[{', '.join(map(str, element.index)) or '()'}].item()"]
+    if "nan" in element.low:
+        return [*lines, 'assert got != got, f"{got}, where eager gives NaN"']
+    lines.append(
+        f"# Eager gives {element.expected}; rounding in any order stays within these bounds."
+    )
+    if element.low.startswith("complex"):
+        lines.append(f"low, high = {element.low}, {element.high}")
+        return [
+            *lines,
+            "assert low.real <= got.real <= high.real and low.imag <= got.imag <= high.imag, got",
+        ]
+    return [*lines, f"assert {element.low} <= got <= {element.high}, got"]
+
+
+def _differs_in_bits_alone(got: str, expected: str) -> bool:
+    return got == expected or {got, expected} == {"0.0", "-0.0"}
+
+
+def _input_of(call: Call, failure: Failure) -> tuple[int, View]:
+    return next(
+        (position, arg)
+        for position, arg in enumerate(call.args)
+        if isinstance(arg, View) and arg.storage == failure.storage
+    )
+
+
+def _aliasing_check(failure: Failure) -> list[str]:
+    if failure.storage is None:
+        mine, eager = "outputs", "expected"
+    else:
+        mine, eager = "inputs", "expected_inputs"
+    return [
+        "",
+        "",
+        "def shares(tensor, others):",
+        "    address = tensor.untyped_storage().data_ptr()",
+        "    return [torch.is_tensor(t) and t.untyped_storage().data_ptr() == address for t in others]",
+        "",
+        "",
+        f"got, want = shares(outputs[{failure.output}], {mine}), shares(expected[{failure.output}], {eager})",
+        f'assert got == want, f"shares memory with {mine} {{got}}, in eager {{want}}"',
+    ]

@@ -1,0 +1,51 @@
+"""What a run prints, and its exit status."""
+
+import shlex
+from pathlib import Path
+
+from fusecheck.ir.finding import Finding, Lane, Summary
+from fusecheck.report.page import caveats, headline, printable, run_warnings
+
+
+def progress_line(lane: Lane, findings: list[Finding]) -> str:
+    new = sum(finding.status == "new" for finding in findings)
+    return (
+        f"{lane.backend} on {lane.device}: {lane.seconds:.0f} s, {lane.programs} programs, "
+        f"{lane.calls} calls, {lane.unsupported} unsupported, {lane.failed} failed: "
+        f"{new} new and {len(findings) - new} known findings"
+    )
+
+
+def finding_line(finding: Finding, run: Path) -> str:
+    folder = run / finding.path
+    command = "fusecheck replay" if finding.ops or finding.shrunk else "python"
+    target = folder if command != "python" else folder / "repro.py"
+    marks = "".join(f" [{caveat}]" for caveat in caveats(finding))
+    return (
+        f"{'NEW  ' if finding.status == 'new' else 'known'} {finding.backend} x{finding.hits}{marks} "
+        f"{printable(finding.title)} | {command} {shlex.quote(str(target))}"
+    )
+
+
+def closing_lines(summary: Summary, run: Path) -> list[str]:
+    lines = []
+    for lane in summary.lanes:
+        line = progress_line(lane, [f for f in summary.findings if f.backend == lane.backend])
+        if lane.float_elements:
+            line += f"; {lane.decided_elements / lane.float_elements:.1%} of float elements decided"
+        lines.append(line)
+    # New ones last, where the eye lands.
+    lines += [finding_line(finding, run) for finding in reversed(summary.findings)]
+    lines += [
+        f"fixed {issue.backend} {printable(issue.title)} | its case passes now; remove {issue.id}"
+        for issue in summary.fixed
+    ]
+    lines += [f"WARNING: {warning}" for warning in run_warnings(summary)]
+    return [*lines, f"{headline(summary)[0]} | {run / 'index.html'}"]
+
+
+def exit_status(summary: Summary) -> int:
+    if any(finding.status == "new" for finding in summary.findings):
+        return 1
+    sound = summary.lanes and all(lane.programs and not lane.faults for lane in summary.lanes)
+    return 0 if sound and summary.complete else 2

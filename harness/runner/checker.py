@@ -1,0 +1,160 @@
+"""Checking cases in a sandbox, where a crash or a hang is a verdict like any other."""
+
+import re
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from fusecheck.backends import driver_named
+from fusecheck.backends.base import Script
+from fusecheck.backends.messages import normalised, shortened
+from fusecheck.eager.execute import run_source
+from fusecheck.ir.case import Case
+from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.runner import child
+from fusecheck.runner.judge import judge
+from fusecheck.runner.machine import gpu_environment
+from fusecheck.runner.sandbox import ChildLost, Sandbox, start_fork_server
+
+# Compilers keep what they have built. A new child bounds that, and the history that can matter.
+RECYCLE_AFTER_CASES = 250
+RECYCLE_ABOVE_BYTES = 4 * 2**30
+_TELLING_OUTPUT = re.compile(
+    r"what\(\):.*|Assertion.*failed.*|(?:free|malloc|munmap_chunk)\(\): .*"
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A backend on a device, as a child process needs to know it."""
+
+    backend: str
+    device: str
+    timeout: float
+    imports: tuple[str, ...] = ()
+
+
+class Checker:
+    def __init__(self, target: Target, worker: int = 0) -> None:
+        self.target = target
+        self.driver = driver_named(target.backend)
+        start_fork_server(self.driver.preload)
+        environment = gpu_environment(worker) if target.device != "cpu" else {}
+        self._sandbox = Sandbox(target.device, target.imports, environment)
+        self._history: list[Case] = []
+        # What the process had run before the latest case.
+        self.earlier: tuple[Case, ...] = ()
+        self.compiles = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sandbox.stop()
+
+    def wait_until_ready(self) -> None:
+        self._sandbox.wait_until_ready()
+
+    def restart(self) -> None:
+        self._sandbox.stop()
+        self._history = []
+
+    def check(
+        self,
+        case: Case,
+        *,
+        repeats: int = 1,
+        survey: bool = False,
+        backend: str = "",
+        script: Script | None = None,
+        timeout: float | None = None,
+    ) -> Verdict:
+        """A case with a history runs in a fresh process, after that history."""
+        crowded = len(self._history) >= RECYCLE_AFTER_CASES
+        if case.history or crowded or self._sandbox.resident_bytes() > RECYCLE_ABOVE_BYTES:
+            self.restart()
+        target = replace(self.target, backend=backend or self.target.backend)
+        for earlier in case.history:
+            self.verdict_of(_judge, earlier, target, 1, False, None)
+        self.earlier = tuple(self._history)
+        self._history.append(replace(case, history=()))
+        return self.verdict_of(_judge, case, target, repeats, survey, script, timeout=timeout)
+
+    def check_fresh(self, case: Case, **how: Any) -> Verdict:
+        self.restart()
+        return self.check(case, **how)
+
+    def verdict_of(
+        self, job: Callable[..., Verdict], *arguments: Any, timeout: float | None = None
+    ) -> Verdict:
+        timeout = timeout or self.target.timeout
+        self.compiles += 1
+        used = len(self._history) > 1
+        try:
+            verdict = self._sandbox.run(timeout, job, *arguments)
+        except ChildLost as lost:
+            self.restart()
+            return _verdict_for(lost, timeout, used)
+        if verdict.status == "out-of-memory" or any(f.kind == "crash" for f in verdict.failures):
+            self.restart()
+        return verdict
+
+    def ask(self, job: Callable[..., Any], *arguments: Any) -> Any:
+        """Run users' code that is no compiler's. Raises ChildLost."""
+        return self._sandbox.run(self.target.timeout, job, *arguments)
+
+    def script_fails(self, source: str) -> bool:
+        """Whether `source`, run as a script in a fresh process, ends badly."""
+        self.restart()
+        try:
+            return not self._sandbox.run(self.target.timeout, _runs_cleanly, source)
+        except ChildLost:
+            return True
+        finally:
+            self.restart()
+
+
+def _judge(
+    case: Case, target: Target, repeats: int, survey: bool, script: Script | None
+) -> Verdict:
+    driver = driver_named(target.backend)
+    return judge(
+        case,
+        driver,
+        target.device,
+        repeats=repeats,
+        survey=survey,
+        script=script,
+        entering=child.entering,
+    )
+
+
+def _runs_cleanly(source: str) -> bool:
+    try:
+        run_source(source, "", {"__name__": "__main__"})
+    except SystemExit as ending:
+        return not ending.code
+    except Exception:
+        return False
+    return True
+
+
+def _verdict_for(lost: ChildLost, timeout: float, used: bool) -> Verdict:
+    """`used` says that a compiler had run in the process before, and may have damaged it."""
+    call = max(lost.call, 0)
+    if lost.timed_out:
+        failure = Failure("timeout", f"no result within {timeout:g} s", call)
+    elif lost.exit_code == -signal.SIGKILL:
+        return Verdict("out-of-memory", reason="killed from outside, as the kernel does for memory")
+    else:
+        code = lost.exit_code
+        how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+        said = _TELLING_OUTPUT.search(lost.output)
+        message = f"the process died with {how}" + (f"\n{shortened(said[0])}" if said else "")
+        failure = Failure(
+            "crash", message, call, f"{how} {normalised(said[0]) if said else ''}".strip()
+        )
+    if lost.call == child.NOT_IN_COMPILER and (lost.timed_out or not used):
+        return Verdict("fault", reason=f"in the reference run, {failure.message}")
+    return Verdict("failed", (failure,), calls=call + 1)

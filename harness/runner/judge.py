@@ -1,0 +1,129 @@
+"""Checking one case in this process, and deciding whose fault an exception is."""
+
+import functools
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fusecheck.backends.base import Driver, Script
+from fusecheck.backends.messages import shortened
+from fusecheck.errors import InvalidCase, Unsupported, UsageError
+from fusecheck.ir.case import Case
+from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.oracle.check import CallRaised, EagerOutOfBounds, check_calls, failing_values
+
+_OUT_OF_MEMORY = ("out of memory", "OUT_OF_MEMORY", "can't allocate memory")
+_FULL_DISK = ("No space left on device", "Disk quota exceeded", "Read-only file system")
+# After any of these the process's CUDA context is useless.
+_STICKY = {
+    "illegal memory access": ("illegal memory access", "CUDA_ERROR_ILLEGAL_ADDRESS"),
+    "misaligned address": ("misaligned address", "CUDA_ERROR_MISALIGNED_ADDRESS"),
+    "illegal instruction": ("illegal instruction", "CUDA_ERROR_ILLEGAL_INSTRUCTION"),
+    "launch failure": ("unspecified launch failure", "CUDA_ERROR_LAUNCH_FAILED"),
+    "device-side assert": ("device-side assert triggered", "CUDA_ERROR_ASSERT"),
+}
+
+
+def judge(
+    case: Case,
+    driver: Driver,
+    device: str,
+    *,
+    repeats: int = 1,
+    survey: bool = False,
+    script: Script | None = None,
+    entering: Callable[[int], None] = lambda call: None,
+) -> Verdict:
+    """`survey` goes on past mismatches. `script` replaces the backend's own for this case.
+
+    `entering` is told the number of each call before the compiler gets it.
+    """
+
+    def check() -> Verdict:
+        # Loaded within the first call, so that an error while compiling counts against it.
+        load = functools.cache(
+            functools.partial(driver.load, script or driver.script(case), device)
+        )
+        loading = threading.Lock()
+
+        def run_call(index: int, inputs: list[Any]) -> Any:
+            entering(index)
+            with loading:
+                compiled = load()
+            return compiled.run(index, inputs)
+
+        aliasing = driver.promises_aliasing
+        if survey:
+            verdict = failing_values(case, run_call, device, aliasing=aliasing)
+        else:
+            verdict = check_calls(case, run_call, device, aliasing=aliasing, repeats=repeats)
+        if verdict.status == "passed" and (reason := load().untested()):
+            raise Unsupported(reason)
+        return replace(verdict, facts=tuple(sorted(load().facts())))
+
+    return classified(check, driver)
+
+
+def classified(check: Callable[[], Verdict], driver: Driver) -> Verdict:
+    """The verdict of `check`, or the one that its exception stands for."""
+    try:
+        return check()
+    except CallRaised as raised:
+        error = raised.__cause__ or raised
+        return _machine_limit(error) or _compiler_error(error, raised.call, driver)
+    except Unsupported as refusal:
+        return Verdict("unsupported", reason=str(refusal))
+    except InvalidCase as problem:
+        return (
+            _machine_limit(problem)
+            or _sticky(problem, 0)
+            or Verdict("invalid", reason=str(problem))
+        )
+    except EagerOutOfBounds as problem:
+        return Verdict("fault", reason=str(problem))
+    except UsageError:
+        raise
+    except Exception as error:
+        return _machine_limit(error) or _sticky(error, 0) or _our_fault(error)
+
+
+def _machine_limit(error: BaseException) -> Verdict | None:
+    text = str(error)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        sign in text for sign in _OUT_OF_MEMORY
+    ):
+        return Verdict("out-of-memory", reason=shortened(text)[:200])
+    for sign in _FULL_DISK:
+        if sign in text:
+            raise UsageError(
+                f"the compiler cannot write its temporary files: {sign}. Free some space, or "
+                "point TMPDIR at a disk that has some."
+            )
+    return None
+
+
+def _sticky(error: BaseException, call: int) -> Verdict | None:
+    for name, signs in _STICKY.items():
+        if any(sign in str(error) for sign in signs):
+            failure = Failure("crash", f"CUDA error: {name}", call, f"CUDA {name}")
+            return Verdict("failed", (failure,), calls=call + 1)
+    return None
+
+
+def _compiler_error(error: BaseException, call: int, driver: Driver) -> Verdict:
+    if reason := str(error) if isinstance(error, Unsupported) else driver.refusal(error):
+        return Verdict("unsupported", reason=reason)
+    if driver.is_misuse(error):
+        return _our_fault(error)
+    identity, message = driver.identify(error)
+    failure = Failure("error", message, call, identity)
+    return _sticky(error, call) or Verdict("failed", (failure,), calls=call + 1)
+
+
+def _our_fault(error: BaseException) -> Verdict:
+    headline = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"[:200]
+    return Verdict("fault", reason=f"{headline}\n{''.join(traceback.format_exception(error))}")

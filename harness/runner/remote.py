@@ -1,0 +1,65 @@
+"""The ledger over xdist's own connection, so that workers need no shared disk."""
+
+import contextlib
+import os
+import pickle
+import threading
+import traceback
+from typing import Any
+
+from fusecheck.errors import UsageError
+from fusecheck.runner.ledger import Ledger
+
+
+class LedgerServer:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._lock = threading.Lock()
+        self._open = True
+
+    def serve(self, channel: Any) -> None:
+        channel.setcallback(lambda request: self._answer(channel, request))
+
+    def close(self) -> None:
+        """After this the ledger is the caller's alone."""
+        with self._lock:
+            self._open = False
+
+    def call(self, method: str, *arguments: Any) -> bytes:
+        """The pickled result, or the pickled exception."""
+        with self._lock:
+            try:
+                if not self._open:
+                    raise ConnectionError("the run has ended")
+                answer = getattr(self._ledger, method)(*arguments)
+            except (UsageError, ConnectionError) as error:
+                answer = error
+            except Exception:
+                answer = RuntimeError(f"in the controller:\n{traceback.format_exc()}")
+            return pickle.dumps(answer)
+
+    def _answer(self, channel: Any, request: bytes) -> None:
+        reply = self.call(*pickle.loads(request))
+        with contextlib.suppress(OSError):
+            channel.send(reply)
+
+
+class RemoteLedger:
+    """Has the methods of Ledger, with positional arguments only."""
+
+    def __init__(self, channel: Any) -> None:
+        self._channel = channel
+
+    def __getattr__(self, method: str) -> Any:
+        def call(*arguments: Any) -> Any:
+            try:
+                self._channel.send(pickle.dumps((method, *arguments)))
+                answer = pickle.loads(self._channel.receive())
+            except (EOFError, OSError):
+                # The controller is dead. Leaving kills this worker's children too.
+                os._exit(1)
+            if isinstance(answer, Exception):
+                raise answer
+            return answer
+
+        return call

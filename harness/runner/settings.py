@@ -1,0 +1,142 @@
+"""What a campaign is asked to do, with every default settled and every request checked."""
+
+import math
+import os
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusecheck.backends import driver_named, usable_driver
+from fusecheck.backends.custom import import_user_module
+from fusecheck.errors import UsageError
+from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.runner import machine
+from fusecheck.runner.checker import Target
+from fusecheck.triage.known import default_files
+
+QUICK_SEED = 0
+QUICK_PROGRAMS = {"cpu": 64, "cuda": 512}
+SLOW_SECONDS = 3600.0
+# A first Inductor compile on a busy machine can take a minute.
+DEFAULT_TIMEOUT = 120.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    backends: tuple[str, ...]
+    device: str
+    seed: int = QUICK_SEED
+    # Each budget is for one backend, over all workers.
+    programs: int | None = None
+    seconds: float | None = None
+    slow: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    shrink: bool = True
+    known: tuple[Path, ...] = ()
+    out: Path | None = None
+    ops: tuple[str, ...] | None = None
+    dtypes: tuple[str, ...] | None = None
+    layouts: tuple[str, ...] | None = None
+    imports: tuple[str, ...] = ()
+    # Why the backend is not the one that a user might expect.
+    remark: str = ""
+
+    def target(self, backend: str) -> Target:
+        return Target(backend, self.device, self.timeout, self.imports)
+
+    def vocabulary(self, backend: str) -> Vocabulary:
+        own = driver_named(backend).vocabulary()
+        return own.restricted(self.ops, self.dtypes, self.layouts)
+
+    def environment(self, backend: str) -> dict[str, str]:
+        version = driver_named(backend).version()
+        return ({backend: version} if version else {}) | machine.describe(self.device)
+
+
+def slow_from_environment() -> bool:
+    return os.environ.get("PYTORCH_TEST_WITH_SLOW") == "1"
+
+
+def settle(
+    backends: Sequence[str] = (),
+    device: str | None = None,
+    *,
+    seed: int | None = None,
+    programs: int | None = None,
+    seconds: float | None = None,
+    slow: bool = False,
+    timeout: float | None = None,
+    shrink: bool = True,
+    known: Sequence[str] = (),
+    out: str | None = None,
+    ops: Sequence[str] = (),
+    dtypes: Sequence[str] = (),
+    layouts: Sequence[str] = (),
+    imports: Sequence[str] = (),
+) -> Settings:
+    """Settings from what a user typed. Raises UsageError."""
+    if programs is not None and seconds is not None:
+        raise UsageError("give a budget in programs or in seconds, not both.")
+    for name, amount in (("programs", programs), ("seconds", seconds), ("timeout", timeout)):
+        if amount is not None and not 0 < amount < math.inf:
+            raise UsageError(f"{name} must be above 0 and finite, not {amount}.")
+    for module in imports:
+        import_user_module(module)
+    for backend in backends:
+        driver_named(backend)
+    device = device or machine.default_device()
+    if device == "cuda" and not machine.gpu_count():
+        raise UsageError(
+            "torch sees no GPU here. Use --device cpu, or a CUDA build of torch and a GPU."
+        )
+    remark = ""
+    if not backends:
+        problem = driver_named("nvfuser").unavailable(device)
+        backends = ["inductor" if problem else "nvfuser"]
+        reason = problem if device == "cuda" else "nvFuser needs a GPU."
+        remark = f"Testing Inductor, not nvFuser: {reason}" if problem else ""
+    for backend in backends:
+        usable_driver(backend, device)
+    slow = slow or slow_from_environment()
+    if programs is None and seconds is None:
+        programs, seconds = (None, SLOW_SECONDS) if slow else (QUICK_PROGRAMS[device], None)
+    settings = Settings(
+        tuple(dict.fromkeys(backends)),
+        device,
+        seed if seed is not None else secrets.randbits(32) if slow else QUICK_SEED,
+        programs,
+        seconds,
+        slow,
+        timeout or DEFAULT_TIMEOUT,
+        shrink,
+        tuple(Path(name) for name in known if name != "none") if known else default_files(),
+        Path(out) if out else None,
+        _names(ops),
+        _names(dtypes),
+        _names(layouts),
+        tuple(imports),
+        remark,
+    )
+    for backend in settings.backends:
+        settings.vocabulary(backend)
+    return settings
+
+
+def _names(lists: Sequence[str]) -> tuple[str, ...] | None:
+    return (
+        tuple(name for text in lists for name in text.replace(",", " ").split()) if lists else None
+    )
+
+
+def header_lines(settings: Settings) -> list[str]:
+    budget = f"{settings.programs} programs" if settings.programs else f"{settings.seconds:g} s"
+    lines = [
+        f"fusecheck: seed {settings.seed}, {'slow' if settings.slow else 'quick'}, {budget} for each backend"
+    ]
+    for backend in settings.backends:
+        versions = ", ".join(
+            f"{name} {text}" for name, text in settings.environment(backend).items()
+        )
+        lines.append(f"backend {backend} on {settings.device}: {versions}")
+    return lines + [settings.remark] * bool(settings.remark)

@@ -1,0 +1,131 @@
+"""The features of a case: what a shrunk one needs, and so what tells defects apart."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from fusecheck.eager.arguments import storage_contents
+from fusecheck.eager.trace import largest_value, trace, written_inputs
+from fusecheck.ir.case import Call, Case, Node, Storage, View
+from fusecheck.ir.dtypes import FLOAT, INT
+from fusecheck.ir.layout import layout_traits
+from fusecheck.ops import OPS
+from fusecheck.triage.input_edits import structural_inputs
+
+# No shrunk case keeps this many elements unless it needs them.
+LARGE_ELEMENTS = 2**14
+
+# Ops that are another's spelling, to a compiler.
+_SYNONYMS = {
+    "transpose": "permute",
+    "flatten": "reshape",
+    "unflatten": "reshape",
+    "reshape_as": "reshape",
+    "expand_as": "expand",
+    "stack": "cat",
+    "slice_assigned": "slice_scatter",
+    "select_scatter": "slice_scatter",
+    "masked_fill": "where",
+    "contiguous": "clone",
+    "full_like": "full",
+    "index_put": "scatter",
+    "index_copy": "scatter",
+    "amin": "amax",
+    "argmin": "argmax",
+    "cummin": "cummax",
+    "minimum": "maximum",
+    "imag": "real",
+    "tril": "triu",
+    "log_softmax": "softmax",
+    "var_mean_var": "var",
+    "var_mean_mean": "var",
+}
+_DTYPE_CLASSES = {"float16": "half", "bfloat16": "half", "int32": "integer", "int64": "integer"}
+_DTYPE_CLASSES |= {"int8": "byte", "uint8": "byte"}
+
+
+def op_feature(node: Node) -> str:
+    name = OPS[node.op].functional or node.op
+    return f"op:{_SYNONYMS.get(name, name)}"
+
+
+def family_feature(node: Node) -> str:
+    return f"any:{'write' if not node.name else OPS[node.op].family}"
+
+
+def dtype_feature(dtype: str) -> str:
+    return f"dtype:{_DTYPE_CLASSES.get(dtype, dtype)}"
+
+
+def node_features(node: Node) -> set[str]:
+    return {op_feature(node), family_feature(node), f"any:{OPS[node.op].family}"}
+
+
+def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[str]:
+    """Of a shrunk case. At the positions `interchangeable`, another op of the family fails too."""
+    features = input_features(case)
+    for position, node in enumerate(case.program.nodes):
+        if position not in interchangeable:
+            features.add(op_feature(node))
+        if position in interchangeable or not node.name:
+            features.add(family_feature(node))
+    return frozenset(features)
+
+
+def present_features(case: Case) -> frozenset[str]:
+    """Every feature that shrinking `case` could come to need."""
+    features = input_features(case).union(*map(node_features, case.program.nodes))
+    for info in trace(case.program, case.calls[-1]).values():
+        # Shrinking can turn any value into an input.
+        features.update(f"layout:{trait}" for trait in layout_traits(info.layout))
+        features.add(dtype_feature(info.dtype))
+    return frozenset(features)
+
+
+def input_features(case: Case) -> set[str]:
+    options, program = case.options, case.program
+    inputs = {parameter.name for parameter in program.inputs}
+    flags = {
+        "option:symbolic-sizes": options.symbolic_sizes,
+        "option:ordinary-stride-0": options.stride_zero_as_ordinary_axis,
+        "option:threads": options.threads > 1,
+        "calls:several": len(case.calls) > 1,
+        "calls:history": bool(case.history),
+        "output:input": not inputs.isdisjoint(program.outputs),
+        "output:repeated": len(set(program.outputs)) < len(program.outputs),
+        "input:scalar": any(parameter.kind != "tensor" for parameter in program.inputs),
+    }
+    features = {name for name, present in flags.items() if present}
+    features.update(f"option:{switch}" for switch in options.enable)
+    for call in {call.args: call for call in case.calls}.values():
+        features.update(_call_features(case, call))
+    return features
+
+
+def _call_features(case: Case, call: Call) -> Iterator[str]:
+    program = case.program
+    infos = trace(program, call)
+    written, structural = written_inputs(program, infos), structural_inputs(case)
+    if largest_value(infos) >= LARGE_ELEMENTS:
+        yield "size:large"
+    if max(Counter(view.storage for view in call.views).values(), default=0) > 1:
+        yield "input:shared-storage"
+    if len(written) > 1:
+        yield "written:several-inputs"
+    for parameter, arg in zip(program.inputs, call.args, strict=True):
+        if not isinstance(arg, View):
+            continue
+        for trait in layout_traits(arg.layout):
+            shapes_memory = trait in ("gapped", "permuted", "offset")
+            yield f"{'written' if parameter.name in written and shapes_memory else 'layout'}:{trait}"
+        if parameter.name not in structural:
+            if parameter.dtype != "float32":
+                yield dtype_feature(parameter.dtype)
+            if _has_extremes(call.storages[arg.storage]):
+                yield "values:extreme"
+
+
+def _has_extremes(storage: Storage) -> bool:
+    if storage.values.kind != "literal" or storage.dtype not in FLOAT | INT:
+        return storage.values.kind == "extreme" and storage.dtype != "bool"
+    sizes = storage_contents(storage).double().abs()
+    return not bool(((sizes < 2**15) & ((sizes > 2**-14) | (sizes == 0))).all())

@@ -1,0 +1,131 @@
+"""Known-issue files: commented TOML that people edit. See docs/known-issues.md."""
+
+import json
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusecheck.errors import UsageError
+from fusecheck.ir import codec
+from fusecheck.ir.case import Case
+from fusecheck.ir.finding import Finding, Signature
+from fusecheck.ir.verdict import Kind
+from fusecheck.ops.casefile import load_case, save_case
+from fusecheck.storage import replace_text
+
+FORMAT = 1
+MAX_ENTRIES = 10_000
+SHIPPED = Path(__file__).parent.parent / "known" / "issues.toml"
+LOCAL = Path("known-issues.toml")
+
+_HEADER = f"""\
+# Defects that fusecheck counts as known, so that only new ones fail a run.
+# `fusecheck accept FINDING` adds an entry. Edit title, upstream, versions and note freely.
+format = {FORMAT}
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One [[issue]] table."""
+
+    title: str
+    backend: str
+    kind: Kind
+    error: str = ""
+    features: tuple[str, ...] = ()
+    # The path of its case.json, relative to the file, and the device that it fails on.
+    case: str = ""
+    device: str = ""
+    # The backend's versions in which it was seen. "2.13" stands for 2.13.0, 2.13.1 and so on.
+    versions: tuple[str, ...] = ()
+    upstream: str = ""
+    note: str = ""
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.backend, self.kind, self.error, tuple(sorted(self.features)))
+
+    def lists(self, version: str) -> bool:
+        parts = version.replace("+", ".").split(".")
+        listed = (known.replace("+", ".").split(".") for known in self.versions)
+        return not self.versions or any(parts[: len(known)] == known for known in listed)
+
+
+@dataclass(frozen=True)
+class _File:
+    issue: tuple[Entry, ...] = ()
+
+
+@dataclass(frozen=True)
+class KnownIssue:
+    entry: Entry
+    case: Case | None
+
+
+def default_files() -> tuple[Path, ...]:
+    return tuple(path for path in (LOCAL, SHIPPED) if path.exists())
+
+
+def read_entries(path: Path) -> tuple[Entry, ...]:
+    data = codec.read_document(path, FORMAT, tomllib.loads)
+    if isinstance(data.get("issue"), list) and len(data["issue"]) > MAX_ENTRIES:
+        raise UsageError(f"{path} has more than the limit of {MAX_ENTRIES} entries. Split it.")
+    entries = codec.decode(_File, data, f"{path}: file").issue
+    for entry in entries:
+        if not (entry.error or entry.features or entry.case):
+            raise UsageError(
+                f"{path}: the entry {entry.title!r} has no error, features or case, so nothing "
+                "identifies its defect. Make it with `fusecheck accept`."
+            )
+    return entries
+
+
+def load_known(path: Path) -> list[KnownIssue]:
+    return [
+        KnownIssue(entry, load_case(path.parent / entry.case) if entry.case else None)
+        for entry in read_entries(path)
+    ]
+
+
+def append_entry(path: Path, entry: Entry, case: Case | None) -> bool:
+    """Keeps every comment. False if the file has this signature already."""
+    text = _HEADER
+    if path.exists() and path.stat().st_size:
+        if any(other.signature == entry.signature for other in read_entries(path)):
+            return False
+        text = codec.read_text(path)
+    fields = {key: value for key, value in vars(entry).items() if value}
+    rows = [f"{key} = {_toml(value)}" for key, value in fields.items()]
+    rows += [] if entry.upstream else ['# upstream = "https://..."']
+    text = "\n".join([text.rstrip("\n"), "", f"# {entry.signature.id}", "[[issue]]", *rows, ""])
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        raise UsageError(f"cannot add to {path}. Write its entries as [[issue]] tables.") from None
+    if case is not None:
+        save_case(case, path.parent / entry.case)
+    replace_text(path.resolve(), text)
+    return True
+
+
+def entry_for(finding: Finding, has_case: bool, folder: str) -> Entry:
+    signature = finding.signature
+    version = finding.environment.get(finding.backend, "").partition("+")[0]
+    return Entry(
+        finding.title,
+        signature.backend,
+        signature.kind,
+        signature.error,
+        signature.features,
+        f"{folder}/{signature.id}.json" if has_case else "",
+        finding.device,
+        (version,) if version else (),
+        finding.upstream,
+    )
+
+
+def _toml(value: object) -> str:
+    # A JSON string or list of strings is valid TOML, but for the delete character.
+    text = json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return text.encode(errors="replace").decode()

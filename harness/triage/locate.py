@@ -1,0 +1,87 @@
+"""Saying where in a compiler the fault of a shrunk case lies."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fusecheck.eager.functionalise import functionalise
+from fusecheck.eager.trace import trace, written_inputs
+from fusecheck.errors import Unsupported
+from fusecheck.ir.case import Case, Options, Program
+from fusecheck.ir.verdict import Verdict
+from fusecheck.ops import OPS
+from fusecheck.triage import edits, input_edits
+from fusecheck.triage.shrink import built
+
+_STAGE_NAMES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "inductor": "Inductor"}
+# A case that did not shrink is not worth a compile for each op.
+_MAX_SINGLE_OPS = 12
+
+
+def first_failing_stage(stages: tuple[str, ...], last: str, check: Callable[[str], Verdict]) -> str:
+    """`last` is known to fail; `stages` come before it."""
+    failing = next((stage for stage in stages if check(stage).status == "failed"), last)
+    passed = stages[: stages.index(failing)] if failing in stages else stages
+    others = " and ".join(f'backend="{stage}"' for stage in passed)
+    sentence = f'The first backend to fail is "{failing}", which points to {_STAGE_NAMES[failing]}'
+    return sentence + (f"; it does not fail with {others}." if passed else ".")
+
+
+def op_by_op(case: Case, facts: tuple[str, ...], check: Callable[[Case], Verdict]) -> str:
+    """Run each op alone on contiguous copies of its operands, through the same lowering."""
+    case = replace(case, calls=case.calls[-1:], options=Options(), history=())
+    try:
+        program = functionalise(case.program, trace(case.program, case.calls[0]))
+    except Unsupported:
+        return ""
+    pure = replace(program, nodes=tuple(node for node in program.nodes if node.name))
+    sentences = []
+    if len(pure.nodes) <= _MAX_SINGLE_OPS:
+        singles = {
+            i: built(lambda: _alone(replace(case, program=pure), i)) for i in range(len(pure.nodes))
+        }
+        failing = [pure.nodes[i].op for i, one in singles.items() if one and check(one).failures]
+        sentences.append(
+            f"Run alone on contiguous inputs, {failing[0]} fails too: the fault is in that op or "
+            "in how it was spelled for nvFuser."
+            if failing
+            else "Each op alone gives eager's result on contiguous inputs, so the fault is in "
+            "their fusion or in the handling of these inputs."
+        )
+    schedulers = [fact.partition(":")[2] for fact in facts if fact.startswith("scheduler:")]
+    if schedulers:
+        segmented = " (segmented)" if "fusion:segmented" in facts else ""
+        sentences.append(f"Schedulers: {', '.join(schedulers)}{segmented}.")
+    elif "fusion:no kernel" in facts:
+        sentences.append("No kernel was generated.")
+    if _uses_old_value(case, program):
+        sentences.append(
+            "Old-value hazard: an input is written while its old contents are needed elsewhere. "
+            "nvFuser does not promise to order these, so this may be intended."
+        )
+    return " ".join(sentences)
+
+
+def _alone(case: Case, position: int) -> Case:
+    others = set(range(len(case.program.nodes))) - {position}
+    single = edits.with_program(
+        edits.cut(case, others), outputs=(case.program.nodes[position].name,)
+    )
+    return input_edits.without_traits(input_edits.unshared(single), input_edits.STRIDE_TRAITS)
+
+
+def _uses_old_value(case: Case, functional: Program) -> bool:
+    """Whether a written input's old contents reach anything but its own element of the store."""
+    for name in written_inputs(case.program, trace(case.program, case.calls[0])):
+        own = next((n.reads[1] for n in functional.nodes if not n.name and n.target == name), "")
+        aligned, moved = {name}, set[str]()
+        for node in functional.nodes:
+            reads = node.reads[1:] if node.op in ("copy", "copy_", "full_like") else node.reads
+            if not node.name:
+                if (moved if node.target == name else aligned | moved).intersection(reads):
+                    return True
+            elif moved.intersection(reads) or aligned.intersection(reads):
+                stays = OPS[node.op].family == "pointwise" and not moved.intersection(reads)
+                (aligned if stays else moved).add(node.name)
+        if (aligned | moved).intersection(functional.outputs) - {name, own}:
+            return True
+    return False

@@ -1,0 +1,162 @@
+"""Telling, in at most two compiles, whether a failure is a defect that is already on record."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+from fusecheck.eager.trace import trace, written_inputs
+from fusecheck.ir.case import Case, Options
+from fusecheck.ir.finding import Signature
+from fusecheck.ir.layout import layout_traits
+from fusecheck.ir.verdict import Failure
+from fusecheck.triage import edits, input_edits
+from fusecheck.triage.features import dtype_feature, node_features, present_features
+from fusecheck.triage.input_edits import STRIDE_TRAITS
+from fusecheck.triage.reductions import failing_part
+from fusecheck.triage.shrink import Check, Shrunk, built, repeats_for
+
+# One defect may spoil an output, an input it is stored in, or a shape further on.
+_WRONG_DATA = frozenset({"value", "mutation", "shape"})
+# Features that can be taken out of a case, the rarest kind first.
+_REMOVABLE = (
+    "input:shared",
+    "calls:several",
+    "written:",
+    "values:",
+    "op:",
+    "layout:",
+    "dtype:",
+    "any:",
+)
+# What a shrunk case may keep by accident: glue between the ops that matter.
+_INCIDENTAL = frozenset(
+    {
+        *("any:pointwise", "op:clone", "op:copy", "op:to", "op:full", "op:unsqueeze", "op:squeeze"),
+        *("layout:size-1", "layout:0-dim", "layout:odd-size-1-stride", "output:input"),
+    }
+)
+
+
+def same_symptom(signature: Signature, failure: Failure) -> bool:
+    alike = signature.kind == failure.kind or {signature.kind, failure.kind} <= _WRONG_DATA
+    return alike and signature.error == failure.error
+
+
+def suspects(case: Case, failure: Failure, signatures: Iterable[Signature]) -> list[Signature]:
+    """The signatures that could explain the failure, the likeliest first. Costs no compile."""
+    alike = [signature for signature in signatures if same_symptom(signature, failure)]
+    if failure.kind == "error" or not alike:
+        return alike
+    present = present_features(built(partial(failing_part, case, failure)) or case)
+    fitting = [s for s in alike if present.issuperset(s.features) and _key_feature(s)]
+    return sorted(fitting, key=lambda s: (s.kind != failure.kind, -_weight(s), s.id))
+
+
+def _weight(signature: Signature) -> int:
+    return sum(feature not in _INCIDENTAL for feature in signature.features)
+
+
+def explains(signature: Signature, case: Case, failure: Failure, check: Check) -> bool:
+    """True if the failure needs nothing outside the signature, and goes when its core does."""
+    if failure.kind == "error":
+        return True
+    repeats = repeats_for(case, failure)
+    reduced = built(partial(_projected, case, failure, frozenset(signature.features)))
+    if reduced is None:
+        return False
+    found = [f for f in check(reduced, repeats).failures if same_symptom(signature, f)]
+    if not found:
+        return False
+    cured = built(partial(_without, reduced, _key_feature(signature)))
+    if cured is None or not cured.program.nodes:
+        return True
+    verdict = check(cured, repeats)
+    return not any(same_symptom(signature, f) for f in verdict.failures)
+
+
+def covers(signature: Signature, shrunk: Shrunk) -> bool:
+    """Whether a shrunk case is that defect: it needs all the signature names, and no more."""
+    if not same_symptom(signature, shrunk.failure):
+        return False
+    if signature.kind == "error":
+        return True
+    named = frozenset(signature.features)
+    core = named - _INCIDENTAL or named
+    families = {f for node in shrunk.case.program.nodes for f in node_features(node)}
+    return core <= shrunk.features | families and shrunk.features - named <= _INCIDENTAL
+
+
+def _key_feature(signature: Signature) -> str:
+    """Empty if the signature is too broad to be tested by removal."""
+    for prefix in _REMOVABLE:
+        for feature in signature.features:
+            unremovable = feature in ("layout:empty", "layout:far", "written:several-inputs")
+            if feature.startswith(prefix) and feature not in _INCIDENTAL and not unremovable:
+                return feature
+    return ""
+
+
+def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
+    """The case with only the ops, layouts, dtypes, data and options that `features` name."""
+    if "calls:several" not in features:
+        case, failure = replace(case, calls=(case.calls[failure.call],)), replace(failure, call=0)
+    case = failing_part(case, failure)
+    nodes = case.program.nodes
+    kept = {i for i, node in enumerate(nodes) if not features.isdisjoint(node_features(node))}
+    # What was cut off downstream no longer carries the wrong data out, so return it directly.
+    needed = [a for i, node in enumerate(nodes) if i not in kept for a in node.reads]
+    outputs = dict.fromkeys([*case.program.outputs, *needed])
+    case = edits.cut(case, set(range(len(nodes))) - kept, keep_layouts=True)
+    results = {node.name for node in case.program.nodes}
+    returned = [n for n in outputs if n in results or "output:input" in features]
+    case = edits.with_program(case, outputs=tuple(returned))
+    return _plain_inputs(case, features)
+
+
+def _plain_inputs(case: Case, features: frozenset[str]) -> Case:
+    wanted = {feature.partition(":")[2] for feature in features}
+    if "shared-storage" not in wanted:
+        case = input_edits.unshared(case)
+        case = input_edits.without_traits(case, set(STRIDE_TRAITS) - wanted)
+    if "scalar" not in wanted:
+        case = input_edits.with_constants(case)
+    options = Options(
+        "symbolic-sizes" in wanted,
+        "ordinary-stride-0" in wanted,
+        case.options.threads if "threads" in wanted else 1,
+        tuple(switch for switch in case.options.enable if switch in wanted),
+    )
+    case = replace(case, options=options)
+    others = {
+        p.dtype: "float32" for p in case.program.inputs if dtype_feature(p.dtype) not in features
+    }
+    case = built(partial(input_edits.retyped, case, others)) or case
+    if "extreme" in wanted or "values:extreme" not in present_features(case):
+        return case
+    return built(partial(input_edits.with_plain_values, case, "whole")) or case
+
+
+def _without(case: Case, feature: str) -> Case:
+    group, _, name = feature.partition(":")
+    program = case.program
+    if group in ("op", "any"):
+        positions = [i for i, node in enumerate(program.nodes) if feature in node_features(node)]
+        return edits.cut(case, positions, keep_layouts=True)
+    if group == "written":
+        written = written_inputs(program, trace(program, case.calls[-1]))
+        return input_edits.without_traits(case, [name], written)
+    if group == "layout":
+        infos = trace(program, case.calls[-1])
+        views = [
+            position
+            for position, node in enumerate(program.nodes)
+            if node.name and name in layout_traits(infos[node.name].layout)
+        ]
+        return input_edits.without_traits(edits.cut(case, views), [name])
+    if group == "dtype":
+        infos = trace(program, case.calls[-1])
+        table = {i.dtype: "float32" for i in infos.values() if dtype_feature(i.dtype) == feature}
+        return input_edits.retyped(case, table)
+    if group == "values":
+        return input_edits.with_plain_values(case, "whole")
+    return input_edits.unshared(case) if group == "input" else replace(case, calls=case.calls[-1:])
