@@ -156,7 +156,7 @@ def argsort(b: Builder, op: Op) -> Value:
 
 def matmul(b: Builder, op: Op) -> Value:
     x = subject(b, op, 1)
-    shape = (x.shape[-1],) if b.choose.chance(0.15) else (x.shape[-1], b.size())
+    shape: tuple[int, ...] = (x.shape[-1],) if b.choose.chance(0.15) else (x.shape[-1], b.size())
     if x.rank > 2 and len(shape) == 2 and b.choose.chance(0.4):
         shape = (*x.shape[:-2], *shape)
     return b.emit(op.name, x, partner(b, x, {x.dtype}, shape=shape))

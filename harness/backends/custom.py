@@ -22,6 +22,9 @@ def import_user_module(name: str) -> Any:
 
 
 class CustomDriver(Driver):
+    # Most compilers import this, and it takes seconds.
+    preload = ("torch._dynamo",)
+
     def __init__(self, compiler: Any, name: str = "") -> None:
         """`name` is the module:attribute that a repro script can import it by, if it has one."""
         self._importable = bool(name)

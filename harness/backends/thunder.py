@@ -7,13 +7,12 @@ import warnings
 from fusecheck.backends.base import Compiled, Driver, Script
 from fusecheck.backends.messages import normalised
 from fusecheck.ir.case import Options
-from fusecheck.ir.dtypes import ALL
 from fusecheck.ops.vocabulary import FEATURES, Vocabulary
 
 _INSTALL = 'Use Python 3.12 and run: pip install ".[nvfuser,thunder]"'
 # Thunder 0.2.6 picks nvfuser_direct, yet still imports one function from the legacy module.
 _LEGACY_NAME = ("import sys", "import nvfuser_direct", 'sys.modules["nvfuser"] = nvfuser_direct')
-_LACKING: tuple[str, ...] = ()
+_LACKING = ("fill_",)
 
 
 class ThunderDriver(Driver):
@@ -34,7 +33,7 @@ class ThunderDriver(Driver):
 
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(
-            weights=dict.fromkeys(_LACKING, 0), dtypes=ALL, features=FEATURES - {"symbolic-sizes"}
+            weights=dict.fromkeys(_LACKING, 0), features=FEATURES - {"symbolic-sizes"}
         )
 
     def compile_script(self, options: Options) -> Script:
@@ -49,6 +48,8 @@ class ThunderDriver(Driver):
     def refusal(self, error: BaseException) -> str | None:
         if isinstance(error, NotImplementedError):
             return "not implemented: " + normalised(str(error))[:60]
+        if isinstance(error, AttributeError) and str(error).startswith("Unknown attribute"):
+            return str(error)[:60]
         return None
 
 

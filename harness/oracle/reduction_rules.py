@@ -215,8 +215,7 @@ def _softmax(step: Step) -> Interval:
 def _matmul(step: Step) -> Interval:
     dtype = step.result.dtype
     if not dtype.is_floating_point:
-        unsure = any(bool(x.inexact().any()) for x in step.bounds)
-        return forget(point(step.result), torch.full_like(step.result, unsure, dtype=torch.bool))
+        return forget(point(step.result), any_of(x.inexact().any() for x in step.bounds))
     work = working_dtype(dtype)
     centres, radii = zip(*(x.centre_and_radius() for x in step.bounds), strict=True)
     sizes = [centre.abs() for centre in centres]

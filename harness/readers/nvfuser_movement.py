@@ -49,6 +49,8 @@ def _broadcast(builder: Builder, arg: Tensor, is_broadcast_dim: list[bool]) -> T
 
 
 def _expand(builder: Builder, arg: Tensor, shape: list[Any]) -> Tensor:
+    while arg.rank < len(shape):
+        arg = builder.emit("unsqueeze", arg, dim=0)
     _require_entry_per_axis(arg, shape)
     sizes = tuple(
         own if asked == -1 else asked

@@ -92,7 +92,7 @@ class Shard:
         blamed = {member_at_fault(failure) for failure in verdict.failures}
         if verdict.status not in ("passed", "failed") or None in blamed:
             middle = len(batch) // 2
-            explained = any([self._check_batch(half) for half in (batch[:middle], batch[middle:])])
+            explained = self._check_batch(batch[:middle]) | self._check_batch(batch[middle:])
         else:
             innocent = [case for i, (_, case) in enumerate(batch) if i not in blamed]
             labels = [

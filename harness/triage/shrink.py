@@ -24,6 +24,11 @@ Check = Callable[[Case, int], Verdict]
 MAX_COMPILES = 150
 MAX_SECONDS = 180.0
 RACE_REPEATS = 20
+MISPLACED_WRITES = (
+    "written outside the view",
+    "written outside the storage",
+    "read-only input changed",
+)
 
 
 @dataclass(frozen=True)
@@ -118,16 +123,11 @@ class _Shrinker:
 
     def _try_without_writes(self) -> None:
         """A wrong value that is merely stored is the same defect as one that is returned."""
-        if self._failure.kind == "mutation" and self._failure.pattern in (
-            "",
-            "NaN lost",
-            "all zeros",
-        ):
-            wanted = replace(self._failure, kind="value")
-        elif self._failure.kind != "mutation":
-            wanted = self._failure
-        else:
-            return
+        wanted = self._failure
+        if wanted.kind == "mutation":
+            if wanted.pattern in MISPLACED_WRITES:
+                return
+            wanted = replace(wanted, kind="value")
         if self._adopt(partial(edits.without_writes, self._case), wanted):
             for each in reductions.STRUCTURE:
                 self._exhaust(each)
@@ -140,8 +140,12 @@ class _Shrinker:
         position = 0
         while position < len(self._case.program.nodes):
             count = len(self._case.program.nodes)
+            before = self._case
             if self._has_stand_in(position, tries):
                 interchangeable.add(position)
+            if self._case is not before:
+                # A plainer op may be one that can go altogether.
+                self._exhaust(reductions.nodes)
             if len(self._case.program.nodes) == count:
                 position += 1
             else:

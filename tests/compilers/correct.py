@@ -1,0 +1,81 @@
+"""Correct compilers whose numbers differ from eager's. The oracle must accept them all."""
+
+import torch
+from operator_modes import replacing, tensors_among
+from torch.overrides import TorchFunctionMode
+
+HALF = (torch.float16, torch.bfloat16)
+
+
+def identity(function):
+    return function
+
+
+def _widened(narrow, wide):
+    """Keep a `wide` copy of each `narrow` result, and compute later ops from those copies."""
+
+    def compiler(function):
+        def compiled(*inputs):
+            with _Unrounded(narrow, wide):
+                return function(*inputs)
+
+        return compiled
+
+    return compiler
+
+
+class _Unrounded(TorchFunctionMode):
+    # These depend on the narrow type's own bits or grid, or take only a shape from their operand.
+    _AS_THEY_ARE = frozenset({"view", "nextafter", "complex", "as_strided", "full_like", "__get__"})
+
+    def __init__(self, narrow, wide):
+        super().__init__()
+        self._narrow, self._wide = narrow, wide
+        self._copies = {}
+
+    def _widen(self, arg):
+        if isinstance(arg, list | tuple):
+            return type(arg)(map(self._widen, arg))
+        if isinstance(arg, torch.dtype):
+            return self._wide if arg in self._narrow else arg
+        if not isinstance(arg, torch.Tensor) or arg.dtype not in self._narrow:
+            return arg
+        _, version, copy = self._copies.get(id(arg), (None, None, None))
+        return copy if version == arg._version else arg.to(self._wide)
+
+    def __torch_function__(self, op, types, args=(), kwargs=None):
+        kwargs, name = kwargs or {}, op.__name__
+        result = op(*args, **kwargs)
+        in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        if in_place or name in self._AS_THEY_ARE or not isinstance(result, torch.Tensor):
+            return result
+        operands = tensors_among(args)
+        if result.dtype not in self._narrow or any(t.is_complex() for t in operands):
+            return result
+        exact = op(*self._widen(args), **kwargs).to(self._wide)
+        if not any(result.untyped_storage()._cdata == t.untyped_storage()._cdata for t in operands):
+            result = torch.empty_like(result).copy_(exact) if result.is_contiguous() else result.copy_(exact)
+        self._copies[id(result)] = (result, result._version, exact.clone())
+        return result
+
+
+float64_intermediates = _widened((torch.float32, *HALF), torch.float64)
+float32_for_half = _widened(HALF, torch.float32)
+
+
+@replacing
+def reordered_sums(name, run, args):
+    """Adds one element at a time from the far end, where eager adds in a tree."""
+    if name not in ("sum", "mean") or not args[0].is_floating_point() or not args[0].numel():
+        return None
+    x, dims = args[0], args[1]
+    eager = run(*args)
+    rows = x.movedim(dims, list(range(len(dims)))).flatten(0, len(dims) - 1)
+    rows = rows.float() if x.dtype in HALF else rows
+    # numpy accumulates in order and in the array's own type.
+    total = torch.as_tensor(rows.flip(0).numpy().cumsum(0)[-1])
+    total = total * (1 / len(rows)) if name == "mean" else total
+    return eager.copy_(total.view(eager.shape))
+
+
+NUMERICALLY_DIFFERENT = (float64_intermediates, float32_for_half, reordered_sums)
