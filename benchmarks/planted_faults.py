@@ -42,11 +42,16 @@ def main():
         summary = campaign(name, options.programs, options.seed)
         (lane,) = summary.lanes
         first = min((finding.first_program for finding in summary.findings), default=None)
-        print(f"{name}: first at program {first}, {lane.failed} failures, {lane.faults} faults, "
-              f"{lane.repeat_compiles} compiles for {lane.repeats} repeats", flush=True)
+        print(
+            f"{name}: first at program {first}, {lane.failed} failures, {lane.faults} faults, "
+            f"{lane.repeat_compiles} compiles for {lane.repeats} repeats",
+            flush=True,
+        )
         for finding in summary.findings:
-            print(f"    x{finding.hits} {finding.kind} {finding.ops} {finding.signature.features} "
-                  f"{finding.shrink_compiles} compiles, repro fails: {finding.repro_fails}")
+            print(
+                f"    x{finding.hits} {finding.kind} {finding.ops} {finding.signature.features} "
+                f"{finding.shrink_compiles} compiles, repro fails: {finding.repro_fails}"
+            )
         findings += summary.findings
         caught += bool(summary.findings)
         repeats, compiles = repeats + lane.repeats, compiles + lane.repeat_compiles

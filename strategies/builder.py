@@ -98,6 +98,11 @@ class Builder:
         finally:
             self.focus = None
 
+    def truncate(self, length: int) -> None:
+        dropped = {node.name for node in self.nodes[length:]}
+        del self.nodes[length:]
+        self.values = [value for value in self.values if value.name not in dropped]
+
     def allows(self, *ops: str) -> bool:
         return all(map(self.style.vocabulary.weight, ops))
 

@@ -5,7 +5,14 @@ from dataclasses import replace
 
 from fusecheck.eager.arguments import cpu_storages
 from fusecheck.eager.resize import index_inputs, resized_call
-from fusecheck.eager.trace import Trace, largest_value, trace, written_inputs
+from fusecheck.eager.trace import (
+    Trace,
+    is_small,
+    largest_value,
+    runs_in_eager,
+    trace,
+    written_inputs,
+)
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Number, Program, View, fitted_call
 from fusecheck.ir.layout import Layout, expanded_axes, memory_order
@@ -135,7 +142,9 @@ class CallDrawer:
         except InvalidCase:
             return False
         limit = max(4 * MAX_VALUE_ELEMENTS, 2 * largest_value(self._infos))
-        return largest_value(infos) <= limit and _outline(infos) == _outline(self._infos)
+        if largest_value(infos) > limit or _outline(infos) != _outline(self._infos):
+            return False
+        return is_small(call) or runs_in_eager(self._program, call)
 
 
 def spread(layout: Layout, extra: int) -> Layout:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from fusecheck.eager.liveness import pruned
 from fusecheck.eager.resize import resized_case
-from fusecheck.eager.trace import largest_value, trace
+from fusecheck.eager.trace import largest_value, runs_in_eager, trace
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case, Options, Program, View, unshared_call
 from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ir.layout import FAR_OFFSET, memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.strategies.builder import Builder
+from fusecheck.strategies.builder import Builder, DeadEnd
 from fusecheck.strategies.calls import CallDrawer, draw_calls, spread
 from fusecheck.strategies.choices import Choices, seeded_choices
 from fusecheck.strategies.forms import add_op
@@ -24,7 +24,7 @@ SLOW_MAX_OPS = 40
 # GPU races need about a million elements. With bounds in float64 this stays under 2 GiB.
 LARGE_ELEMENTS = range(2**18, 5 * 2**20)
 _LARGE_SIZES = (256, 384, 512, 1000, 1024, 1025, 2048, 4096, 16384, 65537, 2**20)
-_DEAD_ENDS = 12
+_DEAD_ENDS = 20
 _STYLES = 40
 
 
@@ -70,6 +70,8 @@ def _draw_single_call(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> 
         style = draw_style(choose, vocabulary)
         b = Builder(choose, style, reach.max_ops)
         _grow(b, reach)
+        # Seldom cuts anything, but lets Hypothesis shrink into the middle of a motif.
+        b.truncate(reach.min_ops + choose.integer(0, max(126, reach.max_ops)))
         inputs, arguments = [pair[0] for pair in b.inputs], [pair[1] for pair in b.inputs]
         program = Program(tuple(inputs), tuple(b.nodes), _draw_outputs(b))
         case = pruned(Case(program, (unshared_call(arguments),)))
@@ -92,16 +94,21 @@ def _grow(b: Builder, reach: Reach) -> None:
         before = len(b.nodes)
         if before >= reach.min_ops and not choose.chance(go_on):
             return
+        earlier = {value.name for value in b.values}
         with b.attempt():
             if choose.chance(0.2):
                 choose.weighted(motifs)(b)
             else:
                 add_op(b, b.style.ops)
+            reads = {name for node in b.nodes[before:] for name in node.reads}
+            # Separate graphs cannot fuse, and each costs a kernel of its own.
+            if earlier and reads and earlier.isdisjoint(reads) and not choose.chance(0.1):
+                raise DeadEnd
         dead_ends += len(b.nodes) == before
 
 
 def _draw_outputs(b: Builder) -> tuple[str, ...]:
-    outputs = list(dict.fromkeys([*b.unread(), *b.returned]))
+    outputs = list(dict.fromkeys([*b.unread(), *(v for v in b.returned if v in b.values)]))
     # Shared values, forwarded inputs and repeats.
     while b.values and len(outputs) < 8 and b.choose.chance(0.25):
         outputs.append(b.choose.pick(b.values))
@@ -125,7 +132,7 @@ def _enlarged(choose: Choices, case: Case) -> Case:
             return case
         lengths = [storage.length for storage in large.calls[0].storages]
         if largest_value(infos) in LARGE_ELEMENTS and max(lengths) < 4 * LARGE_ELEMENTS.stop:
-            return large
+            return large if runs_in_eager(large.program, large.calls[0]) else case
     return case
 
 

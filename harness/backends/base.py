@@ -77,6 +77,8 @@ class Driver:
     name: str
     promises_aliasing = True
     takes_pytorch_code = True
+    # Whether it promises that reads of an input come before a store to it, as written.
+    orders_writes = True
     # Modules that the fork server imports once, so that a new child starts at once.
     preload: tuple[str, ...] = ()
     # How many programs to compile as one, where a compile's fixed cost dominates.

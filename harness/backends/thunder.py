@@ -6,6 +6,7 @@ import warnings
 
 from fusecheck.backends.base import Compiled, Driver, Script
 from fusecheck.backends.messages import normalised
+from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
 from fusecheck.ir.case import Options
 from fusecheck.ops.vocabulary import FEATURES, Vocabulary
 
@@ -51,6 +52,9 @@ class ThunderDriver(Driver):
         if isinstance(error, AttributeError) and str(error).startswith("Unknown attribute"):
             return str(error)[:60]
         return None
+
+    def identify(self, error: BaseException) -> tuple[str, str]:
+        return nvfuser_error_identity(str(error)) or super().identify(error)
 
 
 class _ThunderCompiled(Compiled):

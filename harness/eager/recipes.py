@@ -11,7 +11,10 @@ def whole(length: int, dtype: torch.dtype, seed: int, low: int, high: int) -> to
 def real(length: int, dtype: torch.dtype, seed: int, low: int, high: int) -> torch.Tensor:
     generator = torch.Generator().manual_seed(seed)
     fractions = torch.rand(length, dtype=torch.float64, generator=generator)
-    return (low + (high - low) * fractions).to(dtype)
+    values = low + (high - low) * fractions
+    # Some halves, since ties are where rounding and comparisons go wrong.
+    values[3::8] = (2 * values[3::8]).round() / 2
+    return values.to(dtype)
 
 
 def extreme(length: int, dtype: torch.dtype, seed: int, low: int, high: int) -> torch.Tensor:

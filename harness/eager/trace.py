@@ -41,6 +41,15 @@ def evaluate(program: Program, call: Call, device: str) -> dict[str, Any]:
     return values
 
 
+def runs_in_eager(program: Program, call: Call) -> bool:
+    """With real data, since meta tensors check no index and not every shape."""
+    try:
+        evaluate(program, call, "cpu")
+    except InvalidCase:
+        return False
+    return True
+
+
 def is_small(call: Call) -> bool:
     sizes = [storage.length for storage in call.storages] + [v.layout.numel for v in call.views]
     return max(sizes, default=0) <= SMALL_ELEMENTS

@@ -64,7 +64,11 @@ def _even(step: Step, x: Interval) -> Interval:
 
 
 def _pole_at_zero(step: Step, x: Interval) -> Interval:
-    return forget(_monotone(step, x), x.unsure_of_sign())
+    result = corners(step.apply, x)
+    if step.op.name == "rsqrt" and step.dtype != working_dtype(step.dtype):
+        # Eager on the CPU rounds the square root to the half type before it divides.
+        result = widened(result, epsilon(step.dtype) / 2)
+    return forget(_finished(step, result), x.unsure_of_sign())
 
 
 def _exponential(step: Step, x: Interval) -> Interval:

@@ -56,8 +56,15 @@ class Shard:
             for batch in batches(members) if len(members) > 1 else [members] * len(members):
                 if batch[0] is members[0] or ledger.seconds_left(self._backend) > 0:
                     self._guarded(partial(self._check_batch, batch), batch[0][1])
+            self._shrink_waiting(finishing=False)
+        self._shrink_waiting(finishing=True)
         while issue := ledger.next_untried_issue(self._backend):
             self._guarded(partial(self.investigator.try_issue, issue), issue.case)
+
+    def _shrink_waiting(self, finishing: bool) -> None:
+        work = partial(self.investigator.work_off, finishing=finishing)
+        while self._guarded(work, None) is not False:
+            pass
 
     def _guarded(self, work: Callable[[], Result], case: Case | None) -> Result | None:
         """A bug of ours costs one program, not the night. It still fails the run."""

@@ -45,7 +45,6 @@ class Checker:
         self._history: list[Case] = []
         # What the process had run before the latest case.
         self.earlier: tuple[Case, ...] = ()
-        self.compiles = 0
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +88,6 @@ class Checker:
         self, job: Callable[..., Verdict], *arguments: Any, timeout: float | None = None
     ) -> Verdict:
         timeout = timeout or self.target.timeout
-        self.compiles += 1
         used = len(self._history) > 1
         try:
             verdict = self._sandbox.run(timeout, job, *arguments)

@@ -1,8 +1,12 @@
 """From one failure to a hit on a known defect, or to a new finding that is shrunk and confirmed."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import replace
+import math
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from fusecheck.backends.base import Script
@@ -13,7 +17,7 @@ from fusecheck.report.folder import Record, finding_path
 from fusecheck.report.repro import repro_source
 from fusecheck.runner.checker import Checker
 from fusecheck.runner.ledger import Ledger
-from fusecheck.triage import locate, recognise
+from fusecheck.triage import hazard, locate, recognise
 from fusecheck.triage.edits import canonically_named
 from fusecheck.triage.features import family_feature
 from fusecheck.triage.known import KnownIssue
@@ -21,7 +25,9 @@ from fusecheck.triage.reductions import fewer
 from fusecheck.triage.shrink import (
     MAX_SECONDS,
     RACE_REPEATS,
+    Check,
     Shrunk,
+    built,
     repeats_for,
     same_failure,
     shrink,
@@ -31,11 +37,29 @@ from fusecheck.triage.titles import title
 
 # Each costs up to two compiles, far less than a shrink.
 _SUSPECTS_TRIED = 3
-# How long a shrink may run on after the campaign's time is up.
+# Under a time budget, shrinking gets this share of it, so that new programs are still checked.
+_SHRINKING_SHARE = 0.35
+# Failures that still wait at the end get this long, or this share of the run if that is more.
 _GRACE_SECONDS = 45.0
+_GRACE_SHARE = 0.15
 # While shrinking a hang, a case that takes this long counts as hanging. The result is confirmed.
 _HANG_SECONDS = 20.0
 _HISTORY_TRIES = 16
+
+
+@dataclass(frozen=True)
+class _Pending:
+    """A failure that is on disk as found, and waits to be shrunk."""
+
+    identity: str
+    case: Case
+    failure: Failure
+    history: tuple[Case, ...]
+    index: int | None
+    # Its signature, where that is known before shrinking.
+    signature: Signature | None
+    # The signatures that it has been tried against.
+    tried: frozenset[Signature]
 
 
 class Investigator:
@@ -43,90 +67,141 @@ class Investigator:
         self._checker, self._ledger, self._shrinks = checker, ledger, shrinks
         self._backend = checker.target.backend
         self._environment = ledger.environment(self._backend)
+        self._pending: deque[_Pending] = deque()
+        self._began, self._shrinking_seconds = time.monotonic(), 0.0
+        # Compiles spent so far on recognising the failure in hand.
+        self._spent = 0
         # The ids of the findings that this worker has met.
         self.met: set[str] = set()
 
     def investigate(self, case: Case, failure: Failure, index: int | None = None) -> None:
-        history = self._checker.earlier
-        start = self._checker.compiles
-        signatures = self._ledger.signatures(self._backend)
-        for suspect in recognise.suspects(case, failure, signatures)[:_SUSPECTS_TRIED]:
-            before = self._checker.compiles
-            stands = self._stands(suspect, case, failure)
-            # Trying a known issue's own case happens once in a run, not once for each repeat.
-            start += self._checker.compiles - before
-            explained = stands and recognise.explains(
-                suspect, case, failure, self._check_for(failure)
-            )
-            if explained and self._hit(suspect, start, index):
+        """Count a repeat, or put the failure on disk. `work_off` takes it from there."""
+        history, self._spent = self._checker.earlier, 0
+        case, failure, signature = self._classified(case, failure)
+        known = frozenset(self._ledger.signatures(self._backend))
+        if signature is None:
+            if self._is_recognised(case, failure, known, index):
                 return
+        elif signature in known and self._stands(signature, case, failure):
+            self._hit(signature, index)
+            return
         if self._shrinks:
-            note = "The run ended before this case was shrunk."
-            signature = _unshrunk_signature(self._backend, failure, _digest(case))
+            note, label = "The run ended before this case was shrunk.", _digest(case)
         else:
             note = "Not shrunk, as asked. Its hits may be of several defects."
-            signature = _unshrunk_signature(self._backend, failure, _outline(case, failure))
-        record = self.record(signature, case, failure, notes=(note,))
-        self.met.add(signature.id)
+            label = _outline(case, failure)
+        provisional = signature or _unshrunk_signature(self._backend, failure, label)
+        record = self.record(provisional, case, failure, notes=(note,))
+        self.met.add(provisional.id)
         if not self._ledger.add(record, index):
             return
         if self._shrinks:
-            self._pin_down(signature.id, case, failure, history, start, index)
+            self._pending.append(
+                _Pending(provisional.id, case, failure, history, index, signature, known)
+            )
         else:
             self._confirm(record, case, failure)
 
-    def _pin_down(
-        self,
-        identity: str,
-        case: Case,
-        failure: Failure,
-        history: tuple[Case, ...],
-        start: int,
-        index: int | None,
-    ) -> None:
+    def work_off(self, *, finishing: bool) -> bool:
+        """Shrink one waiting failure, if time allows. Returns whether it did."""
+        now, left = time.monotonic(), self._ledger.seconds_left(self._backend)
+        if finishing:
+            allowed = left + self._grace() > 0
+        else:
+            within_share = self._shrinking_seconds <= _SHRINKING_SHARE * (now - self._began)
+            allowed = within_share or left == math.inf
+        if not (self._pending and allowed):
+            return False
+        try:
+            self._pin_down(self._pending.popleft())
+        finally:
+            self._shrinking_seconds += time.monotonic() - now
+        return True
+
+    def _grace(self) -> float:
+        return max(_GRACE_SECONDS, _GRACE_SHARE * (time.monotonic() - self._began))
+
+    def _classified(self, case: Case, failure: Failure) -> tuple[Case, Failure, Signature | None]:
+        """The failure without any old-value hazard, or with the signature that already fits it."""
+        if failure.kind == "error":
+            return case, failure, signature_of(self._backend, failure)
+        if self._checker.driver.orders_writes or failure.kind not in ("value", "mutation"):
+            return case, failure, None
+        last = replace(case, calls=case.calls[: failure.call + case.options.threads])
+        separate = built(partial(hazard.with_separate_targets, last))
+        if separate is None:
+            return case, failure, None
+        verdict = self._counted(failure)(separate, repeats_for(case, failure))
+        if verdict.status == "passed":
+            return case, failure, hazard.hazard_signature(self._backend, failure)
+        if verdict.failure and verdict.failure.kind in ("value", "mutation"):
+            return separate, verdict.failure, None
+        return case, failure, None
+
+    def _is_recognised(
+        self, case: Case, failure: Failure, signatures: Iterable[Signature], index: int | None
+    ) -> bool:
+        return any(
+            self._stands(suspect, case, failure)
+            and recognise.explains(suspect, case, failure, self._counted(failure))
+            and self._hit(suspect, index)
+            for suspect in recognise.suspects(case, failure, signatures)[:_SUSPECTS_TRIED]
+        )
+
+    def _pin_down(self, pending: _Pending) -> None:
+        case, failure, self._spent = pending.case, pending.failure, 0
+        since = set(self._ledger.signatures(self._backend)) - pending.tried
+        if not pending.signature and self._is_recognised(case, failure, since, pending.index):
+            self._ledger.withdraw(pending.identity)
+            return
         # Whether it needs this process's past is known only once the shrunk case runs afresh.
-        shrunk = self._shrink(case, failure, self._check_for(failure))
-        if self._is_repeat(identity, shrunk, start, index):
+        shrunk = self._shrink(case, failure, self._counted(failure))
+        if self._is_repeat(pending, shrunk):
             return
         confirmation = self._fresh(shrunk.case, shrunk.failure)
         if confirmation is None:
             alone = self._fresh(case, failure) is not None
-            needy = case if alone else self._with_history(case, failure, history)
+            needy = case if alone else self._with_history(case, failure, pending.history)
             if needy is None:
-                self._report_unconfirmed(identity, case, failure)
+                self._report_unconfirmed(pending.identity, case, failure)
                 return
-            shrunk = self._shrink(needy, failure, self._check_for(failure, fresh=True))
-            if self._is_repeat(identity, shrunk, start, index):
+            shrunk = self._shrink(needy, failure, self._counted(failure, fresh=True))
+            if self._is_repeat(pending, shrunk):
                 return
             confirmation = self._fresh(shrunk.case, shrunk.failure)
-        self._report_shrunk(identity, shrunk, confirmation)
+        self._report_shrunk(pending, shrunk, confirmation)
 
-    def _is_repeat(self, identity: str, shrunk: Shrunk, start: int, index: int | None) -> bool:
-        for signature in self._ledger.signatures(self._backend):
-            covered = signature.id != identity and recognise.covers(signature, shrunk)
+    def _is_repeat(self, pending: _Pending, shrunk: Shrunk) -> bool:
+        for signature in [] if pending.signature else self._ledger.signatures(self._backend):
             if (
-                covered
+                recognise.covers(signature, shrunk)
                 and self._stands(signature, shrunk.case, shrunk.failure)
-                and self._hit(signature, start, index)
+                and self._hit(signature, pending.index)
             ):
-                self._ledger.withdraw(identity)
+                self._ledger.withdraw(pending.identity)
                 return True
         return False
 
-    def _report_shrunk(self, identity: str, shrunk: Shrunk, confirmation: Verdict | None) -> None:
-        case, signature = shrunk.case, shrunk.signature(self._backend)
+    def _report_shrunk(
+        self, pending: _Pending, shrunk: Shrunk, confirmation: Verdict | None
+    ) -> None:
+        case, signature = shrunk.case, pending.signature or shrunk.signature(self._backend)
         failure = (confirmation and same_failure(confirmation, shrunk.failure)) or shrunk.failure
-        notes = (
-            ()
-            if shrunk.finished
-            else ("Shrinking stopped at its limit, so this may not be minimal.",)
+        notes = [hazard.NOTE] * (hazard.HAZARD in signature.features)
+        notes += ["Shrinking stopped at its limit, so this may not be minimal."] * (
+            not shrunk.finished
         )
         record = self.record(
-            signature, case, failure, shrunk=True, shrink_compiles=shrunk.compiles, notes=notes
+            signature,
+            case,
+            failure,
+            confirmed=confirmation is not None,
+            shrunk=True,
+            shrink_compiles=shrunk.compiles,
+            notes=tuple(notes),
         )
-        record = record.changed(confirmed=confirmation is not None)
         self.met.add(signature.id)
-        if self._ledger.revise(identity, record):
+        if self._ledger.revise(pending.identity, record):
             location = self._location(case, confirmation.facts if confirmation else ())
             fails = self._checker.script_fails(record.repro)
             self._ledger.revise(signature.id, record.changed(location=location, repro_fails=fails))
@@ -143,19 +218,20 @@ class Investigator:
         confirmed = self._fresh(case, failure) is not None
         self._ledger.revise(record.finding.id, record.changed(confirmed=confirmed))
 
-    def _shrink(
-        self, case: Case, failure: Failure, check: Callable[[Case, int], Verdict]
-    ) -> Shrunk:
-        seconds = min(
-            MAX_SECONDS, max(self._ledger.seconds_left(self._backend), 0) + _GRACE_SECONDS
-        )
-        return shrink(case, failure, check, seconds)
+    def _shrink(self, case: Case, failure: Failure, check: Check) -> Shrunk:
+        left = self._ledger.seconds_left(self._backend) + self._grace()
+        return shrink(case, failure, check, min(MAX_SECONDS, max(left, 0) + _GRACE_SECONDS / 2))
 
-    def _check_for(self, failure: Failure, fresh: bool = False) -> Callable[[Case, int], Verdict]:
+    def _counted(self, failure: Failure, fresh: bool = False) -> Check:
         checker = self._checker
         timeout = min(checker.target.timeout, _HANG_SECONDS) if failure.kind == "timeout" else None
-        check = checker.check_fresh if fresh else checker.check
-        return lambda case, repeats: check(case, repeats=repeats, timeout=timeout)
+
+        def check(case: Case, repeats: int) -> Verdict:
+            self._spent += 1
+            run = checker.check_fresh if fresh else checker.check
+            return run(case, repeats=repeats, timeout=timeout)
+
+        return check
 
     def _fresh(self, case: Case, failure: Failure) -> Verdict | None:
         verdict = self._checker.check_fresh(case, repeats=3 * repeats_for(case, failure) - 2)
@@ -184,9 +260,9 @@ class Investigator:
             )
         return "" if driver.takes_pytorch_code else locate.op_by_op(case, facts, checker.check)
 
-    def _hit(self, signature: Signature, start: int, index: int | None) -> bool:
+    def _hit(self, signature: Signature, index: int | None) -> bool:
         self.met.add(signature.id)
-        return self._ledger.hit(signature, self._checker.compiles - start, index)
+        return self._ledger.hit(signature, self._spent, index)
 
     def _stands(self, signature: Signature, case: Case, failure: Failure) -> bool:
         """A known issue explains failures only while its own case still fails."""

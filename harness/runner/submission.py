@@ -115,6 +115,7 @@ class Examiner:
         if case and verdict and verdict.failure:
             self._shard.tally(case, verdict)
             self._shard.investigator.investigate(case, verdict.failure)
+            self._shard.investigator.work_off(finishing=True)
             return
         if submission.function and checker.driver.takes_pytorch_code:
             verdict = self._check_function(submission)

@@ -1,6 +1,5 @@
 """The features of a case: what a shrunk one needs, and so what tells defects apart."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 
 from fusecheck.eager.arguments import storage_contents
@@ -20,7 +19,6 @@ _SYNONYMS = {
     "flatten": "reshape",
     "unflatten": "reshape",
     "reshape_as": "reshape",
-    "expand_as": "expand",
     "stack": "cat",
     "slice_assigned": "slice_scatter",
     "select_scatter": "slice_scatter",
@@ -45,7 +43,8 @@ _DTYPE_CLASSES |= {"int8": "byte", "uint8": "byte"}
 
 def op_feature(node: Node) -> str:
     name = OPS[node.op].functional or node.op
-    return f"op:{_SYNONYMS.get(name, name)}"
+    # Whether an axis was expanded inside the graph or before it is seldom another defect.
+    return "layout:expanded" if name.startswith("expand") else f"op:{_SYNONYMS.get(name, name)}"
 
 
 def family_feature(node: Node) -> str:
@@ -107,14 +106,16 @@ def _call_features(case: Case, call: Call) -> Iterator[str]:
     written, structural = written_inputs(program, infos), structural_inputs(case)
     if largest_value(infos) >= LARGE_ELEMENTS:
         yield "size:large"
-    if max(Counter(view.storage for view in call.views).values(), default=0) > 1:
+    shared = len({view.storage for view in call.views}) < len(call.views)
+    if shared:
         yield "input:shared-storage"
-    if len(written) > 1:
+    if len({infos[name].root for name in written}) > 1:
         yield "written:several-inputs"
     for parameter, arg in zip(program.inputs, call.args, strict=True):
         if not isinstance(arg, View):
             continue
-        for trait in layout_traits(arg.layout):
+        # Inputs in one storage need offsets merely to lie apart.
+        for trait in layout_traits(arg.layout) - ({"offset"} if shared else set()):
             shapes_memory = trait in ("gapped", "permuted", "offset")
             yield f"{'written' if parameter.name in written and shapes_memory else 'layout'}:{trait}"
         if parameter.name not in structural:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from fusecheck.eager.functionalise import functionalise
-from fusecheck.eager.trace import trace, written_inputs
+from fusecheck.eager.trace import trace
 from fusecheck.errors import Unsupported
-from fusecheck.ir.case import Case, Options, Program
+from fusecheck.ir.case import Case, Options
 from fusecheck.ir.verdict import Verdict
-from fusecheck.ops import OPS
 from fusecheck.triage import edits, input_edits
 from fusecheck.triage.shrink import built
 
@@ -36,9 +36,8 @@ def op_by_op(case: Case, facts: tuple[str, ...], check: Callable[[Case], Verdict
     pure = replace(program, nodes=tuple(node for node in program.nodes if node.name))
     sentences = []
     if len(pure.nodes) <= _MAX_SINGLE_OPS:
-        singles = {
-            i: built(lambda: _alone(replace(case, program=pure), i)) for i in range(len(pure.nodes))
-        }
+        whole = replace(case, program=pure)
+        singles = {i: built(partial(_alone, whole, i)) for i in range(len(pure.nodes))}
         failing = [pure.nodes[i].op for i, one in singles.items() if one and check(one).failures]
         sentences.append(
             f"Run alone on contiguous inputs, {failing[0]} fails too: the fault is in that op or "
@@ -53,11 +52,6 @@ def op_by_op(case: Case, facts: tuple[str, ...], check: Callable[[Case], Verdict
         sentences.append(f"Schedulers: {', '.join(schedulers)}{segmented}.")
     elif "fusion:no kernel" in facts:
         sentences.append("No kernel was generated.")
-    if _uses_old_value(case, program):
-        sentences.append(
-            "Old-value hazard: an input is written while its old contents are needed elsewhere. "
-            "nvFuser does not promise to order these, so this may be intended."
-        )
     return " ".join(sentences)
 
 
@@ -67,21 +61,3 @@ def _alone(case: Case, position: int) -> Case:
         edits.cut(case, others), outputs=(case.program.nodes[position].name,)
     )
     return input_edits.without_traits(input_edits.unshared(single), input_edits.STRIDE_TRAITS)
-
-
-def _uses_old_value(case: Case, functional: Program) -> bool:
-    """Whether a written input's old contents reach anything but its own element of the store."""
-    for name in written_inputs(case.program, trace(case.program, case.calls[0])):
-        own = next((n.reads[1] for n in functional.nodes if not n.name and n.target == name), "")
-        aligned, moved = {name}, set[str]()
-        for node in functional.nodes:
-            reads = node.reads[1:] if node.op in ("copy", "copy_", "full_like") else node.reads
-            if not node.name:
-                if (moved if node.target == name else aligned | moved).intersection(reads):
-                    return True
-            elif moved.intersection(reads) or aligned.intersection(reads):
-                stays = OPS[node.op].family == "pointwise" and not moved.intersection(reads)
-                (aligned if stays else moved).add(node.name)
-        if (aligned | moved).intersection(functional.outputs) - {name, own}:
-            return True
-    return False

@@ -45,8 +45,8 @@ def same_symptom(signature: Signature, failure: Failure) -> bool:
 def suspects(case: Case, failure: Failure, signatures: Iterable[Signature]) -> list[Signature]:
     """The signatures that could explain the failure, the likeliest first. Costs no compile."""
     alike = [signature for signature in signatures if same_symptom(signature, failure)]
-    if failure.kind == "error" or not alike:
-        return alike
+    if not alike:
+        return []
     present = present_features(built(partial(failing_part, case, failure)) or case)
     fitting = [s for s in alike if present.issuperset(s.features) and _key_feature(s)]
     return sorted(fitting, key=lambda s: (s.kind != failure.kind, -_weight(s), s.id))
@@ -58,8 +58,6 @@ def _weight(signature: Signature) -> int:
 
 def explains(signature: Signature, case: Case, failure: Failure, check: Check) -> bool:
     """True if the failure needs nothing outside the signature, and goes when its core does."""
-    if failure.kind == "error":
-        return True
     repeats = repeats_for(case, failure)
     reduced = built(partial(_projected, case, failure, frozenset(signature.features)))
     if reduced is None:
@@ -78,8 +76,6 @@ def covers(signature: Signature, shrunk: Shrunk) -> bool:
     """Whether a shrunk case is that defect: it needs all the signature names, and no more."""
     if not same_symptom(signature, shrunk.failure):
         return False
-    if signature.kind == "error":
-        return True
     named = frozenset(signature.features)
     core = named - _INCIDENTAL or named
     families = {f for node in shrunk.case.program.nodes for f in node_features(node)}

@@ -113,6 +113,17 @@ def layouts(case: Case, failure: Failure) -> Iterator[Candidate]:
                 yield partial(input_edits.without_traits, case, [trait], [parameter.name])
 
 
+def offsets(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """Small offsets, and inputs of one storage side by side."""
+    views = case.calls[-1].views
+    near = sorted({1, *(view.layout.extent - view.layout.offset for view in views)})
+    for parameter, arg in zip(case.program.inputs, case.calls[-1].args, strict=True):
+        for offset in near:
+            if isinstance(arg, View) and arg.layout.offset > max(offset, 4):
+                move = partial(replace, offset=offset)
+                yield partial(input_edits.relaid, case, move, [parameter.name])
+
+
 def dtypes(case: Case, failure: Failure) -> Iterator[Candidate]:
     used = sorted(
         {info.dtype for info in trace(case.program, case.calls[0]).values()} - {"float32"}
@@ -231,4 +242,4 @@ def _copying(case: Case, position: int) -> Case:
 
 
 STRUCTURE: tuple[Pass, ...] = (results, ends, nodes)
-INPUTS: tuple[Pass, ...] = (options, layouts, dtypes, values, axes, sizes)
+INPUTS: tuple[Pass, ...] = (options, layouts, dtypes, values, axes, sizes, offsets)

@@ -144,8 +144,9 @@ class _Shrinker:
             if self._has_stand_in(position, tries):
                 interchangeable.add(position)
             if self._case is not before:
-                # A plainer op may be one that can go altogether.
-                self._exhaust(reductions.nodes)
+                # A plainer op may go altogether, or let go of a size.
+                for each in (reductions.nodes, reductions.axes, reductions.sizes):
+                    self._exhaust(each)
             if len(self._case.program.nodes) == count:
                 position += 1
             else:
@@ -162,7 +163,12 @@ class _Shrinker:
             if case is None or self._key(case) == self._key(self._case):
                 continue
             if plainer and self._adopt(candidate):
-                return True
+                # The old op may have been made of the plainer one, so that alone proves nothing.
+                return (
+                    tries > 1
+                    and position < len(self._case.program.nodes)
+                    and self._has_stand_in(position, tries)
+                )
             if len(case.program.nodes) == len(self._case.program.nodes) and self._fails(
                 case, self._failure
             ):

@@ -21,6 +21,7 @@ _CONDITIONS = {
     "calls": "an earlier call",
     "input": "{} input",
     "option": "{}",
+    "hazard": "{} hazard",
 }
 _TITLE_OPS = 4
 
@@ -35,7 +36,7 @@ def title(case: Case | None, failure: Failure, signature: Signature) -> str:
     conditions = [
         "two written inputs" if name == "several-inputs" else _CONDITIONS[group].format(name)
         for group, _, name in (feature.partition(":") for feature in signature.features)
-        if group in _CONDITIONS
+        if group in _CONDITIONS and name != "race"
     ]
     text = f"{symptom}{' (a race)' * bool(failure.race)} from {subject}"
     return text + (f" with {', '.join(conditions)}" if conditions else "")

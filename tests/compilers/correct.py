@@ -54,7 +54,11 @@ class _Unrounded(TorchFunctionMode):
             return result
         exact = op(*self._widen(args), **kwargs).to(self._wide)
         if not any(result.untyped_storage()._cdata == t.untyped_storage()._cdata for t in operands):
-            result = torch.empty_like(result).copy_(exact) if result.is_contiguous() else result.copy_(exact)
+            result = (
+                torch.empty_like(result).copy_(exact)
+                if result.is_contiguous()
+                else result.copy_(exact)
+            )
         self._copies[id(result)] = (result, result._version, exact.clone())
         return result
 

@@ -232,7 +232,11 @@ def cache_key_leaves_out_strides(function):
 
 @fault(*WRONG_DATA)
 def strided_update_stored_densely(name, run, args):
-    if name == "add_" and not args[0].is_contiguous() and (dense := _dense_over(args[0])) is not None:
+    if (
+        name == "add_"
+        and not args[0].is_contiguous()
+        and (dense := _dense_over(args[0])) is not None
+    ):
         dense.copy_(args[0] + args[1])
         return args[0]
     return None
@@ -244,7 +248,7 @@ def fill_runs_one_past_the_end(name, run, args):
     if x is not None and x.ndim == 1 and x.stride() == (1,):
         room = x.untyped_storage().nbytes() // x.element_size() - x.storage_offset()
         x.as_strided((min(len(x) + 1, room),), (1,)).fill_(args[1])
-    return None
+    return
 
 
 @fault("mutation", "value")
@@ -268,14 +272,17 @@ def clone_of_an_input_is_the_input(function):
         outputs = function(*inputs)
         tensors = tensors_among(inputs)
         return tuple(
-            next((x for x in tensors if _same(x, output) and x.numel() > 3), output) for output in outputs
+            next((x for x in tensors if _same(x, output) and x.numel() > 3), output)
+            for output in outputs
         )
 
     return _around(function, change)
 
 
 def _same(first, second):
-    return first.dtype == second.dtype and first.shape == second.shape and torch.equal(first, second)
+    return (
+        first.dtype == second.dtype and first.shape == second.shape and torch.equal(first, second)
+    )
 
 
 SEED_FAULTS = (

@@ -41,11 +41,12 @@ class NvfuserDriver(Driver):
     name = "nvfuser"
     promises_aliasing = False
     takes_pytorch_code = False
+    orders_writes = False
     preload = ("nvfuser_direct",)
 
     def unavailable(self, device: str) -> str | None:
         if device != "cuda":
-            return "nvFuser runs only on an NVIDIA GPU. Run it there, or use inductor here."
+            return f"nvFuser runs only on an NVIDIA GPU, and inductor anywhere. {INSTALL}"
         try:
             import nvfuser_direct  # noqa: F401
         except ModuleNotFoundError:

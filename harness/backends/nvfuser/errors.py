@@ -32,7 +32,8 @@ def nvfuser_error_identity(message: str) -> tuple[str, str] | None:
     if not raised:
         return None
     message = message[: raised.start()].strip()
-    site = f"{raised['file'].rpartition('csrc/')[2].rpartition('python/')[2]} {raised['function']}"
+    file = re.split(r"\b(?:csrc|python|pytorch)/", raised["file"])[-1]
+    site = f"{file} {raised['function']}"
     headline = _ASSERT.sub("", message)
     if compile_errors := re.findall(r"\berror(?: #?[\w-]+)?: .*", message):
         message = "\n".join(["CUDA NVRTC compile error", *compile_errors[:4]])

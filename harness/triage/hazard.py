@@ -1,0 +1,77 @@
+"""Old-value hazards: an input is stored to while its old contents are needed elsewhere.
+
+A backend whose graph has no program order gets these wrong in countless shapes, all for one
+reason. So they are told by a test of their own, and reported as one class.
+"""
+
+from dataclasses import replace
+
+from fusecheck.eager.functionalise import functionalise
+from fusecheck.eager.trace import trace
+from fusecheck.errors import InvalidCase, Unsupported
+from fusecheck.ir.case import Case, Program, View, make_node
+from fusecheck.ir.finding import Signature
+from fusecheck.ir.verdict import Failure
+from fusecheck.ops import OPS
+from fusecheck.triage.edits import fresh_name
+
+HAZARD = "hazard:old-value"
+NOTE = (
+    "An input is written while its old contents are needed elsewhere, and the same graph is right "
+    "when it stores into a separate tensor. nvFuser does not promise to order such reads before "
+    "the store, so this may be intended."
+)
+
+
+def hazard_signature(backend: str, failure: Failure) -> Signature:
+    features = (HAZARD, "hazard:race") if failure.race else (HAZARD,)
+    return Signature(backend, failure.kind, "", features)
+
+
+def _functional(case: Case) -> Program:
+    try:
+        return functionalise(case.program, trace(case.program, case.calls[0]))
+    except Unsupported as reason:
+        raise InvalidCase(str(reason)) from None
+
+
+def with_separate_targets(case: Case) -> Case:
+    """The same graph, storing into twins of its inputs. Raises InvalidCase if it has no hazard."""
+    program = _functional(case)
+    stores = {node.target: node.reads[1] for node in program.nodes if not node.name}
+    if not any(_is_needed_elsewhere(program, *store) for store in stores.items()):
+        raise InvalidCase("no hazard")
+    calls = list(case.calls)
+    twins = {}
+    for position, parameter in enumerate(case.program.inputs):
+        if parameter.name in stores:
+            twins[parameter.name] = fresh_name(program)
+            twin = replace(parameter, name=twins[parameter.name])
+            program = replace(program, inputs=(*program.inputs, twin))
+            for number, call in enumerate(calls):
+                view = call.args[position]
+                assert isinstance(view, View)
+                args = (*call.args, View(len(call.storages), view.layout))
+                storages = (*call.storages, call.storages[view.storage])
+                calls[number] = replace(call, args=args, storages=storages)
+    nodes = [node for node in program.nodes if node.name]
+    nodes += [make_node("", "copy_", twins[name], value) for name, value in stores.items()]
+    outputs = tuple(twins.get(name, name) for name in program.outputs)
+    return replace(case, program=Program(program.inputs, tuple(nodes), outputs), calls=tuple(calls))
+
+
+def _is_needed_elsewhere(program: Program, name: str, stored: str) -> bool:
+    """Whether the old contents of `name` reach anything but their own element of its store."""
+    aligned, moved = {name}, set[str]()
+    for node in program.nodes:
+        # The first operand of these gives only a shape, or is the target.
+        reads = node.reads[1:] if node.op in ("copy", "copy_", "full_like") else node.reads
+        stays = OPS[node.op].family == "pointwise" and moved.isdisjoint(reads)
+        if (aligned | moved).isdisjoint(reads):
+            continue
+        if not node.name or (node.name == stored and not stays):
+            return True
+        # What reads the stored value reads the new contents.
+        if node.name != stored:
+            (aligned if stays else moved).add(node.name)
+    return bool((aligned | moved).intersection(program.outputs) - {name})

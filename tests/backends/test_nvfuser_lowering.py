@@ -1,0 +1,120 @@
+"""The text of the lowering. Whether nvFuser computes it rightly is the campaign's question."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fusecheck.backends import driver_named
+from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
+from fusecheck.backends.nvfuser.lower import lower
+from fusecheck.eager.execute import eager_function
+from fusecheck.errors import Unsupported
+from fusecheck.ir.case import Options
+from fusecheck.oracle.check import check_calls
+from fusecheck.readers.nvfuser_script import read_nvfuser_script
+from fusecheck.report.input_source import inputs_source, recipe_sources
+from fusecheck.strategies.generate import campaign_case
+
+NVFUSER = driver_named("nvfuser")
+
+
+def text(case):
+    return "\n".join(lower(case).definitions[0])
+
+
+@settings(max_examples=120)
+@given(st.integers(0, 10**9))
+def test_read_back_with_nvfusers_semantics_it_means_the_same(index):
+    case = campaign_case(
+        2,
+        index,
+        NVFUSER.vocabulary().restricted(
+            layouts=["contiguous", "expanded", "size-1", "permuted", "gapped", "0-dim"]
+        ),
+    )
+    case = replace(case, calls=case.calls[:1])
+    plain = replace(case, calls=(_with_whole_values(case.calls[0]),))
+    script = NVFUSER.script(plain)
+    parts = ["import torch", *script.imports, "device = 'cuda'", *recipe_sources([plain])]
+    parts += [
+        script.body,
+        inputs_source("make", case.program, plain.calls[0]),
+        "fd.execute(make())",
+    ]
+    function = eager_function(read_nvfuser_script("\n".join(parts), "s.py").case.program, "cpu")
+    verdict = check_calls(case, lambda _, inputs: function(*inputs), "cpu", aliasing=False)
+    assert verdict.failures == ()
+
+
+def _with_whole_values(call):
+    storages = tuple(
+        replace(s, values=replace(s.values, kind="whole")) if s.values.kind == "extreme" else s
+        for s in call.storages
+    )
+    return replace(call, storages=storages)
+
+
+def test_both_ways_to_declare_stride_zero(case_of):
+    case = case_of("return -x", x="torch.ones(3, 1, 1).expand(3, 1, 4)")
+    assert "shape=[3, 1, 4], contiguity=[True, None, None]" in text(case)
+    case = replace(case, options=Options(symbolic_sizes=True, stride_zero_as_ordinary_axis=True))
+    assert "shape=[-1, 1, -1], contiguity=[False, None, False]" in text(case)
+
+
+def test_contiguity_is_listed_in_memory_order(case_of):
+    case = case_of("return -x", x="torch.ones(4, 6)[:, :3].T")
+    assert (
+        "contiguity=[False, True], dtype=DataType.Float, is_cpu=False, stride_order=[0, 1]"
+        in text(case)
+    )
+
+
+def test_one_store_for_each_input_each_with_its_own_value(case_of):
+    case = case_of("x.add_(1); x.mul_(2); y.copy_(x)", x="torch.ones(3)", y="torch.ones(3)")
+    stores = [line for line in lower(case).definitions[0] if line.startswith("fd.add_output")]
+    assert stores == ["fd.add_output(T6, T0)", "fd.add_output(T7, T1)"]
+
+
+def test_a_broadcast_value_is_made_dense_before_it_is_stored(case_of):
+    assert "fd.ops.where" in text(case_of("x.copy_(y)", x="torch.ones(2, 3)", y="torch.ones(3)"))
+    assert "fd.ops.where" not in text(case_of("x.add_(y)", x="torch.ones(2, 3)", y="torch.ones(3)"))
+
+
+def test_half_arithmetic_is_cast_up_and_back(case_of):
+    lines = lower(case_of("return -x", x="torch.ones(3).half()")).definitions[0]
+    assert lines[1:4] == [
+        "T1 = fd.ops.cast(T0, dtype=DataType.Float)",
+        "T2 = fd.ops.neg(T1)",
+        "T3 = fd.ops.cast(T2, dtype=DataType.Half)",
+    ]
+
+
+def test_calls_share_a_definition_when_sizes_are_symbolic(case_of):
+    small, large = (case_of("return x[1:]", x=f"torch.ones({size})") for size in (4, 9))
+    case = replace(small, calls=small.calls + large.calls)
+    assert lower(case).definition_of_call == [0, 1]
+    assert lower(replace(case, options=Options(symbolic_sizes=True))).definition_of_call == [0, 0]
+
+
+def test_ops_that_nvfuser_lacks_are_declined(case_of):
+    with pytest.raises(Unsupported, match="no flip"):
+        lower(case_of("return x.flip(0)", x="torch.ones(3)"))
+
+
+def test_an_errors_identity_leaves_out_the_program():
+    def message(line, axis):
+        return (
+            "Error from segmentation group 1:  INTERNAL ASSERT FAILED at /src/csrc/ir/nodes.cpp:"
+            f"{line}, please report a bug with repro script to NVFuser at https://x/issues. \n"
+            f"Expected a . Bad axis iS{axis}{{8}} of T{axis}_g_float[...]\n"
+            f"Exception raised from check at /src/csrc/ir/nodes.cpp:{line} (most recent call first):"
+            "\nframe #0: nvfuser::nvfCheckFail"
+        )
+
+    identity, shown = nvfuser_error_identity(message(10, 3))
+    assert identity == nvfuser_error_identity(message(99, 7))[0]
+    assert identity == "ir/nodes.cpp check: Expected a . Bad axis"
+    assert "iS3{8}" in shown
+    assert "frame" not in shown

@@ -1,0 +1,115 @@
+import errno
+import json
+import os
+
+import pytest
+
+PADDED = """\
+import torch
+
+def f(x, y):
+    a = (x + y).relu()
+    x.mul_(2)
+    return torch.nn.functional.pad(a.T, (1, 1), value=3.0).sum(0), y - 1
+
+def make_inputs():
+    return [torch.arange(12.0, device="cuda").view(3, 4), torch.ones(4)]
+"""
+UNTRACEABLE = PADDED.replace("(x + y).relu()", "(x + y).sort(1).values")
+FAULTY = ("--backend", "planted:pad_ignores_its_value")
+
+
+def findings(folder):
+    return json.loads((folder / "summary.json").read_text())["findings"]
+
+
+def test_check_shrinks_a_pasted_file_and_replay_follows_it(cli, tmp_path):
+    file = tmp_path / "my café case.py"
+    file.write_bytes(
+        f"It fails:\n\n```python\n{PADDED}```\n".replace("\n", "\r\n").encode("utf-8-sig")
+    )
+    status, output = cli("check", file, *FAULTY, "--out", "a b")
+    (finding,) = findings(tmp_path / "a b")
+    assert (status, finding["ops"], finding["status"]) == (1, ["pad"], "new")
+    assert f"fusecheck replay 'a b/{finding['path']}'" in output
+
+    assert cli("replay", tmp_path / "a b" / finding["path"])[0] == 1
+    assert cli("replay", "a b", "--backend", "correct:identity")[0] == 0
+    assert cli("replay", "a b", "--backend", "unruly:declines")[0] == 2
+    assert cli("check", file, "--backend", "correct:identity")[0] == 0
+
+    assert (
+        cli("check", tmp_path / "a b" / finding["path"] / "case.json", *FAULTY, "--out", "c")[0]
+        == 1
+    )
+    assert cli("report", "a b", "c", "--out", "merged")[0] == 1
+    assert [(f["id"], f["hits"]) for f in findings(tmp_path / "merged")] == [(finding["id"], 2)]
+
+
+def test_an_op_without_a_record_is_checked_as_written(cli, tmp_path):
+    (tmp_path / "case.py").write_text(UNTRACEABLE)
+    status, output = cli("check", "case.py", *FAULTY, "--out", "out")
+    (finding,) = findings(tmp_path / "out")
+    assert (status, finding["shrunk"], finding["repro_fails"]) == (1, False, True)
+    assert "sort" in finding["notes"][0]
+    assert "not shrunk" in output
+    assert cli("check", "case.py", "--backend", "correct:identity")[0] == 0
+
+
+def test_a_translation_that_passes_does_not_excuse_the_function(cli, tmp_path):
+    (tmp_path / "case.py").write_text(PADDED)
+    assert cli("check", "case.py", "--backend", "unruly:only_as_written", "--out", "out")[0] == 1
+    assert "only as written" in findings(tmp_path / "out")[0]["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("run", "--backend", "inductr"), "Did you mean inductor?"),
+        (("run", "--backend", "no_such_module:f"), "cannot import 'no_such_module'"),
+        (("run", "--backend", "correct:nothing"), "no attribute 'nothing'"),
+        (("run", "--backend", "correct:HALF"), "must be a fusecheck.Backend"),
+        (("run", "--backend", "nvfuser"), "only on an NVIDIA GPU"),
+        (("run", "--device", "cuda"), "no GPU"),
+        (("run", "--programs", "0"), "must be above 0"),
+        (("run", "--programs", "1", "--seconds", "1"), "not allowed with"),
+        (("run", "--ops", "add,mull"), "Did you mean mul"),
+        (("run", "--known", "absent.toml"), "cannot read absent.toml"),
+        (("run", "--out", "taken"), "already holds index.html"),
+        (("run", "--out", "taken/index.html/deeper"), "cannot write"),
+        (("check", "absent.py"), "cannot read absent.py"),
+        (("check", "broken.py"), "line 1"),
+        (("replay", "taken"), "holds no case.json"),
+        (("report", "taken", "--out", "new"), "no summary.json"),
+        (("frobnicate",), "invalid choice"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(cli, tmp_path, arguments, message):
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken/index.html").write_text("mine")
+    (tmp_path / "broken.py").write_text("def f(:\n")
+    status, output = cli(*arguments)
+    assert (status, message in output, len(output.splitlines())) == (2, True, 1), output
+    assert (tmp_path / "taken/index.html").read_text() == "mine"
+
+
+def test_a_disk_that_fills_up_gets_a_clear_error(cli, tmp_path, monkeypatch):
+    real = os.fsync
+
+    def full(handle):
+        if list(tmp_path.glob("out/findings/*/case.json")):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real(handle)
+
+    monkeypatch.setattr(os, "fsync", full)
+    (tmp_path / "case.py").write_text(PADDED)
+    status, output = cli("check", "case.py", *FAULTY, "--out", "out")
+    assert (status, "No space left on device. Free some space" in output) == (2, True)
+    assert "Traceback" not in output
+
+
+def test_doctor_says_what_works_and_how_to_get_the_rest(cli):
+    status, output = cli("doctor")
+    assert status == 0
+    assert "inductor: works on cpu" in output
+    assert "torch 2.10.0" in output.partition("nvfuser: not available")[2].splitlines()[0]

@@ -1,0 +1,109 @@
+"""Compilers that crash, hang, race or remember. Most need a child process to be survived."""
+
+import ctypes
+import inspect
+import itertools
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import torch
+from planted import FAULTS
+
+from fusecheck import Backend, Unsupported
+
+
+def _when(text, act):
+    def compiler(function):
+        if text in inspect.getsource(function):
+            act()
+        return function
+
+    return compiler
+
+
+def _hang():
+    # With a grandchild, as a C++ compiler would be, and holding the GIL.
+    subprocess.Popen(["sleep", "600"])
+    if marker := os.environ.get("UNRULY_HANG_MARKER"):
+        Path(marker).touch()
+    ctypes.PyDLL(None).sleep(600)
+
+
+def _raise(message):
+    raise RuntimeError(message)
+
+
+segfault = _when("torch.cat", lambda: ctypes.string_at(0))
+abort = _when("torch.cat", os.abort)
+hang = _when("torch.cat", _hang)
+sticky = _when("torch.cat", lambda: _raise("CUDA error: an illegal memory access was encountered"))
+hungry = _when("torch.cat", lambda: _raise("CUDA out of memory. Tried to allocate 9 GiB"))
+
+
+def declines(function):
+    raise Unsupported("nothing at all")
+
+
+def lost_write(function):
+    def compiled(*inputs):
+        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+        saved = [x.untyped_storage().clone() for x in tensors]
+        outputs = tuple(output.clone() for output in function(*inputs))
+        for x, storage in zip(tensors, saved, strict=True):
+            x.untyped_storage().copy_(storage)
+        return outputs
+
+    return compiled
+
+
+class LostWrite(Backend):
+    promises_aliasing = False
+
+    def compile(self, function):
+        return lost_write(function)
+
+    def version(self):
+        return "1.2.3"
+
+
+class Missing(Backend):
+    def unavailable(self, device):
+        return "Install the frobnicator."
+
+
+def racy(function):
+    """Every third call pads with zeros."""
+    wrong, calls = FAULTS["pad_ignores_its_value"][0](function), itertools.count()
+    return lambda *inputs: (function if next(calls) % 3 else wrong)(*inputs)
+
+
+_seen = set()
+
+
+def remembers(function):
+    """Pads wrongly once this process has compiled a sum."""
+    poisoned = "sum" in _seen
+    _seen.update(["sum"] * (".sum(" in inspect.getsource(function)))
+    return FAULTS["pad_ignores_its_value"][0](function) if poisoned else function
+
+
+def once(function):
+    """Pads wrongly until a file exists, which it makes at its first chance."""
+    marker = Path(os.environ.get("TMPDIR", "/tmp")) / f"unruly-once-{os.getppid()}"
+    if "pad(" not in inspect.getsource(function) or marker.exists():
+        return function
+    marker.touch()
+    return lambda *inputs: tuple(output + 1 for output in function(*inputs))
+
+
+def slow_and_wrong(function):
+    time.sleep(0.2)
+    return FAULTS["cat_reverses_its_parts"][0](function)
+
+
+def only_as_written(function):
+    """Wrong for users' own functions, and right for the programs that fusecheck prints."""
+    printed = function.__module__ == "fusecheck_case"
+    return function if printed else FAULTS["pad_ignores_its_value"][0](function)

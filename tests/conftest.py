@@ -1,0 +1,120 @@
+"""Fixtures for writing cases briefly, and for running the command line as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from fusecheck.readers.pytorch_case import load_pytorch_case, traced_case
+
+COMPILERS = Path(__file__).parent / "compilers"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def case_of():
+    """A case from the body of f and the expression of each input."""
+
+    def make(body, **inputs):
+        lines = "".join(f"    {line.strip()}\n" for line in body.split(";"))
+        text = (
+            f"import torch\ndef f({', '.join(inputs)}):\n{lines}"
+            f"def make_inputs():\n    return [{', '.join(inputs.values())}]\n"
+        )
+        return traced_case(load_pytorch_case(text, "case.py"))
+
+    return make
+
+
+class Shell:
+    def __init__(self, folder):
+        self.folder = folder
+        paths = [str(COMPILERS), *filter(None, [os.environ.get("PYTHONPATH")])]
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("PYTEST_", "GITHUB_", "PYTORCH_TEST_"))
+        }
+        # These tests are of the harness, which works the same without a GPU.
+        self.environment = inherited | {
+            "PYTHONPATH": os.pathsep.join(paths),
+            "CUDA_VISIBLE_DEVICES": "",
+        }
+
+    def start(self, module, *arguments, **more):
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **more,
+        )
+
+    def run(self, module, *arguments):
+        process = self.start(module, *arguments)
+        output, _ = process.communicate(timeout=300)
+        return process.returncode, output
+
+    def summary(self, out):
+        return json.loads((self.folder / out / "summary.json").read_text())
+
+
+@pytest.fixture
+def shell(tmp_path):
+    return Shell(tmp_path)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """The command line in this process, which saves importing torch again."""
+    from fusecheck.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("fusecheck.runner.machine.gpu_count", lambda: 0)
+    for name in ("GITHUB_STEP_SUMMARY", "PYTORCH_TEST_WITH_SLOW"):
+        monkeypatch.delenv(name, raising=False)
+
+    def run(*arguments):
+        status = main(list(map(str, arguments)))
+        captured = capsys.readouterr()
+        return status, captured.out + captured.err
+
+    return run
+
+
+@pytest.fixture
+def campaign(tmp_path):
+    """Run one worker's campaign here. Returns its exit status, summary and folder."""
+    from dataclasses import replace
+
+    from fusecheck.report.folder import read_run
+    from fusecheck.runner.campaign import run_shard
+    from fusecheck.runner.ledger import Ledger
+    from fusecheck.runner.settings import settle
+
+    def run(backend, programs, known="none", **more):
+        out = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
+        more.setdefault("seed", 0)
+        settings = settle(
+            [backend], "cpu", programs=programs, known=[str(known)], out=str(out), **more
+        )
+        settings = replace(settings, slow=False)
+        ledger = Ledger(settings, lambda line: None)
+        run_shard(settings, backend, ledger)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+            status, _ = ledger.finish()
+        return status, read_run(out)[0], out
+
+    return run

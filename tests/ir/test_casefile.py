@@ -1,0 +1,90 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fusecheck import UsageError, load_case, save_case
+from fusecheck.ops.casefile import case_json
+from fusecheck.strategies import cases
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return tmp_path_factory.mktemp("cases") / "case.json"
+
+
+@pytest.fixture(scope="module")
+def sample(case_of):
+    return case_of("return x.sum(0) * 2", x="torch.tensor([[1.0, float('nan')], [-0.0, 3]])")
+
+
+@settings(max_examples=40)
+@given(case=cases())
+def test_round_trip(case, file):
+    save_case(case, file)
+    assert repr(load_case(file)) == repr(case)
+    assert hash(load_case(file)) == hash(case)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_editors_save_them(sample, file, encoding):
+    file.write_bytes(case_json(sample).replace("\n", "\r\n").encode(encoding))
+    assert repr(load_case(file)) == repr(sample)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format": 1', '"format": 2', "Upgrade fusecheck"),
+        ('"format": 1,', "", "no whole-number 'format'"),
+        ('"op": "sum"', '"op": "summ"', "unknown op 'summ'"),
+        ('"name": "x"', '"name": "x=print(1)"', "cannot name a value"),
+        ('"name": "x"', '"name": "torch"', "cannot name a value"),
+        ('["dims", [0]]', '["dims", "load(1)"]', "dims of sum must list"),
+        ('["keepdim", false]', '["keepdim", "exit()"]', "must be true or false"),
+        ('"sizes": [2, 2]', '"sizes": [99999999999, 2]', "must be from 0 to 4294967296"),
+        ('"sizes": [2, 2]', '"sizes": [3, 2]', "runs past its storage"),
+        ('"sizes": [2, 2]', '"sizes": "big"', r"layout.sizes must be a list"),
+        ('"outputs"', '"outptus"', "unknown field 'outptus'"),
+        ('"history": []', '"history": ' + "[" * 100_000, "nests deeper"),
+        ("}", "", "is broken"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_bad_files_get_one_clear_message(sample, file, old, new, message):
+    assert old in case_json(sample)
+    file.write_text(case_json(sample).replace(old, new, 1))
+    with pytest.raises(UsageError, match=message):
+        load_case(file)
+
+
+def _paths(data, path=()):
+    yield path
+    items = (
+        data.items()
+        if isinstance(data, dict)
+        else enumerate(data)
+        if isinstance(data, list)
+        else ()
+    )
+    for key, item in items:
+        yield from _paths(item, (*path, key))
+
+
+@settings(max_examples=300)
+@given(data=st.data())
+def test_any_edit_loads_or_is_refused(sample, file, data):
+    document = json.loads(case_json(sample))
+    *parents, key = data.draw(st.sampled_from(list(_paths(document))[1:]))
+    holder = document
+    for step in parents:
+        holder = holder[step]
+    leaves = st.none() | st.booleans() | st.integers() | st.text(max_size=3)
+    holder[key] = data.draw(leaves | st.lists(leaves, max_size=2) | st.just({"float": []}))
+    file.write_text(json.dumps(document))
+    try:
+        outcome = load_case(file).program.outputs
+    except UsageError as error:
+        outcome = str(file) in str(error)
+    assert outcome or holder[key] == []

@@ -1,0 +1,24 @@
+import pytest
+from planted import FAULTS, SEED_FAULTS
+
+from fusecheck.backends import driver_for
+from fusecheck.runner.judge import judge
+from fusecheck.strategies.generate import campaign_case
+
+# Only slow runs make tensors that large; test_explanations.py has its test.
+QUICK = [name for name in FAULTS if name != "one_wrong_element_in_a_million"]
+
+
+def test_every_seed_has_a_planted_fault():
+    assert set(SEED_FAULTS) <= set(QUICK)
+    assert len(QUICK) >= 20
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_an_ordinary_campaign_catches_it(name):
+    compiler, kinds = FAULTS[name]
+    driver = driver_for(compiler)
+    verdicts = (judge(campaign_case(0, i, driver.vocabulary()), driver, "cpu") for i in range(2000))
+    verdict = next((verdict for verdict in verdicts if verdict.status != "passed"), None)
+    assert verdict is not None
+    assert verdict.failure.kind in kinds

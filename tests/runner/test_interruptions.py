@@ -1,0 +1,64 @@
+"""Whatever ends a run, its findings stay and its processes go."""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+RUN = ("run", "--workers", 1, "--seconds", 200, "--ops", "cat,neg", "--out", "out", "--backend")
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("ending", ["ctrl-c", "sigterm", "kill controller", "kill worker"])
+def test_findings_survive(shell, cli, ending):
+    process = shell.start("fusecheck", *RUN, "unruly:slow_and_wrong", start_new_session=True)
+    wait_for(lambda: list(shell.folder.glob("out/findings/[!.]*/case.json")))
+    controller = psutil.Process(process.pid)
+    family = controller.children(recursive=True)
+    if ending == "ctrl-c":
+        os.killpg(process.pid, signal.SIGINT)
+    elif ending == "kill controller":
+        process.kill()
+    else:
+        if ending == "kill worker":
+            controller.children()[0].kill()
+            wait_for((shell.folder / "out/faults/1").exists)
+        process.terminate()
+    output, _ = process.communicate(timeout=60)
+    wait_for(lambda: all(map(is_gone, family)), 30)
+    assert "Traceback" not in output
+    assert (shell.folder / "out/index.html").exists() == (ending != "kill controller")
+
+    status, output = cli("report", "out", "--out", "merged")
+    assert (status, "incomplete" in output) == (1, True)
+    assert (
+        shell.summary("merged")["findings"][0]["id"]
+        in (shell.folder / "merged/index.html").read_text()
+    )
+
+
+def test_a_hung_compiler_and_its_children_die_with_the_run(shell):
+    marker = shell.folder / "hanging"
+    shell.environment["UNRULY_HANG_MARKER"] = str(marker)
+    process = shell.start("fusecheck", *RUN, "unruly:hang")
+    wait_for(marker.exists)
+    family = psutil.Process(process.pid).children(recursive=True)
+    assert "sleep" in [member.name() for member in family]
+    process.kill()
+    process.communicate(timeout=60)
+    wait_for(lambda: all(map(is_gone, family)), 30)

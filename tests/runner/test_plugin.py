@@ -1,0 +1,96 @@
+import json
+import socket
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import execnet.script.socketserver
+import pytest
+
+CAMPAIGN = (
+    "-p",
+    "fusecheck.plugin",
+    "--pyargs",
+    "fusecheck.campaign_tests",
+    "-p",
+    "no:cacheprovider",
+)
+FAULTY = ("--fuzz-backend", "planted:pad_ignores_its_value", "--fuzz-programs", 40)
+
+
+def test_programs_do_not_depend_on_the_worker_count(shell):
+    shell.environment["GITHUB_STEP_SUMMARY"] = str(shell.folder / "job.md")
+    status, output = shell.run("pytest", *CAMPAIGN, *FAULTY, "-n", 2, "-rs", "--junitxml", "j.xml")
+    assert status == 1
+    assert "fusecheck: seed 0, quick, 40 programs" in output
+    assert "nvfuser was not asked for" in output
+    assert "fusecheck replay reports/" in output
+    assert "pad" in ElementTree.parse(shell.folder / "j.xml").find(".//failure").text
+    assert "pad" in (shell.folder / "job.md").read_text()
+    two = shell.summary("reports/latest")
+
+    assert shell.run("pytest", *CAMPAIGN, *FAULTY)[0] == 1
+    one = shell.summary("reports/latest")
+    assert len(list(shell.folder.glob("reports/2*"))) == 2
+    assert one["lanes"][0]["coverage"] == two["lanes"][0]["coverage"]
+    assert [(f["id"], f["hits"]) for f in one["findings"]] == [
+        (f["id"], f["hits"]) for f in two["findings"]
+    ]
+
+
+def test_findings_come_back_from_a_remote_worker(shell, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("remote")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [sys.executable, "-u", execnet.script.socketserver.__file__, address]
+    with subprocess.Popen(
+        command, cwd=elsewhere, env=shell.environment, stdout=subprocess.PIPE
+    ) as server:
+        try:
+            server.stdout.readline()
+            status, output = shell.run(
+                "pytest", *CAMPAIGN, *FAULTY, "-d", "--tx", f"socket={address}", "--fuzz-out", "out"
+            )
+        finally:
+            server.kill()
+    assert status == 1, output
+    (finding,) = shell.summary("out")["findings"]
+    assert (
+        json.loads((shell.folder / "out" / finding["path"] / "case.json").read_text())["format"]
+        == 1
+    )
+    assert list(elsewhere.rglob("case.json")) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (("--fuzz-backend", "unruly:Missing"), 4, "Install the frobnicator."),
+        (("--fuzz-backend", "unruly:declines", "--fuzz-programs", 2), 1, "Nothing was checked"),
+        (("--fuzz-backend", "correct:identity", "-k", "nvfuser"), 1, "Nothing was checked"),
+    ],
+)
+def test_a_backend_that_did_not_run_is_no_pass(shell, arguments, status, message):
+    code, output = shell.run("pytest", *CAMPAIGN, *arguments)
+    assert (code, message in output) == (status, True), output
+
+
+def test_slow_takes_a_fresh_printed_seed(shell):
+    shell.environment["PYTORCH_TEST_WITH_SLOW"] = "1"
+    _, output = shell.run(
+        "pytest", *CAMPAIGN, "--fuzz-backend", "correct:identity", "--fuzz-programs", 1
+    )
+    summary = shell.summary("reports/latest")
+    assert (summary["slow"], summary["seed"] != 0, f"seed {summary['seed']}, slow" in output) == (
+        True,
+    ) * 3
+
+
+def test_other_projects_pytest_runs_are_untouched(shell):
+    (shell.folder / "conftest.py").write_text(
+        "def pytest_addoption(parser):\n    parser.addoption('--slow', action='store_true')\n"
+    )
+    (shell.folder / "test_own.py").write_text(
+        "import sys\ndef test_own():\n    assert not {'fusecheck', 'torch'} & sys.modules.keys()\n"
+    )
+    assert shell.run("pytest", "--slow")[0] == 0

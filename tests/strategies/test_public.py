@@ -1,0 +1,62 @@
+import pytest
+import torch
+from hypothesis import find, given, settings
+
+from fusecheck import UsageError, case_inputs
+from fusecheck.ir.layout import layout_traits
+from fusecheck.strategies import cases, layouts, programs, shapes, tensors
+
+
+@given(
+    cases(max_ops=4, ops=["add", "sum", "copy_"], dtypes=[torch.float16], layouts=["contiguous"])
+)
+def test_restrictions_hold(case):
+    assert 1 <= len(case.program.nodes) <= 4
+    assert {node.op for node in case.program.nodes} <= {"add", "sum", "copy_"}
+    for arguments in case_inputs(case):
+        for parameter, x in zip(case.program.inputs, arguments, strict=True):
+            if parameter.kind == "tensor":
+                assert (x.dtype, x.is_contiguous(), x.storage_offset()) == (torch.float16, True, 0)
+
+
+@settings(max_examples=30)
+@given(programs(min_ops=3, max_ops=5))
+def test_programs_keep_their_length(program):
+    assert 3 <= len(program.nodes) <= 5
+
+
+@given(layouts(kinds=["expanded"]))
+def test_a_single_kind_always_shows(layout):
+    assert "expanded" in layout_traits(layout)
+
+
+@given(tensors(shape=shapes(), dtypes=["int32"], writable=True))
+def test_writable_tensors_can_be_written(x):
+    expected = x + 1
+    assert torch.equal(x.add_(1), expected)
+
+
+def test_hypothesis_shrinks_to_something_small():
+    def has_write(case):
+        return any(not node.name for node in case.program.nodes)
+
+    case = find(cases(max_ops=4), has_write, settings=settings(max_examples=300))
+    assert len(case.program.nodes) <= 2
+    assert len(case.calls) == 1
+    assert max(view.layout.numel for view in case.calls[0].views) <= 16
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: cases(ops=["cumsun"]), "Did you mean cumsum"),
+        (lambda: cases(ops="add"), r"Write \['add'\]"),
+        (lambda: cases(max_ops=0), "min_ops <= max_ops"),
+        (lambda: cases(ops=["sin"], dtypes=["bool"]), "no program can be built"),
+        (lambda: tensors(dtypes=["float128"]), "unknown dtype"),
+        (lambda: layouts(shape=(-1,)), "sizes from 0 up"),
+    ],
+)
+def test_arguments_are_checked_at_once(make, message):
+    with pytest.raises(UsageError, match=message):
+        make()

@@ -1,0 +1,72 @@
+import pytest
+
+from fusecheck import UsageError
+from fusecheck.triage.known import SHIPPED, Entry, load_known, read_entries
+
+
+def retarget(file, old, new):
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_accepted_findings_are_expected_until_fixed_and_hide_nothing(campaign, cli, tmp_path):
+    status, summary, out = campaign("planted:pad_ignores_its_value", 60)
+    (finding,) = summary.findings
+    assert (status, finding.status) == (1, "new")
+
+    file = tmp_path / "known issues é.toml"
+    file.write_text("# Keep me.\nformat = 1\n")
+    link = "https://example.org/1"
+    assert cli("accept", out / finding.path, "--known", file, "--upstream", link)[0] == 0
+    assert "already in" in cli("accept", out, "--known", file)[1]
+    assert file.read_text().startswith("# Keep me.")
+
+    status, summary, _ = campaign("planted:pad_ignores_its_value", 100, file, seed=1)
+    (again,) = summary.findings
+    assert (status, again.status, again.id, again.upstream) == (0, "known", finding.id, link)
+    assert again.hits == summary.lanes[0].failed > 1
+
+    retarget(file, "planted:pad_ignores_its_value", "planted:five_at_once")
+    status, summary, _ = campaign("planted:five_at_once", 60, file)
+    assert status == 1
+    assert {f.ops for f in summary.findings if f.status == "known"} == {("pad",)}
+    assert ("mul",) in {f.ops for f in summary.findings if f.status == "new"}
+
+    retarget(file, "planted:five_at_once", "correct:identity")
+    status, summary, _ = campaign("correct:identity", 5, file)
+    assert (status, summary.findings, [issue.upstream for issue in summary.fixed]) == (
+        0,
+        (),
+        [link],
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("format = 9", "Upgrade fusecheck"),
+        ("format = 1\n[[issue]\n", "is broken"),
+        ('format = 1\n[[issue]]\ntitle = "t"', "lacks the field 'backend'"),
+        (
+            'format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "vlaue"',
+            "one of value, shape",
+        ),
+        ('format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "value"', "nothing identifies"),
+        ("format = 1\nissue = " + "[" * 5000, "nests deeper"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_bad_files(tmp_path, text, message):
+    (tmp_path / "k.toml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        read_entries(tmp_path / "k.toml")
+
+
+def test_versions_match_by_whole_parts():
+    entry = Entry("t", "b", "error", "e", versions=("2.1",))
+    assert [entry.lists(v) for v in ("2.1.0+cpu", "2.1", "2.13.0")] == [True, True, False]
+
+
+def test_shipped_entries_are_distinct_and_have_cases():
+    issues = load_known(SHIPPED)
+    assert all(issue.case and issue.entry.versions for issue in issues)
+    assert len({issue.entry.signature for issue in issues}) == len(issues) > 0

@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import pytest
+from planted import FAULTS
+
+from fusecheck.backends import driver_for
+from fusecheck.ir.finding import Signature
+from fusecheck.runner.judge import judge
+from fusecheck.strategies.generate import campaign_case
+from fusecheck.triage import recognise
+from fusecheck.triage.shrink import shrink
+
+
+class Counted:
+    def __init__(self, *names):
+        def compiler(function):
+            for name in names:
+                function = FAULTS[name][0](function)
+            return function
+
+        self.driver, self.compiles = driver_for(compiler), 0
+
+    def __call__(self, case, repeats=1):
+        self.compiles += 1
+        return judge(case, self.driver, "cpu", repeats=repeats)
+
+    def failures(self, count):
+        cases = (campaign_case(0, index, self.driver.vocabulary()) for index in range(2000))
+        failing = ((case, failure) for case in cases if (failure := self(case).failure))
+        return [next(failing) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("name", "ops", "features"),
+    [
+        ("product_off_by_a_ten_thousandth", ["mul"], {"op:mul"}),
+        ("where_misreads_stride_zero_mask", ["where"], {"op:where", "layout:expanded"}),
+        ("lone_copy_does_nothing", ["copy_"], {"op:copy", "any:write"}),
+    ],
+)
+def test_different_programs_shrink_to_one_signature(name, ops, features):
+    check = Counted(name)
+    for case, failure in check.failures(4):
+        shrunk = shrink(case, failure, check)
+        assert ([node.op for node in shrunk.case.program.nodes], shrunk.features) == (ops, features)
+        assert check(shrunk.case).failure.kind == shrunk.failure.kind
+        assert max(view.layout.numel for view in shrunk.case.calls[0].views) <= 12
+
+
+def test_the_earlier_call_that_a_failure_needs_is_kept():
+    check = Counted("cache_key_leaves_out_strides")
+    shrunk = shrink(*check.failures(1)[0], check)
+    assert (len(shrunk.case.calls), shrunk.failure.call) == (2, 1)
+
+
+def test_a_repeat_costs_at_most_two_compiles():
+    check = Counted("sum_skips_expanded_axes")
+    signature = Signature("x", "value", "", ("layout:expanded", "op:sum"))
+    for case, failure in check.failures(4):
+        check.compiles = 0
+        assert recognise.suspects(case, failure, [signature]) == [signature]
+        assert recognise.explains(signature, case, failure, check)
+        assert check.compiles <= 2
+
+
+@pytest.mark.parametrize("features", [("op:sum",), ("layout:expanded",), ("any:reduction",), ()])
+def test_a_broad_signature_does_not_hide_a_narrower_defect(features):
+    check = Counted("sum_skips_expanded_axes")
+    broad = Signature("x", "value", "", features)
+    for case, failure in check.failures(3):
+        for suspect in recognise.suspects(case, failure, [broad]):
+            assert not recognise.explains(suspect, case, failure, check)
+        assert not recognise.covers(broad, shrink(case, failure, check))
+
+
+def test_shrinking_stops_at_its_deadline():
+    check = Counted("pad_ignores_its_value")
+    case, failure = check.failures(1)[0]
+    shrunk = shrink(case, failure, check, seconds=0)
+    assert (shrunk.finished, shrunk.compiles) == (False, 0)
+    assert len(shrunk.case.program.nodes) == len(case.program.nodes)
+
+
+def test_ids_do_not_change():
+    signature = Signature("nvfuser", "value", "", ("op:sum", "layout:expanded"))
+    assert (
+        signature.id
+        == replace(signature, features=signature.features[::-1]).id
+        == "value-18a2d50a15"
+    )
