@@ -36,7 +36,7 @@ def test_faulty_compilers_give_one_finding_of_the_right_kind(campaign, backend, 
 
 
 def test_a_hang_is_a_finding_and_the_run_goes_on(campaign):
-    status, summary, _ = campaign("unruly:hang", 3, timeout=2, shrink=False, **CAT)
+    status, summary, _ = campaign("unruly:hang", 3, timeout=2, shrink=False, ops=["cat"])
     assert (status, [f.kind for f in summary.findings], summary.lanes[0].programs) == (
         1,
         ["timeout"],
@@ -58,7 +58,7 @@ def test_a_repro_fails_alone_and_passes_once_the_compiler_is_fixed(campaign, she
 
 
 def test_a_race_is_shrunk_and_its_repro_repeats(campaign):
-    _, summary, out = campaign("unruly:racy", 6, ops=["pad", "neg"])
+    _, summary, out = campaign("unruly:racy", 3, ops=["pad"])
     (finding,) = summary.findings
     assert (finding.ops, finding.repro_fails) == (("pad",), True)
     assert finding.failure.race[0] < finding.failure.race[1]

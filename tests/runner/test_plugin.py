@@ -49,7 +49,7 @@ def test_findings_come_back_from_a_remote_worker(shell, tmp_path_factory):
         try:
             server.stdout.readline()
             status, output = shell.run(
-                "pytest", *CAMPAIGN, *FAULTY, "-d", "--tx", f"socket={address}", "--fuzz-out", "out"
+                "pytest", *CAMPAIGN, *FAULTY, "-d", "--tx", f"socket={address}", "--fuzz-out=out"
             )
         finally:
             server.kill()
