@@ -58,7 +58,14 @@ class ThunderDriver(Driver):
 
 
 class _ThunderCompiled(Compiled):
-    def facts(self) -> set[str]:
+    def _is_fused(self) -> bool:
         final = self.namespace["thunder"].last_traces(self.namespace["compiled"])[-1]
-        fused = any(bound.sym.name.startswith("nvFusion") for bound in final.bound_symbols)
+        return any(bound.sym.name.startswith("nvFusion") for bound in final.bound_symbols)
+
+    def untested(self) -> str | None:
+        on_gpu = self.namespace["device"] != "cpu"
+        return "no nvFuser region ran" if on_gpu and not self._is_fused() else None
+
+    def facts(self) -> set[str]:
+        fused = self._is_fused()
         return {"fusion:nvFuser region" if fused else "fusion:no nvFuser region"}

@@ -33,7 +33,8 @@ def main(options: argparse.Namespace) -> int:
     print(*header_lines(settings), f"workers: {workers}; output: {folder}", sep="\n", flush=True)
     controller = Controller(ledger)
     code, transcript = _run_pytest(controller, workers)
-    if controller.status is None or code not in (0, 1, pytest.ExitCode.INTERRUPTED):
+    explained = code == 0 or (controller.status and code in (1, pytest.ExitCode.INTERRUPTED))
+    if controller.status is None or not explained:
         print(transcript, file=sys.stderr)
         raise UsageError("pytest could not run the campaign; its output is above.")
     print(*controller.lines, sep="\n")

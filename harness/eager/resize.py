@@ -85,7 +85,7 @@ def _moved_position(position: int, resize: Resize, was: int, now: int) -> int:
         return resize(position)
     if position < now:
         return position
-    return max(now - (was - position), position * now // was)
+    return max(now - (was - position), position * now // was, 1)
 
 
 def _refitted(

@@ -34,6 +34,8 @@ def run_shard(settings: Settings, backend: str, ledger: Ledger, worker: int = 0)
             shard.run()
         except UsageError as error:
             ledger.abort(str(error))
+        except Exception as error:
+            ledger.fault(backend, None, f"a worker stopped: {error!r}\n{traceback.format_exc()}")
         return shard.investigator.met
 
 
@@ -110,7 +112,8 @@ class Shard:
             self._ledger.tally(self._backend, passed, labels, len(innocent))
             alone = [self._check_batch([member]) for i, member in enumerate(batch) if i in blamed]
             explained = all(alone)
-        if verdict.status == "failed" and not explained:
+        # The time limit is for one program, so a slow batch shows nothing.
+        if verdict.failure and verdict.failure.kind != "timeout" and not explained:
             self._investigate_company(together, batch[0][0])
         return verdict.status != "passed"
 

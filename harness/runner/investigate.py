@@ -45,6 +45,7 @@ _GRACE_SHARE = 0.15
 # While shrinking a hang, a case that takes this long counts as hanging. The result is confirmed.
 _HANG_SECONDS = 20.0
 _HISTORY_TRIES = 16
+_DEFECTS_IN_ONE_CASE = 3
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Investigator:
         self._began, self._shrinking_seconds = time.monotonic(), 0.0
         # Compiles spent so far on recognising the failure in hand.
         self._spent = 0
+        self._depth = 0
         # The ids of the findings that this worker has met.
         self.met: set[str] = set()
 
@@ -110,10 +112,12 @@ class Investigator:
         else:
             within_share = self._shrinking_seconds <= _SHRINKING_SHARE * (now - self._began)
             allowed = within_share or left == math.inf
-        if not (self._pending and allowed):
+        if not self._pending or not (allowed or finishing):
             return False
         try:
-            self._pin_down(self._pending.popleft())
+            pending = self._pending.popleft()
+            if not self._is_recognised_now(pending) and allowed:
+                self._pin_down(pending)
         finally:
             self._shrinking_seconds += time.monotonic() - now
         return True
@@ -141,21 +145,45 @@ class Investigator:
     def _is_recognised(
         self, case: Case, failure: Failure, signatures: Iterable[Signature], index: int | None
     ) -> bool:
-        return any(
-            self._stands(suspect, case, failure)
-            and recognise.explains(suspect, case, failure, self._counted(failure))
-            and self._hit(suspect, index)
-            for suspect in recognise.suspects(case, failure, signatures)[:_SUSPECTS_TRIED]
-        )
+        for suspect in recognise.suspects(case, failure, signatures)[:_SUSPECTS_TRIED]:
+            if (
+                self._stands(suspect, case, failure)
+                and recognise.explains(suspect, case, failure, self._counted(failure))
+                and self._count_repeat(suspect, case, failure, index)
+            ):
+                return True
+        return False
+
+    def _count_repeat(
+        self, signature: Signature, case: Case, failure: Failure, index: int | None
+    ) -> bool:
+        """Count the hit, and investigate whatever the old defect was hiding."""
+        rest = recognise.left_over(signature, case, failure, self._counted(failure))
+        counted = self._hit(signature, index)
+        if counted and rest and self._depth < _DEFECTS_IN_ONE_CASE:
+            self._depth += 1
+            try:
+                self.investigate(*rest, index)
+            finally:
+                self._depth -= 1
+        return counted
+
+    def _is_recognised_now(self, pending: _Pending) -> bool:
+        """Try the signatures that were found while it waited."""
+        since, self._spent = set(self._ledger.signatures(self._backend)) - pending.tried, 0
+        case, failure = pending.case, pending.failure
+        found = not pending.signature and self._is_recognised(case, failure, since, pending.index)
+        if found:
+            self._ledger.withdraw(pending.identity)
+        return found
 
     def _pin_down(self, pending: _Pending) -> None:
-        case, failure, self._spent = pending.case, pending.failure, 0
-        since = set(self._ledger.signatures(self._backend)) - pending.tried
-        if not pending.signature and self._is_recognised(case, failure, since, pending.index):
-            self._ledger.withdraw(pending.identity)
-            return
+        case, failure = pending.case, pending.failure
+        check = self._counted(failure)
+        if pending.signature and hazard.HAZARD in pending.signature.features:
+            check = hazard.while_it_has_one(check)
         # Whether it needs this process's past is known only once the shrunk case runs afresh.
-        shrunk = self._shrink(case, failure, self._counted(failure))
+        shrunk = self._shrink(case, failure, check)
         if self._is_repeat(pending, shrunk):
             return
         confirmation = self._fresh(shrunk.case, shrunk.failure)
@@ -176,7 +204,7 @@ class Investigator:
             if (
                 recognise.covers(signature, shrunk)
                 and self._stands(signature, shrunk.case, shrunk.failure)
-                and self._hit(signature, pending.index)
+                and self._count_repeat(signature, pending.case, pending.failure, pending.index)
             ):
                 self._ledger.withdraw(pending.identity)
                 return True
@@ -207,7 +235,9 @@ class Investigator:
             self._ledger.revise(signature.id, record.changed(location=location, repro_fails=fails))
 
     def _report_unconfirmed(self, identity: str, case: Case, failure: Failure) -> None:
-        signature = _unshrunk_signature(self._backend, failure, "unconfirmed")
+        # An id of its own, so that it neither replaces another case nor absorbs later failures.
+        label = (f"unshrunk:unconfirmed {_digest(case)}",)
+        signature = Signature(self._backend, failure.kind, failure.error, label)
         note = "It failed once, but not again in a fresh process, alone or after the same history."
         self.met.add(signature.id)
         self._ledger.revise(
@@ -283,7 +313,7 @@ class Investigator:
         )
         if failure:
             self._ledger.keep_issue(self._known_record(issue, issue.case, failure))
-        else:
+        elif verdict.status != "out-of-memory":
             same_device = entry.device in ("", self._checker.target.device)
             self._ledger.drop_issue(
                 entry.signature, fixed=verdict.status == "passed" and same_device

@@ -249,7 +249,7 @@ class Ledger:
             self.settings.seed,
             tuple(lane.totals for lane in self._lanes.values()),
             tuple(record.finding for record in in_reading_order(list(self._records.values()))),
-            tuple(self._fixed),
+            tuple(issue for issue in self._fixed if issue.id not in self._records),
             complete,
             self.settings.slow,
             self._started,

@@ -115,7 +115,8 @@ class Examiner:
         if case and verdict and verdict.failure:
             self._shard.tally(case, verdict)
             self._shard.investigator.investigate(case, verdict.failure)
-            self._shard.investigator.work_off(finishing=True)
+            while self._shard.investigator.work_off(finishing=True):
+                pass
             return
         if submission.function and checker.driver.takes_pytorch_code:
             verdict = self._check_function(submission)

@@ -5,15 +5,17 @@ reason. So they are told by a test of their own, and reported as one class.
 """
 
 from dataclasses import replace
+from functools import partial
 
 from fusecheck.eager.functionalise import functionalise
 from fusecheck.eager.trace import trace
 from fusecheck.errors import InvalidCase, Unsupported
 from fusecheck.ir.case import Case, Program, View, make_node
 from fusecheck.ir.finding import Signature
-from fusecheck.ir.verdict import Failure
+from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.ops import OPS
 from fusecheck.triage.edits import fresh_name
+from fusecheck.triage.shrink import Check, built
 
 HAZARD = "hazard:old-value"
 NOTE = (
@@ -58,6 +60,16 @@ def with_separate_targets(case: Case) -> Case:
     nodes += [make_node("", "copy_", twins[name], value) for name, value in stores.items()]
     outputs = tuple(twins.get(name, name) for name in program.outputs)
     return replace(case, program=Program(program.inputs, tuple(nodes), outputs), calls=tuple(calls))
+
+
+def while_it_has_one(check: Check) -> Check:
+    """Keeps a shrink from leaving the hazard behind."""
+
+    def guarded(case: Case, repeats: int) -> Verdict:
+        has_one = built(partial(with_separate_targets, case)) is not None
+        return check(case, repeats) if has_one else Verdict("invalid", reason="no hazard")
+
+    return guarded
 
 
 def _is_needed_elsewhere(program: Program, name: str, stored: str) -> bool:

@@ -57,19 +57,28 @@ def _weight(signature: Signature) -> int:
 
 
 def explains(signature: Signature, case: Case, failure: Failure, check: Check) -> bool:
-    """True if the failure needs nothing outside the signature, and goes when its core does."""
-    repeats = repeats_for(case, failure)
+    """Whether the case still fails when it is cut down to what the signature names."""
     reduced = built(partial(_projected, case, failure, frozenset(signature.features)))
     if reduced is None:
         return False
-    found = [f for f in check(reduced, repeats).failures if same_symptom(signature, f)]
-    if not found:
-        return False
-    cured = built(partial(_without, reduced, _key_feature(signature)))
+    return any(
+        same_symptom(signature, f) for f in check(reduced, repeats_for(case, failure)).failures
+    )
+
+
+def left_over(
+    signature: Signature, case: Case, failure: Failure, check: Check
+) -> tuple[Case, Failure] | None:
+    """The case without the signature's key feature, if it still fails: another defect."""
+    if not _key_feature(signature):
+        return None
+    first = 0 if "calls:several" in signature.features else failure.call
+    case = replace(case, calls=case.calls[first : failure.call + 1])
+    cured = built(partial(_without, case, _key_feature(signature)))
     if cured is None or not cured.program.nodes:
-        return True
-    verdict = check(cured, repeats)
-    return not any(same_symptom(signature, f) for f in verdict.failures)
+        return None
+    other = check(cured, repeats_for(case, failure)).failure
+    return (cured, other) if other and other.kind != "error" else None
 
 
 def covers(signature: Signature, shrunk: Shrunk) -> bool:

@@ -188,6 +188,8 @@ class _Shrinker:
             return False
         if max(map(largest_value, case_traces(case))) > max(2 * self._largest, 256):
             return False
+        if _has_empty_value(case) and not _has_empty_value(self._case):
+            return False
         failure = self._fails(case, wanted or self._failure)
         if failure:
             self._case, self._failure = case, failure
@@ -207,6 +209,11 @@ class _Shrinker:
     @staticmethod
     def _key(case: Case) -> str:
         return repr(edits.canonically_named(case))
+
+
+def _has_empty_value(case: Case) -> bool:
+    """Empty tensors are smaller, but no simpler, and have defects of their own."""
+    return any(not info.layout.numel for infos in case_traces(case) for info in infos.values())
 
 
 def _everything_plain(case: Case, failure: Failure) -> Iterator[Candidate]:

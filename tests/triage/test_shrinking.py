@@ -60,7 +60,18 @@ def test_a_repeat_costs_at_most_two_compiles():
         check.compiles = 0
         assert recognise.suspects(case, failure, [signature]) == [signature]
         assert recognise.explains(signature, case, failure, check)
+        assert recognise.left_over(signature, case, failure, check) is None
         assert check.compiles <= 2
+
+
+@pytest.mark.parametrize("result", ["torch.cat([padded, y])", "padded, torch.cat([x, y])"])
+def test_a_known_defect_does_not_hide_another_in_the_same_case(case_of, result):
+    check = Counted("pad_ignores_its_value", "cat_reverses_its_parts")
+    body = f"padded = torch.nn.functional.pad(x, (1, 1), value=3.0); return {result}"
+    case = case_of(body, x="torch.arange(4.0)", y="torch.ones(2)")
+    known = Signature("x", "value", "", ("op:pad",))
+    rest, _ = recognise.left_over(known, case, check(case).failure, check)
+    assert [node.op for node in rest.program.nodes] == ["cat"]
 
 
 @pytest.mark.parametrize("features", [("op:sum",), ("layout:expanded",), ("any:reduction",), ()])
