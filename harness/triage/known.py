@@ -9,12 +9,13 @@ from fusecheck.errors import UsageError
 from fusecheck.ir import codec
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Finding, Signature
-from fusecheck.ir.verdict import Kind
+from fusecheck.ir.verdict import Failure, Kind
 from fusecheck.ops.casefile import load_case, save_case
 from fusecheck.storage import replace_text
 
 FORMAT = 1
 MAX_ENTRIES = 10_000
+_OBSERVED_LENGTH = 240
 SHIPPED = Path(__file__).parent.parent / "known" / "issues.toml"
 LOCAL = Path("known-issues.toml")
 
@@ -41,6 +42,8 @@ class Entry:
     versions: tuple[str, ...] = ()
     upstream: str = ""
     note: str = ""
+    # What its case gave and what eager gives, for readers. It plays no part in matching.
+    observed: str = ""
 
     @property
     def signature(self) -> Signature:
@@ -122,7 +125,15 @@ def entry_for(finding: Finding, has_case: bool, folder: str) -> Entry:
         finding.device,
         (version,) if version else (),
         finding.upstream,
+        observed=_observed(finding.failure),
     )
+
+
+def _observed(failure: Failure) -> str:
+    text = " ".join(failure.message.split())[:_OBSERVED_LENGTH]
+    for element in failure.elements[:1]:
+        text += f"; at {list(element.index)} got {element.got}, expected {element.expected}"
+    return text
 
 
 def _toml(value: object) -> str:
