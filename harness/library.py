@@ -60,7 +60,8 @@ def assert_matches_eager(
 
 def _explanation(backend: str, case: Case, failure: Failure) -> str:
     lines = [
-        f"{backend} differs from eager ({failure.kind}) in call {failure.call + 1}: {failure.message}"
+        f"{backend} differs from eager ({failure.kind}) in call {failure.call + 1}: "
+        f"{failure.message}"
     ]
     for element in failure.elements:
         bound = f" (from {element.low} to {element.high})" * (element.low != element.high)

@@ -103,7 +103,8 @@ def cases(
     """Programs with inputs for one or more calls. With `backend`, only what that backend has."""
     if not 1 <= min_ops <= max_ops or max_calls < 1:
         raise UsageError(
-            f"need 1 <= min_ops <= max_ops and max_calls >= 1, not {min_ops=}, {max_ops=}, {max_calls=}."
+            "need 1 <= min_ops <= max_ops and max_calls >= 1, "
+            f"not {min_ops=}, {max_ops=}, {max_calls=}."
         )
     vocabulary = Vocabulary() if backend is None else driver_for(backend).vocabulary()
     vocabulary = vocabulary.restricted(ops, dtypes, layouts)

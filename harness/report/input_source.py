@@ -35,7 +35,7 @@ def fills_its_storage(call: Call, view: View) -> bool:
 
 
 def inputs_source(name: str, program: Program, call: Call, guard: int = 0) -> str:
-    """A function that makes the inputs. `guard` puts that many spare elements round each storage."""
+    """A function that makes the inputs. `guard` spare elements go round each storage."""
     lines: list[str] = []
     shared: dict[int, str] = {}
     on_cpu = cpu_storages(program, call)

@@ -75,7 +75,8 @@ def _earlier_source(number: int, case: Case, script: Script) -> str:
     parts.append("".join(_call_with(script, i, makers[c]) + "\n" for i, c in enumerate(case.calls)))
     body = textwrap.indent("\n".join(parts).replace("\n\n\n", "\n\n"), "    ")
     return (
-        f"# The failure shows only after the same process has run this.\ndef earlier_{number}():\n{body}"
+        f"# The failure shows only after the same process has run this.\n"
+        f"def earlier_{number}():\n{body}"
         f"\n\nwith contextlib.suppress(Exception):\n    earlier_{number}()\n"
     )
 
@@ -114,7 +115,8 @@ def _main(
     if failure.race:
         wrong, tries = failure.race
         lines.append(
-            f"for _ in range({_RACE_MARGIN * tries // wrong}):  # {wrong} of {tries} calls were wrong."
+            f"for _ in range({_RACE_MARGIN * tries // wrong}):"
+            f"  # {wrong} of {tries} calls were wrong."
         )
         attempt = [f"    {line}" for line in attempt]
     return "".join(f"{line}\n" for line in lines + attempt)
@@ -143,7 +145,8 @@ def _check(call: Call, failure: Failure, guard: int) -> list[str]:
     element = failure.elements[0] if failure.elements else None
     if element and _differs_in_bits_alone(element.got, element.expected):
         return [
-            f"assert torch.equal({got}.flatten().view(torch.uint8), {want}.flatten().view(torch.uint8))"
+            f"assert torch.equal({got}.flatten().view(torch.uint8), "
+            f"{want}.flatten().view(torch.uint8))"
         ]
     if failure.tolerance is not None or element is None:
         limits = f"rtol=0, atol={failure.tolerance or 0:g}, equal_nan=True"
@@ -185,9 +188,11 @@ def _aliasing_check(failure: Failure) -> list[str]:
         "",
         "def shares(tensor, others):",
         "    address = tensor.untyped_storage().data_ptr()",
-        "    return [torch.is_tensor(t) and t.untyped_storage().data_ptr() == address for t in others]",
+        "    return [torch.is_tensor(t) and t.untyped_storage().data_ptr() == address"
+        " for t in others]",
         "",
         "",
-        f"got, want = shares(outputs[{failure.output}], {mine}), shares(expected[{failure.output}], {eager})",
+        f"got, want = shares(outputs[{failure.output}], {mine}), "
+        f"shares(expected[{failure.output}], {eager})",
         f'assert got == want, f"shares memory with {mine} {{got}}, in eager {{want}}"',
     ]

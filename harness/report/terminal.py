@@ -22,8 +22,8 @@ def finding_line(finding: Finding, run: Path) -> str:
     target = folder if command != "python" else folder / "repro.py"
     marks = "".join(f" [{caveat}]" for caveat in caveats(finding))
     return (
-        f"{'NEW  ' if finding.status == 'new' else 'known'} {finding.backend} x{finding.hits}{marks} "
-        f"{printable(finding.title)} | {command} {shlex.quote(str(target))}"
+        f"{'NEW  ' if finding.status == 'new' else 'known'} {finding.backend} x{finding.hits}"
+        f"{marks} {printable(finding.title)} | {command} {shlex.quote(str(target))}"
     )
 
 

@@ -132,7 +132,8 @@ def _names(lists: Sequence[str]) -> tuple[str, ...] | None:
 def header_lines(settings: Settings) -> list[str]:
     budget = f"{settings.programs} programs" if settings.programs else f"{settings.seconds:g} s"
     lines = [
-        f"fusecheck: seed {settings.seed}, {'slow' if settings.slow else 'quick'}, {budget} for each backend"
+        f"fusecheck: seed {settings.seed}, {'slow' if settings.slow else 'quick'}, "
+        f"{budget} for each backend"
     ]
     for backend in settings.backends:
         versions = ", ".join(

@@ -117,7 +117,8 @@ def _call_features(case: Case, call: Call) -> Iterator[str]:
         # Inputs in one storage need offsets merely to lie apart.
         for trait in layout_traits(arg.layout) - ({"offset"} if shared else set()):
             shapes_memory = trait in ("gapped", "permuted", "offset")
-            yield f"{'written' if parameter.name in written and shapes_memory else 'layout'}:{trait}"
+            group = "written" if parameter.name in written and shapes_memory else "layout"
+            yield f"{group}:{trait}"
         if parameter.name not in structural:
             if parameter.dtype != "float32":
                 yield dtype_feature(parameter.dtype)

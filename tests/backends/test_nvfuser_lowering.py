@@ -109,8 +109,8 @@ def test_an_errors_identity_leaves_out_the_program():
             "Error from segmentation group 1:  INTERNAL ASSERT FAILED at /src/csrc/ir/nodes.cpp:"
             f"{line}, please report a bug with repro script to NVFuser at https://x/issues. \n"
             f"Expected a . Bad axis iS{axis}{{8}} of T{axis}_g_float[...]\n"
-            f"Exception raised from check at /src/csrc/ir/nodes.cpp:{line} (most recent call first):"
-            "\nframe #0: nvfuser::nvfCheckFail"
+            f"Exception raised from check at /src/csrc/ir/nodes.cpp:{line} "
+            "(most recent call first):\nframe #0: nvfuser::nvfCheckFail"
         )
 
     identity, shown = nvfuser_error_identity(message(10, 3))

@@ -56,7 +56,10 @@ class NvfuserDriver(Driver):
             wanted = re.search(r"torch(\d)(\d+)", wheels[0])
             needs = f" It needs torch {wanted[1]}.{wanted[2]}." if wanted else ""
             problem = str(error)[:120]
-            return f"{wheels[0]} does not load on torch {torch.__version__} ({problem}).{needs} {INSTALL}"
+            return (
+                f"{wheels[0]} does not load on torch {torch.__version__} ({problem})."
+                f"{needs} {INSTALL}"
+            )
         return None
 
     def version(self) -> str:
