@@ -1,12 +1,13 @@
 """The functions behind the package's public names."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import hypothesis
 
 from fusecheck.backends import usable_driver
-from fusecheck.backends.base import Backend
+from fusecheck.backends.base import Backend, refuse_internal
 from fusecheck.backends.nvfuser.lower import LOWERINGS
 from fusecheck.backends.nvfuser.lower_pointwise import named
 from fusecheck.eager.arguments import make_arguments
@@ -20,6 +21,7 @@ from fusecheck.ops.record import Op
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import checked_names
 from fusecheck.report.input_source import inputs_source
+from fusecheck.runner import machine
 from fusecheck.runner.judge import judge
 
 _DOMAINS = ("any", "positive", "unit", "small", "nonzero")
@@ -41,8 +43,16 @@ def assert_matches_eager(
         raise UsageError(
             f"case must be a Case, as cases() and load_case() give, not {type(case).__name__}."
         )
-    device = device or ("cuda" if backend == "nvfuser" else "cpu")
+    refuse_internal(backend)
+    device = str(device or ("cuda" if backend == "nvfuser" else "cpu"))
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise UsageError(f'device must be "cpu" or "cuda", not {device!r}.')
     driver = usable_driver(backend, device)
+    if device != "cpu" and int(device.partition(":")[2] or 0) >= machine.gpu_count():
+        raise UsageError(
+            f'torch sees no GPU for {device!r} here. Use device="cpu", or a CUDA build of torch '
+            "and a GPU."
+        )
     for earlier in case.history:
         judge(earlier, driver, device)
     verdict = judge(case, driver, device)

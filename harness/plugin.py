@@ -1,5 +1,6 @@
-"""The campaign as a pytest plugin. Load it with `-p fusecheck.plugin` or from a conftest.py.
+"""The campaign as a pytest plugin.
 
+Load it with `pytest_plugins = ["fusecheck.plugin"]` in a conftest.py.
 It has no entry point, so installing fusecheck changes no other project's pytest runs.
 """
 

@@ -6,6 +6,7 @@ import torch
 from hypothesis import strategies as st
 
 from fusecheck.backends import driver_for
+from fusecheck.backends.base import refuse_internal
 from fusecheck.eager.arguments import storage_contents, view_of
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case, Program, Storage, Values
@@ -16,7 +17,7 @@ from fusecheck.strategies.choices import drawn_choices
 from fusecheck.strategies.generate import QUICK_MAX_OPS, Reach, draw_case
 from fusecheck.strategies.memory_layouts import draw_layout, draw_palette, draw_shape
 
-__all__ = ["Layout", "cases", "layouts", "programs", "shapes", "tensors"]
+__all__ = ["Layout", "Program", "cases", "layouts", "programs", "shapes", "tensors"]
 
 Shape = Sequence[int] | st.SearchStrategy[Sequence[int]] | None
 
@@ -52,7 +53,9 @@ def layouts(
         needs = {"channels-last": 4, "permuted": 2, "overlapping": 2}
         shape = _shapes(allowed, min(needs.get(kind, 0) for kind in allowed))
     elif not isinstance(shape, st.SearchStrategy):
-        if not all(isinstance(size, int) and size >= 0 for size in shape):
+        if not isinstance(shape, Sequence) or not all(
+            isinstance(size, int) and size >= 0 for size in shape
+        ):
             raise UsageError(f"a shape is a sequence of sizes from 0 up, not {shape!r}.")
         shape = st.just(tuple(shape))
     sizes = shape
@@ -106,6 +109,7 @@ def cases(
             "need 1 <= min_ops <= max_ops and max_calls >= 1, "
             f"not {min_ops=}, {max_ops=}, {max_calls=}."
         )
+    refuse_internal(backend)
     vocabulary = Vocabulary() if backend is None else driver_for(backend).vocabulary()
     vocabulary = vocabulary.restricted(ops, dtypes, layouts)
 

@@ -6,9 +6,22 @@ from typing import Any
 
 from fusecheck.backends.messages import python_error_identity
 from fusecheck.eager.execute import run_source
+from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case, Options
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import Vocabulary
+
+# Among a script's imports, since `python some/repro.py` does not look in the current folder.
+SEARCH_CURRENT_FOLDER = 'import sys\nsys.path.append("")  # The backend is in the current folder.'
+
+
+def refuse_internal(backend: object) -> None:
+    """The driver named "eager" serves only to say where a fault of torch.compile lies."""
+    if isinstance(backend, str) and backend == "eager":
+        raise UsageError(
+            "eager is what backends are compared with, and cannot be tested itself. "
+            "The lightest torch.compile backend is aot_eager."
+        )
 
 
 @dataclass(frozen=True)
@@ -29,7 +42,9 @@ class Compiled:
 
     def __init__(self, script: Script, device: str) -> None:
         self.script = script
-        text = "\n".join((*script.imports, script.body))
+        # This process has found the backend already, and its path would grow with every case.
+        imports = (line for line in script.imports if line != SEARCH_CURRENT_FOLDER)
+        text = "\n".join((*imports, script.body))
         self.namespace = run_source(text, device, script.namespace)
         self._calls = {
             call: eval(f"lambda inputs: {call}", self.namespace) for call in script.calls

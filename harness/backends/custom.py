@@ -3,9 +3,11 @@
 import functools
 import importlib
 import inspect
+import sys
+from pathlib import Path
 from typing import Any
 
-from fusecheck.backends.base import Backend, Driver, Script
+from fusecheck.backends.base import SEARCH_CURRENT_FOLDER, Backend, Driver, Script
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Options
 from fusecheck.ops.vocabulary import FEATURES, Vocabulary
@@ -21,6 +23,15 @@ def import_user_module(name: str) -> Any:
         ) from None
 
 
+def _is_from_current_folder(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if not file:
+        return False
+    path = Path(file).absolute()
+    depth = module.count(".") + (path.stem == "__init__")
+    return depth < len(path.parents) and path.parents[depth].resolve() == Path.cwd()
+
+
 class CustomDriver(Driver):
     # Most compilers import this, and it takes seconds.
     preload = ("torch._dynamo",)
@@ -30,8 +41,15 @@ class CustomDriver(Driver):
         self._importable = bool(name)
         self.name = name or getattr(compiler, "__name__", type(compiler).__name__)
         self._compiler = compiler
+        self._local = _is_from_current_folder(name.partition(":")[0])
         is_class = inspect.isclass(compiler) and issubclass(compiler, Backend)
-        backend = compiler() if is_class else compiler
+        try:
+            backend = compiler() if is_class else compiler
+        except (Exception, SystemExit) as error:
+            raise UsageError(
+                f"cannot create the backend {self.name}: {type(error).__name__}: {error}. "
+                "Its __init__ must work without arguments."
+            ) from None
         if isinstance(backend, Backend):
             self._backend, self._suffix = backend, "().compile" if is_class else ".compile"
         elif callable(compiler):
@@ -55,7 +73,11 @@ class CustomDriver(Driver):
         return cls(found, name)
 
     def unavailable(self, device: str) -> str | None:
-        return self._backend.unavailable(device)
+        if problem := self._backend.unavailable(device):
+            return problem
+        if self._suffix and getattr(self._backend.compile, "__func__", None) is Backend.compile:
+            return "it must override compile(), which takes a function and returns it compiled."
+        return None
 
     def version(self) -> str:
         return self._backend.version()
@@ -69,5 +91,7 @@ class CustomDriver(Driver):
             body = f"compiled = compiler{self._suffix}(f)\n"
             return Script((), body, (), namespace={"compiler": self._compiler})
         module, _, attribute = self.name.partition(":")
-        imports = () if module == "torch" else (f"import {module}",)
+        imports: tuple[str, ...] = () if module == "torch" else (f"import {module}",)
+        if self._local:
+            imports = (SEARCH_CURRENT_FOLDER, *imports)
         return Script(imports, f"compiled = {module}.{attribute}{self._suffix}(f)\n", ())

@@ -2,11 +2,15 @@
 
 import argparse
 import contextlib
+from dataclasses import dataclass
 from pathlib import Path
 
 from fusecheck.backends import BUILT_IN
 from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
+from fusecheck.ir.case import Case
+from fusecheck.ir.codec import read_text
+from fusecheck.ir.finding import Finding
 from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.casefile import load_case
 from fusecheck.report.folder import finding_folders, read_finding
@@ -18,51 +22,98 @@ from fusecheck.runner.submission import require_runnable
 from fusecheck.triage.shrink import RACE_REPEATS
 
 
+@dataclass(frozen=True)
+class _Job:
+    file: Path
+    targets: tuple[Target, ...] = ()
+    # A case, or else the text of a repro, or else why neither can be checked.
+    case: Case | None = None
+    repro: str = ""
+    obstacle: str = ""
+
+
 def main(options: argparse.Namespace) -> int:
     for module in options.imports:
         import_user_module(module)
-    files = [file for name in options.paths for file in _case_files(Path(name))]
-    jobs = [(file, load_case(file), _targets(file, options)) for file in files]
-    for file, case, _ in jobs:
-        require_runnable(case, str(file))
-    statuses = set()
+    jobs = [_job(file, options) for name in options.paths for file in _case_files(Path(name))]
+    statuses: set[str] = set()
     with contextlib.ExitStack() as stack:
         checkers: dict[Target, Checker] = {}
-        for file, case, targets in jobs:
-            for target in targets:
+        for job in jobs:
+            if job.obstacle:
+                statuses.add("unsupported")
+                print(f"{job.file}: NOT CHECKED: {printable(job.obstacle)}", flush=True)
+            for target in job.targets:
                 if target not in checkers:
                     checkers[target] = stack.enter_context(Checker(target))
-                verdict = checkers[target].check(case, repeats=RACE_REPEATS)
+                if job.case:
+                    verdict = checkers[target].check(job.case, repeats=RACE_REPEATS)
+                    outcome = _outcome(verdict)
+                else:
+                    print(
+                        f"Running the code in {job.file}, as it was checked as written.", flush=True
+                    )
+                    verdict = checkers[target].run_script(job.repro)
+                    failure = verdict.failure
+                    outcome = (
+                        f"FAILS: {printable(failure.message)}" if failure else _outcome(verdict)
+                    )
                 statuses.add(verdict.status)
-                print(
-                    f"{file} on {target.backend} ({target.device}): {_outcome(verdict)}", flush=True
-                )
+                print(f"{job.file} on {target.backend} ({target.device}): {outcome}", flush=True)
     return 1 if "failed" in statuses else 0 if statuses == {"passed"} else 2
 
 
 def _case_files(path: Path) -> list[Path]:
+    """The case.json of an as-written finding need not exist."""
     if not path.is_dir():
         return [path]
-    folders = [path] if (path / "case.json").exists() else finding_folders(path)
-    files = [folder / "case.json" for folder in folders if (folder / "case.json").exists()]
-    if not files:
-        raise UsageError(
-            f"{path} holds no case.json. Name a finding's folder or a run's; a finding that was "
-            "checked as written is replayed by running its repro.py."
-        )
-    return files
+    is_finding = (path / "case.json").exists() or (path / "finding.json").exists()
+    folders = [path] if is_finding else finding_folders(path)
+    if not folders:
+        raise UsageError(f"{path} holds no case.json. Name a finding's folder or a run's.")
+    return [folder / "case.json" for folder in folders]
 
 
-def _targets(file: Path, options: argparse.Namespace) -> list[Target]:
-    backends, device = options.backend, options.device
-    if not backends and (file.parent / "finding.json").exists():
-        finding = read_finding(file.parent)
-        backends = [finding.backend]
-        device = device or (finding.device if machine.gpu_count() else "cpu")
+def _job(file: Path, options: argparse.Namespace) -> _Job:
+    folder = file.parent
+    finding = read_finding(folder) if (folder / "finding.json").exists() else None
+    if finding and finding.device != "cpu" and not options.device and not machine.gpu_count():
+        obstacle = f"it was found on {finding.device}, and torch sees no GPU here."
+        advice = " Add --device cpu to try it on the CPU." * (not _is_as_written(finding))
+        return _Job(folder, obstacle=obstacle + advice)
+    if finding and _is_as_written(finding) and file.name == "case.json":
+        if set(options.backend or ()) - {finding.backend} or options.device not in (
+            None,
+            finding.device,
+        ):
+            obstacle = (
+                f"it was checked as written, and its repro.py runs only {finding.backend} on "
+                f"{finding.device}. For another, run `fusecheck check` on the original file."
+            )
+            return _Job(folder, obstacle=obstacle)
+        repro = folder / "repro.py"
+        targets = _targets([finding.backend], finding.device, options)
+        return _Job(repro, targets, repro=read_text(repro))
+    case = load_case(file)
+    require_runnable(case, str(file))
+    if finding and not options.backend:
         if finding.backend not in BUILT_IN:
             print(f"Using the backend that the finding names: {printable(finding.backend)}")
+        return _Job(
+            file, _targets([finding.backend], options.device or finding.device, options), case
+        )
+    return _Job(file, _targets(options.backend, options.device, options), case)
+
+
+def _is_as_written(finding: Finding) -> bool:
+    return any(feature.startswith("as-written:") for feature in finding.signature.features)
+
+
+def _targets(
+    backends: list[str], device: str | None, options: argparse.Namespace
+) -> tuple[Target, ...]:
     settings = settle(backends, device, timeout=options.timeout, imports=options.imports)
-    return [settings.target(backend) for backend in settings.backends]
+    return tuple(settings.target(backend) for backend in settings.backends)
 
 
 def _outcome(verdict: Verdict) -> str:

@@ -19,6 +19,8 @@ from fusecheck.oracle.reference import run_reference
 
 # Takes the call's position in the case and its arguments.
 RunCall = Callable[[int, list[Any]], Any]
+# Told when no call is under way any more, on the device either.
+Idle = Callable[[], None]
 
 # Identical calls made after a mismatch, to tell a race from a steady fault.
 RACE_TRIES = 10
@@ -40,6 +42,9 @@ class EagerOutOfBounds(Exception):
 class _Outcome:
     outputs: Any
     storages: list[GuardedStorage]
+    # Of the arguments, either side of the call.
+    before: list[compare.Geometry | None]
+    after: list[compare.Geometry | None]
 
 
 class Trial:
@@ -70,20 +75,24 @@ class Trial:
             for index, contents in enumerate(self._initial)
         ]
         arguments = arguments_over(self._call, [storage.flat for storage in storages])
+        before = compare.geometries(arguments)
         with poisoned_memory([output.eager for output in self.reference.outputs], self._device):
             try:
-                outputs = run_call(self._index, arguments)
+                outputs = run_call(self._index, list(arguments))
                 if self._device != "cpu":
                     torch.cuda.synchronize()
             except Exception as error:
                 raise CallRaised(self._index) from error
-        return _Outcome(outputs, storages)
+        return _Outcome(outputs, storages, before, compare.geometries(arguments))
 
     def failures(self, outcome: _Outcome) -> list[Failure]:
         program, call, reference = self._program, self._call, self.reference
         names = [parameter.name for parameter in program.inputs]
-        found = list(compare.output_failures(outcome.outputs, reference, program.outputs))
+        found = list(
+            compare.output_failures(outcome.outputs, reference, program.outputs, self._device)
+        )
         comparable = all(failure.kind == "value" for failure in found)
+        found += compare.layout_failures(outcome.before, outcome.after, call, names)
         found += compare.storage_failures(outcome.storages, self._initial, reference, call, names)
         if self._aliasing and comparable:
             pairs = zip(names, call.args, strict=True)
@@ -109,7 +118,13 @@ class Trial:
 
 
 def check_calls(
-    case: Case, run_call: RunCall, device: str, *, aliasing: bool, repeats: int = 1
+    case: Case,
+    run_call: RunCall,
+    device: str,
+    *,
+    aliasing: bool,
+    repeats: int = 1,
+    idle: Idle = lambda: None,
 ) -> Verdict:
     """Stops at the first call that goes wrong. Raises CallRaised if the compiled code does."""
     threads = case.options.threads
@@ -121,43 +136,46 @@ def check_calls(
         decided += sum(trial.decided_elements for trial in trials)
         for passes in range(repeats):
             calls += len(trials)
-            for trial, failures in zip(trials, _run_together(trials, run_call), strict=True):
+            for trial, failures in zip(trials, _run_together(trials, run_call, idle), strict=True):
                 if failures:
                     trial.require_eager_to_pass()
-                    failures[0] = _with_race(failures[0], passes, trial, trials, run_call)
+                    failures[0] = _with_race(failures[0], passes, trial, trials, run_call, idle)
                     return Verdict("failed", tuple(failures), "", calls, floats, decided)
     return Verdict("passed", (), "", calls, floats, decided)
 
 
-def failing_values(case: Case, run_call: RunCall, device: str, *, aliasing: bool) -> Verdict:
+def failing_values(
+    case: Case, run_call: RunCall, device: str, *, aliasing: bool, idle: Idle = lambda: None
+) -> Verdict:
     """Every failure of every call, unexamined. It tells which programs of a batch to look at."""
     failures: list[Failure] = []
     floats = decided = 0
     for index in range(len(case.calls)):
         trial = Trial(case, index, device, aliasing)
         floats, decided = floats + trial.float_elements, decided + trial.decided_elements
-        failures += trial.failures(trial.run(run_call))
+        failures += _run_together([trial], run_call, idle)[0]
     status: Status = "failed" if failures else "passed"
     return Verdict(status, tuple(failures), "", len(case.calls), floats, decided)
 
 
-def _run_together(trials: list[Trial], run_call: RunCall) -> list[list[Failure]]:
+def _run_together(trials: list[Trial], run_call: RunCall, idle: Idle) -> list[list[Failure]]:
     if len(trials) == 1:
         outcomes = [trials[0].run(run_call)]
     else:
         with ThreadPoolExecutor(len(trials)) as pool:
             outcomes = list(pool.map(lambda trial: trial.run(run_call), trials))
+    idle()
     return [trial.failures(outcome) for trial, outcome in zip(trials, outcomes, strict=True)]
 
 
 def _with_race(
-    failure: Failure, passes: int, trial: Trial, trials: list[Trial], run_call: RunCall
+    failure: Failure, passes: int, trial: Trial, trials: list[Trial], run_call: RunCall, idle: Idle
 ) -> Failure:
     if failure.kind not in ("value", "mutation"):
         return failure
     answers = [failure]
     for _ in range(RACE_TRIES - 1):
-        answers += _run_together(trials, run_call)[trials.index(trial)][:1]
+        answers += _run_together(trials, run_call, idle)[trials.index(trial)][:1]
     tries = RACE_TRIES + passes
     if len(answers) == tries and len({(a.wrong, a.positions) for a in answers}) == 1:
         return failure

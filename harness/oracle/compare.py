@@ -13,8 +13,17 @@ from fusecheck.oracle.elements import explained, wrong_elements
 from fusecheck.oracle.memory import GuardedStorage, as_bytes
 from fusecheck.oracle.reference import Expected, Reference
 
+WRONG_DEVICE = "wrong device"
+LAYOUT_CHANGED = "input's layout changed"
 
-def output_failures(outputs: Any, reference: Reference, names: Sequence[str]) -> Iterator[Failure]:
+# Sizes, strides and offset.
+Geometry = tuple[tuple[int, ...], tuple[int, ...], int]
+
+
+def output_failures(
+    outputs: Any, reference: Reference, names: Sequence[str], device: str = ""
+) -> Iterator[Failure]:
+    """Without `device`, outputs may lie anywhere, as those of a user's own function can."""
     if not isinstance(outputs, tuple | list) or len(outputs) != len(names):
         what = f"{len(outputs)}" if isinstance(outputs, tuple | list) else f"{type(outputs)}"
         yield Failure("shape", f"expected a sequence of {len(names)} outputs, got {what}")
@@ -31,10 +40,41 @@ def output_failures(outputs: Any, reference: Reference, names: Sequence[str]) ->
             yield Failure(
                 "dtype", f"{label} is {got.dtype}, where eager gives {eager.dtype}", **place
             )
+        elif device and _is_misplaced(got, device):
+            message = f"{label} is on {got.device}, in a run on {device}"
+            yield Failure("dtype", message, pattern=WRONG_DEVICE, **place)
         else:
             got = got.detach().to(eager.device)
             if (wrong := wrong_elements(got, expected)).any():
                 yield explained(Failure("value", label, **place), got, expected, wrong)
+
+
+def _is_misplaced(output: Tensor, device: str) -> bool:
+    # The reference cannot say, as it may have run on the CPU. CPU scalars rightly stay there.
+    if device == "cpu":
+        return not output.is_cpu
+    return output.dim() > 0 if output.is_cpu else output.is_meta
+
+
+def geometries(arguments: Sequence[Any]) -> list[Geometry | None]:
+    return [
+        (x.shape, x.stride(), int(x.storage_offset())) if isinstance(x, Tensor) else None
+        for x in arguments
+    ]
+
+
+def layout_failures(
+    before: list[Geometry | None], after: list[Geometry | None], call: Call, names: Sequence[str]
+) -> Iterator[Failure]:
+    for name, arg, old, new in zip(names, call.args, before, after, strict=True):
+        if old != new and old and new and isinstance(arg, View):
+            was, now = (
+                f"sizes {list(g[0])}, strides {list(g[1])}, offset {g[2]}" for g in (old, new)
+            )
+            message = f"input {name} had {was}, and after the call has {now}"
+            yield Failure(
+                "mutation", message, value=name, storage=arg.storage, pattern=LAYOUT_CHANGED
+            )
 
 
 def storage_failures(

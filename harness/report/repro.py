@@ -8,6 +8,7 @@ from fusecheck.ir.case import Call, Case, View
 from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
+from fusecheck.oracle.compare import LAYOUT_CHANGED, WRONG_DEVICE
 from fusecheck.oracle.memory import GUARD_BYTES
 from fusecheck.report.input_source import fills_its_storage, inputs_source, recipe_sources
 
@@ -111,7 +112,10 @@ def _main(
     else:
         attempt.append(f"outputs = {script.calls[index]}")
     attempt += ["torch.cuda.synchronize()"] * (failure.kind == "crash" and device != "cpu")
-    attempt += _check(calls[index], failure, guard)
+    if failure.pattern == LAYOUT_CHANGED:
+        attempt += _layout_check([one.name for one in case.program.inputs].index(failure.value))
+    else:
+        attempt += _check(calls[index], failure, guard)
     if failure.race:
         wrong, tries = failure.race
         lines.append(
@@ -128,30 +132,38 @@ def _check(call: Call, failure: Failure, guard: int) -> list[str]:
         return []
     if failure.kind == "aliasing":
         return _aliasing_check(failure)
+    element = failure.elements[0] if failure.elements else None
+    bitwise = element is not None and _differs_in_bits_alone(element.got, element.expected)
     if failure.kind == "mutation":
         position, view = _input_of(call, failure)
         length = call.storages[view.storage].length + 2 * guard
         whole = f".as_strided(({length},), (1,), 0)"
-        if fills_its_storage(call, view) and not guard:
-            whole = "" if failure.tolerance is not None else ".flatten()"
+        if guard:
+            return _guard_check(
+                f"inputs[{position}]{whole}", f"expected_inputs[{position}]{whole}", guard
+            )
+        if fills_its_storage(call, view):
+            whole = "" if failure.tolerance is not None and not bitwise else ".flatten()"
         got, want = f"inputs[{position}]{whole}", f"expected_inputs[{position}]{whole}"
     elif failure.output is None:
         return ["assert len(outputs) == len(expected), outputs"]
     elif failure.kind != "value":
-        field = failure.kind
+        field = "device" if failure.pattern == WRONG_DEVICE else failure.kind
         return [
             f'assert {got}.{field} == {want}.{field}, f"{{{got}.{field}}} != {{{want}.{field}}}"'
         ]
-    element = failure.elements[0] if failure.elements else None
-    if element and _differs_in_bits_alone(element.got, element.expected):
+    at = f"[{', '.join(map(str, element.index)) or '()'}]" if element else ""
+    if bitwise:
+        # Other elements may differ from eager's by rounding.
         return [
-            f"assert torch.equal({got}.flatten().view(torch.uint8), "
-            f"{want}.flatten().view(torch.uint8))"
+            f"got = {got}{at}.reshape(1).view(torch.uint8)",
+            f"want = {want}{at}.reshape(1).view(torch.uint8)",
+            'assert torch.equal(got, want), f"the bytes are {got}, in eager {want}"',
         ]
     if failure.tolerance is not None or element is None:
         limits = f"rtol=0, atol={failure.tolerance or 0:g}, equal_nan=True"
         return [f"torch.testing.assert_close({got}, {want}, {limits})"]
-    lines = [f"got = {got}[{', '.join(map(str, element.index)) or '()'}].item()"]
+    lines = [f"got = {got}{at}.item()"]
     if "nan" in element.low:
         return [*lines, 'assert got != got, f"{got}, where eager gives NaN"']
     lines.append(
@@ -164,6 +176,23 @@ def _check(call: Call, failure: Failure, guard: int) -> list[str]:
             "assert low.real <= got.real <= high.real and low.imag <= got.imag <= high.imag, got",
         ]
     return [*lines, f"assert {element.low} <= got <= {element.high}, got"]
+
+
+def _guard_check(got: str, want: str, guard: int) -> list[str]:
+    return [
+        f"got = {got}",
+        f"want = {want}",
+        f'assert torch.equal(got[:{guard}], want[:{guard}]), "written before the storage"',
+        f'assert torch.equal(got[-{guard}:], want[-{guard}:]), "written after the storage"',
+    ]
+
+
+def _layout_check(position: int) -> list[str]:
+    return [
+        f"pair = inputs[{position}], expected_inputs[{position}]",
+        "got, want = [(x.shape, x.stride(), x.storage_offset()) for x in pair]",
+        'assert got == want, f"sizes, strides and offset are {got}, in eager {want}"',
+    ]
 
 
 def _differs_in_bits_alone(got: str, expected: str) -> bool:

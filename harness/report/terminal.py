@@ -17,13 +17,11 @@ def progress_line(lane: Lane, findings: list[Finding]) -> str:
 
 
 def finding_line(finding: Finding, run: Path) -> str:
-    folder = run / finding.path
-    command = "fusecheck replay" if finding.ops or finding.shrunk else "python"
-    target = folder if command != "python" else folder / "repro.py"
+    folder = shlex.quote(str(run / finding.path))
     marks = "".join(f" [{caveat}]" for caveat in caveats(finding))
     return (
         f"{'NEW  ' if finding.status == 'new' else 'known'} {finding.backend} x{finding.hits}"
-        f"{marks} {printable(finding.title)} | {command} {shlex.quote(str(target))}"
+        f"{marks} {printable(finding.title)} | fusecheck replay {folder}"
     )
 
 

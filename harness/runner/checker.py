@@ -2,6 +2,7 @@
 
 import re
 import signal
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -103,12 +104,16 @@ class Checker:
         return self._sandbox.run(self.target.timeout, job, *arguments)
 
     def script_fails(self, source: str) -> bool:
-        """Whether `source`, run as a script in a fresh process, ends badly."""
+        """Whether `source` shows a failure. A script that is itself broken shows none."""
+        return self.run_script(source).status == "failed"
+
+    def run_script(self, source: str) -> Verdict:
+        """Run `source` as a script in a fresh process."""
         self.restart()
         try:
-            return not self._sandbox.run(self.target.timeout, _runs_cleanly, source)
-        except ChildLost:
-            return True
+            return self._sandbox.run(self.target.timeout, _run_script, source)
+        except ChildLost as lost:
+            return _verdict_for(replace(lost, call=0), self.target.timeout, used=True)
         finally:
             self.restart()
 
@@ -125,22 +130,42 @@ def _judge(
         survey=survey,
         script=script,
         entering=child.entering,
+        leaving=lambda call: child.entering(_mirrored(call)),
     )
 
 
-def _runs_cleanly(source: str) -> bool:
+def _mirrored(call: int) -> int:
+    """Maps a call to the number below NOT_IN_COMPILER that means "after that call", and back."""
+    return child.NOT_IN_COMPILER - 1 - call
+
+
+def _run_script(source: str) -> Verdict:
     try:
         run_source(source, "", {"__name__": "__main__"})
-    except SystemExit as ending:
-        return not ending.code
-    except Exception:
-        return False
-    return True
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and not error.code:
+            return Verdict("passed")
+        message = shortened(f"{type(error).__name__}: {error}")
+        if _is_the_scripts_own(error):
+            return Verdict("invalid", reason=f"the script cannot run: {message}")
+        return Verdict("failed", (Failure("error", message),))
+    return Verdict("passed")
+
+
+def _is_the_scripts_own(error: BaseException) -> bool:
+    """The same errors from within a compiler, as in code that it generated, are real failures."""
+    # The first two frames are _run_script and run_source.
+    frames = traceback.extract_tb(error.__traceback__)[2:]
+    return isinstance(error, ImportError | NameError | SyntaxError) and all(
+        frame.name == "<module>" or frame.filename.startswith(("<fusecheck-", "<frozen importlib"))
+        for frame in frames
+    )
 
 
 def _verdict_for(lost: ChildLost, timeout: float, used: bool) -> Verdict:
     """`used` says that a compiler had run in the process before, and may have damaged it."""
-    call = max(lost.call, 0)
+    call = max(lost.call, _mirrored(lost.call), 0)
+    used = used or lost.call != child.NOT_IN_COMPILER
     if lost.timed_out:
         failure = Failure("timeout", f"no result within {timeout:g} s", call)
     elif lost.exit_code == -signal.SIGKILL:
@@ -153,6 +178,6 @@ def _verdict_for(lost: ChildLost, timeout: float, used: bool) -> Verdict:
         failure = Failure(
             "crash", message, call, f"{how} {normalised(said[0]) if said else ''}".strip()
         )
-    if lost.call == child.NOT_IN_COMPILER and (lost.timed_out or not used):
+    if lost.call <= child.NOT_IN_COMPILER and (lost.timed_out or not used):
         return Verdict("fault", reason=f"in the reference run, {failure.message}")
     return Verdict("failed", (failure,), calls=call + 1)

@@ -37,10 +37,12 @@ def judge(
     survey: bool = False,
     script: Script | None = None,
     entering: Callable[[int], None] = lambda call: None,
+    leaving: Callable[[int], None] = lambda call: None,
 ) -> Verdict:
     """`survey` goes on past mismatches. `script` replaces the backend's own for this case.
 
-    `entering` is told the number of each call before the compiler gets it.
+    `entering` is told the number of each call before the compiler gets it. `leaving` is told
+    the last such number once the calls have returned and the device has finished them.
     """
 
     def check() -> Verdict:
@@ -49,18 +51,26 @@ def judge(
             functools.partial(driver.load, script or driver.script(case), device)
         )
         loading = threading.Lock()
+        last = 0
 
         def run_call(index: int, inputs: list[Any]) -> Any:
+            nonlocal last
+            last = index
             entering(index)
             with loading:
                 compiled = load()
             return compiled.run(index, inputs)
 
+        def idle() -> None:
+            leaving(last)
+
         aliasing = driver.promises_aliasing
         if survey:
-            verdict = failing_values(case, run_call, device, aliasing=aliasing)
+            verdict = failing_values(case, run_call, device, aliasing=aliasing, idle=idle)
         else:
-            verdict = check_calls(case, run_call, device, aliasing=aliasing, repeats=repeats)
+            verdict = check_calls(
+                case, run_call, device, aliasing=aliasing, repeats=repeats, idle=idle
+            )
         if verdict.status == "passed" and (reason := load().untested()):
             raise Unsupported(reason)
         return replace(verdict, facts=tuple(sorted(load().facts())))

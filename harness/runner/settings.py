@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusecheck.backends import driver_named, usable_driver
+from fusecheck.backends.base import refuse_internal
 from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
 from fusecheck.ops.vocabulary import Vocabulary
@@ -84,6 +85,7 @@ def settle(
     for module in imports:
         import_user_module(module)
     for backend in backends:
+        refuse_internal(backend)
         driver_named(backend)
     device = device or machine.default_device()
     if device == "cuda" and not machine.gpu_count():

@@ -53,6 +53,15 @@ def test_an_op_without_a_record_is_checked_as_written(cli, tmp_path):
     assert (status, finding["shrunk"], finding["repro_fails"]) == (1, False, True)
     assert "sort" in finding["notes"][0]
     assert "not shrunk" in output
+    assert f"fusecheck replay out/{finding['path']}" in output
+    status, output = cli("replay", f"out/{finding['path']}")
+    assert (status, "Running the code in" in output) == (1, True), output
+    status, output = cli("replay", "out", "--backend", "correct:identity")
+    assert (status, "NOT CHECKED" in output, "Running" in output) == (2, True, False), output
+    repro = tmp_path / "out" / finding["path"] / "repro.py"
+    for text, status in (("pass", 0), ("import no_such_module", 2)):
+        repro.write_text(text)
+        assert cli("replay", "out")[0] == status
     assert cli("check", "case.py", "--backend", "correct:identity")[0] == 0
 
 
@@ -62,10 +71,33 @@ def test_a_translation_that_passes_does_not_excuse_the_function(cli, tmp_path):
     assert "only as written" in findings(tmp_path / "out")[0]["notes"][0]
 
 
+def test_a_cuda_finding_does_not_pass_for_want_of_a_gpu(cli, tmp_path):
+    (tmp_path / "case.py").write_text(PADDED)
+    cli("check", "case.py", *FAULTY, "--out", "out")
+    (file,) = tmp_path.glob("out/findings/*/finding.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"device": "cuda"}))
+    status, output = cli("replay", "out")
+    assert (status, "NOT CHECKED" in output) == (2, True), output
+    assert cli("replay", "out", "--device", "cpu")[0] == 1
+
+
+def test_a_changed_layout_is_shrunk_and_reported(cli, tmp_path):
+    (tmp_path / "case.py").write_text(PADDED)
+    (tmp_path / "restrides.py").write_text(
+        "def compiler(f):\n    return lambda *xs: (f(*xs), xs[0].unsqueeze_(0))[0]\n"
+    )
+    assert cli("check", "case.py", "--backend", "restrides:compiler", "--out", "out")[0] == 1
+    assert {(f["kind"], f["repro_fails"]) for f in findings(tmp_path / "out")} == {
+        ("mutation", True)
+    }
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (("run", "--backend", "inductr"), "Did you mean inductor?"),
+        (("run", "--backend", "eager"), "cannot be tested itself"),
+        (("run", "--backend", "fusecheck:Backend"), "must override compile()"),
         (("run", "--backend", "no_such_module:f"), "cannot import 'no_such_module'"),
         (("run", "--backend", "correct:nothing"), "no attribute 'nothing'"),
         (("run", "--backend", "correct:HALF"), "must be a fusecheck.Backend"),

@@ -1,0 +1,37 @@
+"""Whose fault it is when a child hangs or dies, or a script raises."""
+
+from dataclasses import replace
+
+import pytest
+from bad_reference import judge_with_a_bad_third_reference
+
+from fusecheck.runner.checker import Checker, Target
+
+TARGET = Target("correct:identity", "cpu", 60)
+
+
+def test_trouble_in_a_later_reference_run(case_of):
+    case = case_of("return -x", x="torch.ones(2)")
+    case = replace(case, calls=case.calls * 3)
+    with Checker(TARGET) as child:
+        failure = child.verdict_of(judge_with_a_bad_third_reference, case, TARGET, False).failure
+        assert (failure.kind, failure.call) == ("crash", 1)
+        verdict = child.verdict_of(judge_with_a_bad_third_reference, case, TARGET, True, timeout=3)
+        assert (verdict.status, "in the reference run" in verdict.reason) == ("fault", True)
+
+
+@pytest.mark.parametrize(
+    ("source", "fails"),
+    [
+        ("assert False", True),
+        ("import os; os.abort()", True),
+        ("import timeit; timeit.timeit('generated_name')", True),
+        ("import no_such_module", False),
+        ("no_such_name", False),
+        ("def f(:", False),
+        ("raise SystemExit(0)", False),
+    ],
+)
+def test_a_broken_script_shows_no_failure(source, fails):
+    with Checker(TARGET) as child:
+        assert child.script_fails(source) == fails
