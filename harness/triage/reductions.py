@@ -227,10 +227,21 @@ def stand_ins(case: Case, position: int) -> Iterator[tuple[Candidate, bool]]:
     elif op.family == "scan":
         dim = node.keywords["dim"]
         others = [make_node(node.name, name, tensors[0], dim=dim) for name in ("cumsum", "cummax")]
+    is_read = any(node.name in other.reads for other in case.program.nodes)
+    if is_read and op.family != "view" and node.op not in ("neg", "bitwise_not"):
+        yield partial(_merely_computed, case, position), True
     rank = others.index(node) if node in others else len(others)
     for place, other in enumerate(others):
         if other.op != node.op:
             yield partial(edits.with_node, case, position, other), place < rank
+
+
+def _merely_computed(case: Case, position: int) -> Case:
+    """Many defects need only that an operand is not an input."""
+    name = case.program.nodes[position].name
+    case, source = edits.with_input_like(case, name)
+    op = "bitwise_not" if case.program.inputs[-1].dtype == "bool" else "neg"
+    return edits.with_node(case, position, make_node(name, op, source))
 
 
 def _copying(case: Case, position: int) -> Case:

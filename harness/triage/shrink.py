@@ -145,7 +145,12 @@ class _Shrinker:
                 interchangeable.add(position)
             if self._case is not before:
                 # A plainer op may go altogether, or let go of a size.
-                for each in (reductions.nodes, reductions.axes, reductions.sizes):
+                for each in (
+                    reductions.nodes,
+                    reductions.dtypes,
+                    reductions.axes,
+                    reductions.sizes,
+                ):
                     self._exhaust(each)
             if len(self._case.program.nodes) == count:
                 position += 1
