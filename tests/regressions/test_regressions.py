@@ -1,0 +1,110 @@
+"""Every case.json under this folder, on every built-in backend. Drop one in to add a test."""
+
+import contextlib
+import functools
+from pathlib import Path
+
+import pytest
+from planted import FAULTS, SEED_FAULTS
+
+from fusecheck import load_case
+from fusecheck.backends import BUILT_IN, driver_for, driver_named
+from fusecheck.runner.campaign import Shard
+from fusecheck.runner.checker import Checker, Target
+from fusecheck.runner.judge import judge
+from fusecheck.runner.ledger import Ledger
+from fusecheck.runner.settings import settle
+
+HERE = Path(__file__).parent
+NAMES = sorted(path.parent.relative_to(HERE).as_posix() for path in HERE.rglob("case.json"))
+# The float64 bounds of a longer storage take gigabytes.
+HUGE_ELEMENTS = 2**27
+# Enough for a huge case on a GPU that the campaign is using too.
+TIMEOUT = 600.0
+
+CASE_FOR_FAULT = {
+    "lone_copy_does_nothing": "lone-copy",
+    "second_write_to_an_input_raises": "copy-after-write",
+    "where_misreads_stride_zero_mask": "expanded-mask-amin",
+    "slice_with_gather_raises": "slice-take-along",
+    "cache_key_leaves_out_strides": "kernel-cache",
+}
+
+
+def stored(name):
+    return load_case(HERE / name / "case.json")
+
+
+def is_huge(case):
+    return any(storage.length > HUGE_ELEMENTS for call in case.calls for storage in call.storages)
+
+
+@pytest.fixture(scope="module")
+def checker_for():
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def checker(backend, device):
+            return stack.enter_context(Checker(Target(backend, device, TIMEOUT)))
+
+        yield checker
+
+
+def triaged(case, failure, checker, out, known=()):
+    """The findings that a campaign would make of the failure. Their folders are under `out`."""
+    target = checker.target
+    settings = settle([target.backend], target.device, programs=1, known=known, out=str(out))
+    ledger = Ledger(settings, print)
+    investigator = Shard(settings, checker, ledger).investigator
+    investigator.investigate(case, failure)
+    while investigator.work_off(finishing=True):
+        pass
+    return [record.finding for record in ledger.records(sorted(investigator.met))]
+
+
+def require_pass(case, checker, out, known=()):
+    verdict = checker.check(case)
+    if verdict.status in ("unsupported", "out-of-memory"):
+        pytest.skip(f"{verdict.status}: {verdict.reason}")
+    if verdict.failure:
+        findings = triaged(case, verdict.failure, checker, out, known)
+        if new := [finding for finding in findings if finding.status == "new"]:
+            pytest.fail("\n".join(f"{f.title} | {out / f.path}" for f in new), pytrace=False)
+        if findings:
+            pytest.xfail("; ".join(f"known: {finding.title}" for finding in findings))
+    assert verdict.status == "passed", verdict
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("backend", BUILT_IN)
+def test_case_matches_eager(backend, name, checker_for, fuzz_settings, tmp_path):
+    case, device = stored(name), fuzz_settings.device
+    if problem := driver_named(backend).unavailable(device):
+        pytest.skip(f"{backend}: {problem}")
+    huge = is_huge(case)
+    if huge and not (fuzz_settings.slow and device == "cuda"):
+        pytest.skip(f"{name} runs only with --slow on a GPU")
+    checker = checker_for(backend, device)
+    try:
+        require_pass(case, checker, tmp_path / "run")
+    finally:
+        if huge:
+            # The child's allocator would keep the GPU's memory from the next backend.
+            checker.restart()
+
+
+@pytest.mark.parametrize("fault", SEED_FAULTS)
+def test_case_catches_the_fault_it_stands_for(fault):
+    compiler, kinds = FAULTS[fault]
+    verdict = judge(stored(CASE_FOR_FAULT[fault]), driver_for(compiler), "cpu")
+    assert verdict.status == "failed"
+    assert verdict.failure.kind in kinds
+
+
+def test_a_regression_fails_until_it_is_accepted(checker_for, cli, tmp_path):
+    case, checker = stored("lone-copy"), checker_for("planted:lone_copy_does_nothing", "cpu")
+    with pytest.raises(pytest.fail.Exception, match="findings/mutation-"):
+        require_pass(case, checker, tmp_path / "first", ["none"])
+    assert cli("accept", tmp_path / "first", "--title", "A lost copy")[0] == 0
+    with pytest.raises(pytest.xfail.Exception, match="known: A lost copy"):
+        require_pass(case, checker, tmp_path / "second")
