@@ -105,5 +105,5 @@ def slow_and_wrong(function):
 
 def only_as_written(function):
     """Wrong for users' own functions, and right for the programs that fusecheck prints."""
-    printed = function.__code__.co_filename.startswith("<fusecheck-")
+    printed = function.__name__ == "f"
     return function if printed else FAULTS["pad_ignores_its_value"][0](function)
