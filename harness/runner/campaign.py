@@ -57,7 +57,7 @@ class Shard:
                     members.append((index, case))
             for batch in batches(members) if len(members) > 1 else [members] * len(members):
                 if batch[0] is members[0] or ledger.seconds_left(self._backend) > 0:
-                    self._guarded(partial(self._check_batch, batch), batch[0][1])
+                    self._guarded(partial(self.check_batch, batch), batch[0][1])
             self._shrink_waiting(finishing=False)
         self._shrink_waiting(finishing=True)
         while issue := ledger.next_untried_issue(self._backend):
@@ -92,7 +92,7 @@ class Shard:
         labels = coverage_labels(case) if case and verdict.status in ("passed", "failed") else ()
         self._ledger.tally(self._backend, replace(verdict, failures=()), [*labels, *verdict.facts])
 
-    def _check_batch(self, batch: list[Member]) -> bool:
+    def check_batch(self, batch: list[Member]) -> bool:
         """Whether anything in it did not pass."""
         if len(batch) == 1:
             return self.check(batch[0][1], batch[0][0]).status != "passed"
@@ -101,7 +101,7 @@ class Shard:
         blamed = {member_at_fault(failure) for failure in verdict.failures}
         if verdict.status not in ("passed", "failed") or None in blamed:
             middle = len(batch) // 2
-            explained = self._check_batch(batch[:middle]) | self._check_batch(batch[middle:])
+            explained = self.check_batch(batch[:middle]) | self.check_batch(batch[middle:])
         else:
             innocent = [case for i, (_, case) in enumerate(batch) if i not in blamed]
             labels = [
@@ -110,7 +110,7 @@ class Shard:
             calls = sum(len(case.calls) for case in innocent)
             passed = replace(verdict, status="passed", failures=(), calls=calls)
             self._ledger.tally(self._backend, passed, labels, len(innocent))
-            alone = [self._check_batch([member]) for i, member in enumerate(batch) if i in blamed]
+            alone = [self.check_batch([member]) for i, member in enumerate(batch) if i in blamed]
             explained = all(alone)
         # The time limit is for one program, so a slow batch shows nothing.
         if verdict.failure and verdict.failure.kind != "timeout" and not explained:

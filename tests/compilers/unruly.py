@@ -107,3 +107,9 @@ def only_as_written(function):
     """Wrong for users' own functions, and right for the programs that fusecheck prints."""
     printed = function.__name__ == "f"
     return function if printed else FAULTS["pad_ignores_its_value"][0](function)
+
+
+def crowded(function):
+    """Pads wrongly only beside a sum, as a fault in fusing unrelated programs would."""
+    beside = ".sum(" in inspect.getsource(function)
+    return FAULTS["pad_ignores_its_value"][0](function) if beside else function

@@ -1,0 +1,33 @@
+import pytest
+
+from fusecheck.backends import driver_named
+from fusecheck.runner.campaign import Shard
+from fusecheck.runner.checker import Checker
+from fusecheck.runner.ledger import Ledger
+from fusecheck.runner.settings import settle
+
+
+@pytest.mark.parametrize(
+    "backend", ["planted:pad_ignores_its_value", "planted:slice_with_gather_raises"]
+)
+def test_batches_find_what_single_programs_find(campaign, monkeypatch, backend):
+    _, single, _ = campaign(backend, 96)
+    monkeypatch.setattr(driver_named(backend), "batch", 16)
+    _, batched, _ = campaign(backend, 96)
+    assert single.findings
+    assert [(f.id, f.hits) for f in batched.findings] == [(f.id, f.hits) for f in single.findings]
+    assert batched.lanes[0].coverage == single.lanes[0].coverage
+    assert batched.lanes[0].programs == 96
+
+
+def test_a_failure_that_shows_only_in_company_is_a_finding(case_of, tmp_path):
+    bodies = ("return torch.nn.functional.pad(x, (1, 1), value=3.0)", "return x.sum(0)")
+    batch = [(index, case_of(body, x="torch.ones(4)")) for index, body in enumerate(bodies)]
+    settings = settle(["unruly:crowded"], "cpu", programs=2, known=["none"], out=str(tmp_path))
+    ledger = Ledger(settings, print)
+    with Checker(settings.target("unruly:crowded")) as checker:
+        shard = Shard(settings, checker, ledger)
+        shard.check_batch(batch)
+        shard.investigator.work_off(finishing=True)
+    (record,) = ledger.records(shard.investigator.met)
+    assert (sorted(record.finding.ops), record.finding.confirmed) == (["pad", "sum"], True)
