@@ -61,7 +61,7 @@ class Shard:
             self._shrink_waiting(finishing=False)
         self._shrink_waiting(finishing=True)
         while issue := ledger.next_untried_issue(self._backend):
-            self._guarded(partial(self.investigator.try_issue, issue), issue.case)
+            self._guarded(partial(self.investigator.known.try_issue, issue), issue.case)
 
     def _shrink_waiting(self, finishing: bool) -> None:
         work = partial(self.investigator.work_off, finishing=finishing)

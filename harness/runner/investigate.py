@@ -7,24 +7,21 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-from fusecheck.backends.base import Script
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Finding, Signature
+from fusecheck.ir.finding import Signature
 from fusecheck.ir.verdict import Failure, Verdict
-from fusecheck.report.folder import Record, finding_path
-from fusecheck.report.repro import repro_source
+from fusecheck.report.folder import Record
 from fusecheck.runner.checker import Checker
+from fusecheck.runner.known_trials import KnownTrials
 from fusecheck.runner.ledger import Ledger
+from fusecheck.runner.recorder import Recorder
 from fusecheck.triage import hazard, locate, recognise
 from fusecheck.triage.edits import canonically_named
 from fusecheck.triage.features import family_feature
-from fusecheck.triage.known import KnownIssue
 from fusecheck.triage.reductions import fewer
 from fusecheck.triage.shrink import (
     MAX_SECONDS,
-    RACE_REPEATS,
     Check,
     Shrunk,
     built,
@@ -33,7 +30,6 @@ from fusecheck.triage.shrink import (
     shrink,
     signature_of,
 )
-from fusecheck.triage.titles import title
 
 # Each costs up to two compiles, far less than a shrink.
 _SUSPECTS_TRIED = 3
@@ -67,7 +63,8 @@ class Investigator:
     def __init__(self, checker: Checker, ledger: Ledger, shrinks: bool) -> None:
         self._checker, self._ledger, self._shrinks = checker, ledger, shrinks
         self._backend = checker.target.backend
-        self._environment = ledger.environment(self._backend)
+        self.recorder = Recorder(checker, ledger.environment(self._backend))
+        self.known = KnownTrials(checker, ledger, self.recorder)
         self._pending: deque[_Pending] = deque()
         self._began, self._shrinking_seconds = time.monotonic(), 0.0
         # Compiles spent so far on recognising the failure in hand.
@@ -84,7 +81,7 @@ class Investigator:
         if signature is None:
             if self._is_recognised(case, failure, known, index):
                 return
-        elif signature in known and self._stands(signature, case, failure):
+        elif signature in known and self.known.stands(signature, case, failure):
             self._hit(signature, index)
             return
         if self._shrinks:
@@ -93,7 +90,7 @@ class Investigator:
             note = "Not shrunk, as asked. Its hits may be of several defects."
             label = _outline(case, failure)
         provisional = signature or _unshrunk_signature(self._backend, failure, label)
-        record = self.record(provisional, case, failure, notes=(note,))
+        record = self.recorder.record(provisional, case, failure, notes=(note,))
         self.met.add(provisional.id)
         if not self._ledger.add(record, index):
             return
@@ -147,7 +144,7 @@ class Investigator:
     ) -> bool:
         for suspect in recognise.suspects(case, failure, signatures)[:_SUSPECTS_TRIED]:
             if (
-                self._stands(suspect, case, failure)
+                self.known.stands(suspect, case, failure)
                 and recognise.explains(suspect, case, failure, self._counted(failure))
                 and self._count_repeat(suspect, case, failure, index)
             ):
@@ -203,7 +200,7 @@ class Investigator:
         for signature in [] if pending.signature else self._ledger.signatures(self._backend):
             if (
                 recognise.covers(signature, shrunk)
-                and self._stands(signature, shrunk.case, shrunk.failure)
+                and self.known.stands(signature, shrunk.case, shrunk.failure)
                 and self._count_repeat(signature, pending.case, pending.failure, pending.index)
             ):
                 self._ledger.withdraw(pending.identity)
@@ -219,7 +216,7 @@ class Investigator:
         notes += ["Shrinking stopped at its limit, so this may not be minimal."] * (
             not shrunk.finished
         )
-        record = self.record(
+        record = self.recorder.record(
             signature,
             case,
             failure,
@@ -241,7 +238,7 @@ class Investigator:
         note = "It failed once, but not again in a fresh process, alone or after the same history."
         self.met.add(signature.id)
         self._ledger.revise(
-            identity, self.record(signature, case, failure, confirmed=False, notes=(note,))
+            identity, self.recorder.record(signature, case, failure, confirmed=False, notes=(note,))
         )
 
     def _confirm(self, record: Record, case: Case, failure: Failure) -> None:
@@ -293,74 +290,6 @@ class Investigator:
     def _hit(self, signature: Signature, index: int | None) -> bool:
         self.met.add(signature.id)
         return self._ledger.hit(signature, self._spent, index)
-
-    def _stands(self, signature: Signature, case: Case, failure: Failure) -> bool:
-        """A known issue explains failures only while its own case still fails."""
-        issue, wanted = self._ledger.issue(signature)
-        if issue is None or not wanted:
-            return not wanted
-        if issue.case is not None:
-            return self.try_issue(issue)
-        self._ledger.keep_issue(self._known_record(issue, case, failure))
-        return True
-
-    def try_issue(self, issue: KnownIssue) -> bool:
-        entry = issue.entry
-        assert issue.case is not None
-        verdict = self._checker.check(issue.case, repeats=RACE_REPEATS)
-        failure = next(
-            (f for f in verdict.failures if recognise.same_symptom(entry.signature, f)), None
-        )
-        if failure:
-            self._ledger.keep_issue(self._known_record(issue, issue.case, failure))
-        elif verdict.status != "out-of-memory":
-            same_device = entry.device in ("", self._checker.target.device)
-            self._ledger.drop_issue(
-                entry.signature, fixed=verdict.status == "passed" and same_device
-            )
-        return failure is not None
-
-    def _known_record(self, issue: KnownIssue, case: Case, failure: Failure) -> Record:
-        entry, own = issue.entry, issue.case is not None
-        record = self.record(entry.signature, case, failure, shrunk=own, confirmed=own or None)
-        notes = (entry.note,) if entry.note else ()
-        return record.changed(
-            status="known", title=entry.title, upstream=entry.upstream, notes=notes
-        )
-
-    def record(
-        self,
-        signature: Signature,
-        case: Case,
-        failure: Failure,
-        script: Script | None = None,
-        **fields: Any,
-    ) -> Record:
-        target = self._checker.target
-        script_of = (lambda _: script) if script else self._checker.driver.script
-        repro = repro_source(
-            case, failure, script_of, target.device, self._environment, target.timeout
-        )
-        return Record(self.finding(signature, case, failure, **fields), case, repro)
-
-    def finding(
-        self, signature: Signature, case: Case | None, failure: Failure, **fields: Any
-    ) -> Finding:
-        return Finding(
-            signature.id,
-            self._backend,
-            signature.kind,
-            "new",
-            1,
-            tuple(node.op for node in case.program.nodes) if case else (),
-            finding_path(signature.id),
-            title(case, failure, signature),
-            self._checker.target.device,
-            signature,
-            failure,
-            environment=self._environment,
-            **fields,
-        )
 
 
 def _unshrunk_signature(backend: str, failure: Failure, label: str) -> Signature:

@@ -142,7 +142,9 @@ class Examiner:
             repro = as_written_repro(submission.function, source, target.device, failure)
             note = f"Not shrunk, because {submission.untraceable or _ONLY_AS_WRITTEN}."
             signature = self._signature(failure, submission.function)
-            finding = self._shard.investigator.finding(signature, None, failure, notes=(note,))
+            finding = self._shard.investigator.recorder.finding(
+                signature, None, failure, notes=(note,)
+            )
             self._report(
                 Record(finding, None, repro),
                 lambda: checker.verdict_of(_judge_function, submission, target),
@@ -155,7 +157,7 @@ class Examiner:
         if failure := verdict.failure:
             note = f"Not shrunk, because {_ONLY_AS_WRITTEN}. Use repro.py, not case.json."
             signature = self._signature(failure, definition)
-            record = self._shard.investigator.record(
+            record = self._shard.investigator.recorder.record(
                 signature, case, failure, script, notes=(note,)
             )
             self._report(record, lambda: self._checker.check(case, script=script))

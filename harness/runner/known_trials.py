@@ -1,0 +1,55 @@
+"""Running known issues' own cases, to see which of them still stand."""
+
+from fusecheck.ir.case import Case
+from fusecheck.ir.finding import Signature
+from fusecheck.ir.verdict import Failure
+from fusecheck.report.folder import Record
+from fusecheck.runner.checker import Checker
+from fusecheck.runner.ledger import Ledger
+from fusecheck.runner.recorder import Recorder
+from fusecheck.triage import recognise
+from fusecheck.triage.known import KnownIssue
+from fusecheck.triage.shrink import (
+    RACE_REPEATS,
+)
+
+
+class KnownTrials:
+    def __init__(self, checker: Checker, ledger: Ledger, recorder: Recorder) -> None:
+        self._checker, self._ledger, self._recorder = checker, ledger, recorder
+
+    def stands(self, signature: Signature, case: Case, failure: Failure) -> bool:
+        """A known issue explains failures only while its own case still fails."""
+        issue, wanted = self._ledger.issue(signature)
+        if issue is None or not wanted:
+            return not wanted
+        if issue.case is not None:
+            return self.try_issue(issue)
+        self._ledger.keep_issue(self._known_record(issue, case, failure))
+        return True
+
+    def try_issue(self, issue: KnownIssue) -> bool:
+        entry = issue.entry
+        assert issue.case is not None
+        verdict = self._checker.check(issue.case, repeats=RACE_REPEATS)
+        failure = next(
+            (f for f in verdict.failures if recognise.same_symptom(entry.signature, f)), None
+        )
+        if failure:
+            self._ledger.keep_issue(self._known_record(issue, issue.case, failure))
+        elif verdict.status != "out-of-memory":
+            same_device = entry.device in ("", self._checker.target.device)
+            self._ledger.drop_issue(
+                entry.signature, fixed=verdict.status == "passed" and same_device
+            )
+        return failure is not None
+
+    def _known_record(self, issue: KnownIssue, case: Case, failure: Failure) -> Record:
+        entry, own = issue.entry, issue.case is not None
+        record = self._recorder.record(
+            entry.signature, case, failure, shrunk=own, confirmed=own or None
+        )
+        notes = (entry.note,) if entry.note else ()
+        return record.changed(
+            status="known", title=entry.title, upstream=entry.upstream, notes=notes
+        )
