@@ -25,7 +25,7 @@ jobs:
     # Above the sum of the steps' limits, so that the last steps always get to run.
     timeout-minutes: 240
     env:
-      # Shrinking may add 20% and 10 minutes. Change both timeouts along with this.
+      # The timeouts leave room for shrinking, which may add 15%. Change them along with this.
       FUZZ_SECONDS: 7200
       # New for each attempt, since a run refuses a folder that holds an earlier one.
       RESULTS: reports/nightly-${{ github.run_id }}-${{ github.run_attempt }}
