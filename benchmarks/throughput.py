@@ -1,0 +1,96 @@
+"""fusecheck's rate beside a bare loop's that only compiles and runs the same programs, one by one.
+
+python benchmarks/throughput.py --backend NAME --programs N [--workers N] [--shrink]
+"""
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from fusecheck.backends import driver_named
+from fusecheck.eager.arguments import make_arguments
+from fusecheck.errors import Unsupported
+from fusecheck.report.folder import read_run
+from fusecheck.runner import machine
+from fusecheck.runner.checker import Checker, Target
+from fusecheck.runner.sandbox import ChildLost
+from fusecheck.strategies.generate import campaign_case
+
+
+def compile_and_run(backend, device, case, script):
+    """Returns whether the process can go on."""
+    with contextlib.suppress(Exception):
+        compiled = driver_named(backend).load(script, device)
+        for call, expression in zip(case.calls, script.calls, strict=True):
+            inputs = make_arguments(case.program, call, device)
+            eval(expression, compiled.namespace, {"inputs": inputs})
+    try:
+        return torch.zeros(1, device=device).item() == 0
+    except RuntimeError:
+        return False
+
+
+def bare_seconds(options, device):
+    """Generating and lowering happen before the clock starts."""
+    driver, jobs = driver_named(options.backend), []
+    for index in range(options.programs):
+        case = campaign_case(options.seed, index, driver.vocabulary())
+        with contextlib.suppress(Unsupported):
+            jobs.append((case, driver.script(case)))
+    jobs = iter(jobs)
+
+    def work(checker):
+        for job in jobs:
+            with contextlib.suppress(ChildLost):
+                if not checker.ask(compile_and_run, options.backend, device, *job):
+                    checker.restart()
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(options.workers) as pool:
+        target = Target(options.backend, device, 120)
+        checkers = [stack.enter_context(Checker(target, n)) for n in range(options.workers)]
+        list(pool.map(Checker.wait_until_ready, checkers))
+        start = time.monotonic()
+        list(pool.map(work, checkers))
+        return time.monotonic() - start
+
+
+def campaign_lane(options, folder):
+    command = [sys.executable, "-m", "fusecheck", "run", "--out", folder]
+    for name in ("backend", "programs", "workers", "seed"):
+        command += [f"--{name}", str(getattr(options, name))]
+    command += [] if options.shrink else ["--no-shrink", "--known", "none"]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
+    return read_run(Path(folder))[0].lanes[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backend", required=True)
+    parser.add_argument("--programs", type=int, required=True)
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shrink", action="store_true", help="with the shipped known issues")
+    options = parser.parse_args()
+    # Each side gets an empty cache of compiled kernels, or the second would reuse the first's.
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/bare"
+        os.environ["CUDA_CACHE_PATH"] = f"{scratch}/bare"
+        bare = bare_seconds(options, machine.default_device())
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["CUDA_CACHE_PATH"] = f"{scratch}/ours"
+        lane = campaign_lane(options, f"{scratch}/run")
+    print(f"bare loop: {60 * options.programs / bare:.0f} programs a minute")
+    print(f"fusecheck: {60 * options.programs / lane.seconds:.0f} programs a minute")
+    print(f"ratio: {bare / lane.seconds:.2f}; calls per program: {lane.calls / lane.programs:.1f}")
+    print(f"first result after {lane.first_result_seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
