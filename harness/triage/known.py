@@ -5,6 +5,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+from fusecheck.backends import BUILT_IN
 from fusecheck.errors import UsageError
 from fusecheck.ir import codec
 from fusecheck.ir.case import Case
@@ -76,6 +77,11 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
         raise UsageError(f"{path} has more than the limit of {MAX_ENTRIES} entries. Split it.")
     entries = codec.decode(_File, data, f"{path}: file").issue
     for entry in entries:
+        if entry.backend not in BUILT_IN and ":" not in entry.backend:
+            raise UsageError(
+                f"{path}: the entry {entry.title!r} names the backend {entry.backend!r}. "
+                f"Use {', '.join(BUILT_IN)} or module:attribute."
+            )
         if not (entry.error or entry.features or entry.case):
             raise UsageError(
                 f"{path}: the entry {entry.title!r} has no error, features or case, so nothing "

@@ -50,7 +50,11 @@ def test_accepted_findings_are_expected_until_fixed_and_hide_nothing(campaign, c
             'format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "vlaue"',
             "one of value, shape",
         ),
-        ('format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "value"', "nothing identifies"),
+        ('format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "value"', "names the backend"),
+        (
+            'format = 1\n[[issue]]\ntitle = "t"\nbackend = "a:b"\nkind = "value"',
+            "nothing identifies",
+        ),
         ("format = 1\nissue = " + "[" * 5000, "nests deeper"),
     ],
     ids=lambda text: text[:40],
