@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -26,7 +27,11 @@ def is_gone(process):
 
 @pytest.mark.parametrize("ending", ["ctrl-c", "sigterm", "kill controller", "kill worker"])
 def test_findings_survive(shell, cli, ending):
-    process = shell.start("fusecheck", *RUN, "unruly:slow_and_wrong", start_new_session=True)
+    # A job that a shell started in the background ignores SIGINT, and so would its children.
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = shell.start(
+        "fusecheck", *RUN, "unruly:slow_and_wrong", start_new_session=True, preexec_fn=interruptible
+    )
     wait_for(lambda: list(shell.folder.glob("out/findings/[!.]*/case.json")))
     controller = psutil.Process(process.pid)
     family = controller.children(recursive=True)
