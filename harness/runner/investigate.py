@@ -36,7 +36,8 @@ _SUSPECTS_TRIED = 3
 # Under a time budget, shrinking gets this share of it, so that new programs are still checked.
 _SHRINKING_SHARE = 0.35
 # Failures that still wait at the end get this long, or this share of the run if that is more.
-_GRACE_SECONDS = 45.0
+# One left unshrunk counts as new even if it is known, and an Inductor shrink can take a minute.
+_GRACE_SECONDS = 120.0
 _GRACE_SHARE = 0.15
 # While shrinking a hang, a case that takes this long counts as hanging. The result is confirmed.
 _HANG_SECONDS = 20.0
