@@ -34,7 +34,7 @@ class Reach:
 
     min_ops: int = 1
     max_ops: int = QUICK_MAX_OPS
-    max_calls: int = 10
+    max_calls: int = 12
     slow: bool = False
 
 
@@ -59,7 +59,7 @@ def draw_case(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> Case:
         symbolic_sizes=symbolic and choose.chance(0.5 if vocabulary.cheap_calls else 0.15),
         stride_zero_as_ordinary_axis=vocabulary.cheap_calls and choose.chance(0.25),
     )
-    count = 3 if large else 10 if vocabulary.cheap_calls else choose.integer(1, 3)
+    count = 3 if large else 12 if vocabulary.cheap_calls else choose.integer(1, 3)
     calls = draw_calls(choose, drawer, vocabulary, options.symbolic_sizes, count)
     case = Case(case.program, tuple(calls[: reach.max_calls]), options)
     return _stressed(choose, vocabulary, case, drawer, large) if reach.slow else case

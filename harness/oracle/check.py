@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from fusecheck.eager.arguments import arguments_over, cpu_storages, make_storages
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import is_small
-from fusecheck.ir.case import Case, View
+from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Status, Verdict
 from fusecheck.oracle import compare
 from fusecheck.oracle.elements import decided_elements, wrong_elements
@@ -24,7 +24,6 @@ Idle = Callable[[], None]
 
 # Identical calls made after a mismatch, to tell a race from a steady fault.
 RACE_TRIES = 10
-_TELLING_FIRST = ("shape", "dtype", "mutation", "value", "aliasing")
 
 
 class CallRaised(Exception):
@@ -36,15 +35,6 @@ class CallRaised(Exception):
 
 class EagerOutOfBounds(Exception):
     """The bounds or eager are wrong, so the backend cannot be judged."""
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    outputs: Any
-    storages: list[GuardedStorage]
-    # Of the arguments, either side of the call.
-    before: list[compare.Geometry | None]
-    after: list[compare.Geometry | None]
 
 
 class Trial:
@@ -68,7 +58,7 @@ class Trial:
         self.float_elements = sum(output.eager.numel() for output in floats)
         self.decided_elements = sum(map(decided_elements, floats))
 
-    def run(self, run_call: RunCall) -> _Outcome:
+    def run(self, run_call: RunCall) -> compare.Outcome:
         on_cpu = cpu_storages(self._program, self._call)
         storages = [
             GuardedStorage(contents, "cpu" if index in on_cpu else self._device)
@@ -83,28 +73,19 @@ class Trial:
                     torch.cuda.synchronize()
             except Exception as error:
                 raise CallRaised(self._index) from error
-        return _Outcome(outputs, storages, before, compare.geometries(arguments))
+        return compare.Outcome(outputs, storages, before, compare.geometries(arguments))
 
-    def failures(self, outcome: _Outcome) -> list[Failure]:
-        program, call, reference = self._program, self._call, self.reference
-        names = [parameter.name for parameter in program.inputs]
-        found = list(
-            compare.output_failures(outcome.outputs, reference, program.outputs, self._device)
+    def failures(self, outcome: compare.Outcome) -> list[Failure]:
+        names = (parameter.name for parameter in self._program.inputs)
+        found = compare.call_failures(
+            outcome,
+            self.reference,
+            self._initial,
+            dict(zip(names, self._call.args, strict=True)),
+            self._program.outputs,
+            aliasing=self._aliasing,
+            device=self._device,
         )
-        comparable = all(failure.kind == "value" for failure in found)
-        found += compare.layout_failures(outcome.before, outcome.after, call, names)
-        found += compare.storage_failures(outcome.storages, self._initial, reference, call, names)
-        if self._aliasing and comparable:
-            pairs = zip(names, call.args, strict=True)
-            owner = {arg.storage: name for name, arg in pairs if isinstance(arg, View)}
-            found += compare.aliasing_failures(
-                outcome.outputs,
-                [storage.flat for storage in outcome.storages],
-                reference,
-                program.outputs,
-                [owner.get(index, "") for index in range(len(call.storages))],
-            )
-        found.sort(key=lambda failure: _TELLING_FIRST.index(failure.kind))
         return [replace(failure, call=self._index) for failure in found]
 
     def require_eager_to_pass(self) -> None:

@@ -1,13 +1,14 @@
 """Comparing all that one call did with the reference: outputs, input memory and aliasing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import view_of
-from fusecheck.ir.case import Call, View
+from fusecheck.ir.case import Number, View
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.elements import explained, wrong_elements
 from fusecheck.oracle.memory import GuardedStorage, as_bytes
@@ -15,15 +16,50 @@ from fusecheck.oracle.reference import Expected, Reference
 
 WRONG_DEVICE = "wrong device"
 LAYOUT_CHANGED = "input's layout changed"
+_TELLING_FIRST = ("shape", "dtype", "mutation", "value", "aliasing")
 
 # Sizes, strides and offset.
 Geometry = tuple[tuple[int, ...], tuple[int, ...], int]
 
 
-def output_failures(
-    outputs: Any, reference: Reference, names: Sequence[str], device: str = ""
+@dataclass(frozen=True)
+class Outcome:
+    """What one call of compiled code left behind."""
+
+    outputs: Any
+    storages: list[GuardedStorage]
+    # The arguments' geometries after the call: as eager leaves them, and as they are.
+    wanted: list[Geometry | None]
+    after: list[Geometry | None]
+
+
+def call_failures(
+    outcome: Outcome,
+    reference: Reference,
+    initial: list[Tensor],
+    inputs: Mapping[str, View | Number],
+    outputs: Sequence[str],
+    *,
+    aliasing: bool,
+    device: str = "",
+) -> list[Failure]:
+    """The most telling first. Without `device`, outputs may lie anywhere."""
+    found = list(_output_failures(outcome.outputs, reference, outputs, device))
+    comparable = all(failure.kind == "value" for failure in found)
+    views = {name: arg for name, arg in inputs.items() if isinstance(arg, View)}
+    found += _layout_failures(outcome, inputs)
+    found += _storage_failures(outcome.storages, initial, reference, views)
+    if aliasing and comparable:
+        owner = {view.storage: name for name, view in views.items()}
+        owners = [owner.get(index, "") for index in range(len(initial))]
+        storages = [storage.flat for storage in outcome.storages]
+        found += _aliasing_failures(outcome.outputs, storages, reference, outputs, owners)
+    return sorted(found, key=lambda failure: _TELLING_FIRST.index(failure.kind))
+
+
+def _output_failures(
+    outputs: Any, reference: Reference, names: Sequence[str], device: str
 ) -> Iterator[Failure]:
-    """Without `device`, outputs may lie anywhere, as those of a user's own function can."""
     if not isinstance(outputs, tuple | list) or len(outputs) != len(names):
         what = f"{len(outputs)}" if isinstance(outputs, tuple | list) else f"{type(outputs)}"
         yield Failure("shape", f"expected a sequence of {len(names)} outputs, got {what}")
@@ -63,26 +99,23 @@ def geometries(arguments: Sequence[Any]) -> list[Geometry | None]:
     ]
 
 
-def layout_failures(
-    before: list[Geometry | None], after: list[Geometry | None], call: Call, names: Sequence[str]
-) -> Iterator[Failure]:
-    for name, arg, old, new in zip(names, call.args, before, after, strict=True):
+def _layout_failures(outcome: Outcome, inputs: Mapping[str, View | Number]) -> Iterator[Failure]:
+    for (name, arg), old, new in zip(inputs.items(), outcome.wanted, outcome.after, strict=True):
         if old != new and old and new and isinstance(arg, View):
             was, now = (
                 f"sizes {list(g[0])}, strides {list(g[1])}, offset {g[2]}" for g in (old, new)
             )
-            message = f"input {name} had {was}, and after the call has {now}"
+            message = f"input {name} has {now} after the call, where eager leaves {was}"
             yield Failure(
                 "mutation", message, value=name, storage=arg.storage, pattern=LAYOUT_CHANGED
             )
 
 
-def storage_failures(
+def _storage_failures(
     guarded: list[GuardedStorage],
     initial: list[Tensor],
     reference: Reference,
-    call: Call,
-    names: Sequence[str],
+    inputs: Mapping[str, View],
 ) -> Iterator[Failure]:
     for index, (storage, before) in enumerate(zip(guarded, initial, strict=True)):
         got, damaged = storage.fetch()
@@ -95,11 +128,7 @@ def storage_failures(
         wrong = (as_bytes(got) != as_bytes(before)).view(len(got), got.element_size()).any(1)
         if written is not None:
             wrong = torch.where(written, wrong_elements(got, expected), wrong)
-        views = {
-            name: arg.layout
-            for name, arg in zip(names, call.args, strict=True)
-            if isinstance(arg, View) and arg.storage == index
-        }
+        views = {name: view.layout for name, view in inputs.items() if view.storage == index}
         name = next(iter(views), "")
         label = f"the storage of input {' and '.join(views)}"
         if wrong.any():
@@ -141,7 +170,7 @@ def _shares(first: Tensor, second: Tensor) -> bool:
     return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
 
 
-def aliasing_failures(
+def _aliasing_failures(
     outputs: Sequence[Tensor],
     storages: Sequence[Tensor],
     reference: Reference,

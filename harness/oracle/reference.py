@@ -14,6 +14,7 @@ from fusecheck.oracle.interval import Interval, point
 from fusecheck.oracle.rounding import converted
 from fusecheck.oracle.rules import RULES
 from fusecheck.oracle.shadow import Shadow
+from fusecheck.oracle.slabs import slabs
 from fusecheck.oracle.step import Step
 
 
@@ -78,7 +79,8 @@ class _Run:
             self._shadows[node.name] = self._shadows[node.reads[0]]
         else:
             shadow = self._shadows[node.name] = Shadow(result.dtype)
-            shadow.write(result, self._bound(node, operands, result), fresh=True)
+            for some, part in slabs(node, operands, result):
+                shadow.write(part, self._bound(node, some, part), fresh=True)
 
     def _write(self, node: Node) -> None:
         operands = operands_of(node, self._values)

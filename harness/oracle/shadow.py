@@ -44,7 +44,8 @@ class Shadow:
             if bounds.is_point and bool((bounds.lo == tensor).all()):
                 return
             contents = point(whole_storage(tensor).view(self._dtype)).lo
-            self._flat = Interval(contents.clone(), contents.clone())
+            widened = contents.dtype != self._dtype
+            self._flat = Interval(contents if widened else contents.clone(), contents.clone())
         window = self._window(self._flat, tensor)
         # The bounds may look into this very storage.
         lo, hi = (bounds.lo, bounds.hi) if fresh else (bounds.lo.clone(), bounds.hi.clone())

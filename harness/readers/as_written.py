@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fusecheck.eager.arguments import view_of
 from fusecheck.errors import UsageError
-from fusecheck.ir.case import Call, View
-from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ir.case import View
+from fusecheck.ir.verdict import Verdict
 from fusecheck.oracle import compare
 from fusecheck.oracle.check import CallRaised
 from fusecheck.oracle.elements import decided_elements
@@ -25,8 +25,6 @@ from fusecheck.readers.pytorch_module import PytorchCase, tensors_in
 __all__ = ["as_written_repro", "check_as_written"]
 
 Function = Callable[..., Any]
-
-_TELLING_FIRST = ("shape", "dtype", "mutation", "value", "aliasing")
 
 
 def check_as_written(
@@ -45,6 +43,7 @@ def check_as_written(
                 decided += decided_elements(output)
         guarded = [GuardedStorage(storage, device) for storage in initial]
         arguments = inputs.over([storage.flat for storage in guarded])
+        wanted = _geometries_after_eager(user, call, device)
         try:
             if compiled is None:
                 compiled = compile_function(flat_function(user, device))
@@ -54,7 +53,14 @@ def check_as_written(
                     torch.cuda.synchronize()
         except Exception as error:
             raise CallRaised(call) from error
-        if found := _failures(user, inputs, outputs, guarded, initial, reference, aliasing):
+        if found := compare.call_failures(
+            compare.Outcome(outputs, guarded, wanted, compare.geometries(arguments)),
+            reference,
+            initial,
+            dict(zip(input_names(user, len(inputs.given)), inputs.places, strict=True)),
+            [f"output {index}" for index in range(len(reference.outputs))],
+            aliasing=aliasing,
+        ):
             failures = tuple(replace(failure, call=call) for failure in found)
             return Verdict("failed", failures, "", call + 1, floats, decided)
     return Verdict("passed", (), "", len(user.calls), floats, decided)
@@ -85,6 +91,16 @@ def _reference(user: PytorchCase, call: int, initial: list[Tensor]) -> Reference
     return Reference(expected[count:], expected[:count], written)
 
 
+def _geometries_after_eager(
+    user: PytorchCase, call: int, device: str
+) -> list[compare.Geometry | None]:
+    """Unlike a program, a user's function may change an input's layout, as t_() does."""
+    inputs = user.calls[call]
+    arguments = inputs.over(inputs.copied(device))
+    user.run_eagerly(call, arguments)
+    return compare.geometries(arguments)
+
+
 def _random_state(device: str) -> Tensor:
     on_gpu = [] if device == "cpu" else [torch.cuda.get_rng_state()]
     return torch.cat([torch.get_rng_state(), *on_gpu])
@@ -99,25 +115,3 @@ def _written(inputs: Inputs, index: int, before: Tensor, after: Tensor) -> Tenso
         if isinstance(place, View) and place.storage == index:
             view_of(changed, place.layout).fill_(True)
     return changed
-
-
-def _failures(
-    user: PytorchCase,
-    inputs: Inputs,
-    outputs: Any,
-    guarded: list[GuardedStorage],
-    initial: list[Tensor],
-    reference: Reference,
-    aliasing: bool,
-) -> list[Failure]:
-    names = input_names(user, len(inputs.given))
-    labels = [f"output {index}" for index in range(len(reference.outputs))]
-    found = list(compare.output_failures(outputs, reference, labels))
-    comparable = all(failure.kind == "value" for failure in found)
-    found += compare.storage_failures(guarded, initial, reference, Call(inputs.places, ()), names)
-    if aliasing and comparable:
-        pairs = zip(names, inputs.places, strict=True)
-        owners = {place.storage: name for name, place in pairs if isinstance(place, View)}
-        storages = [storage.flat for storage in guarded]
-        found += compare.aliasing_failures(outputs, storages, reference, labels, [*owners.values()])
-    return sorted(found, key=lambda failure: _TELLING_FIRST.index(failure.kind))

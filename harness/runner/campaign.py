@@ -82,7 +82,7 @@ class Shard:
         verdict = self._checker.check(case)
         self.tally(case, verdict)
         if verdict.failure:
-            self.investigator.investigate(case, verdict.failure, index)
+            self.investigator.investigate(case, verdict.failures, index)
         return verdict
 
     def tally(self, case: Case | None, verdict: Verdict) -> None:
@@ -119,5 +119,5 @@ class Shard:
 
     def _investigate_company(self, together: Case, index: int) -> None:
         """A failure that shows only beside other programs is a finding too."""
-        if failure := self._checker.check(together).failure:
-            self.investigator.investigate(together, failure, index)
+        if failures := self._checker.check(together).failures:
+            self.investigator.investigate(together, failures, index)

@@ -4,7 +4,6 @@ import hashlib
 import math
 import time
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,7 +15,8 @@ from fusecheck.runner.checker import Checker
 from fusecheck.runner.known_trials import KnownTrials
 from fusecheck.runner.ledger import Ledger
 from fusecheck.runner.recorder import Recorder
-from fusecheck.triage import hazard, locate, recognise
+from fusecheck.runner.repeats import Repeats, Sighting
+from fusecheck.triage import hazard, locate
 from fusecheck.triage.edits import canonically_named
 from fusecheck.triage.features import family_feature
 from fusecheck.triage.reductions import fewer
@@ -31,16 +31,12 @@ from fusecheck.triage.shrink import (
     signature_of,
 )
 
-# Each costs up to two compiles, far less than a shrink.
-_SUSPECTS_TRIED = 3
 # Under a time budget, shrinking gets this share of it, so that new programs are still checked.
 _SHRINKING_SHARE = 0.35
 # Failures that still wait at the end get this long, or this share of the run if that is more.
 # One left unshrunk counts as new even if it is known, and an Inductor shrink can take a minute.
 _GRACE_SECONDS = 120.0
 _GRACE_SHARE = 0.15
-# While shrinking a hang, a case that takes this long counts as hanging. The result is confirmed.
-_HANG_SECONDS = 20.0
 _HISTORY_TRIES = 16
 _DEFECTS_IN_ONE_CASE = 3
 
@@ -50,10 +46,8 @@ class _Pending:
     """A failure that is on disk as found, and waits to be shrunk."""
 
     identity: str
-    case: Case
-    failure: Failure
+    seen: Sighting
     history: tuple[Case, ...]
-    index: int | None
     # Its signature, where that is known before shrinking.
     signature: Signature | None
     # The signatures that it has been tried against.
@@ -66,25 +60,37 @@ class Investigator:
         self._backend = checker.target.backend
         self.recorder = Recorder(checker, ledger.environment(self._backend))
         self.known = KnownTrials(checker, ledger, self.recorder)
+        self._repeats = Repeats(checker, ledger, self.known)
+        self.met = self._repeats.met
         self._pending: deque[_Pending] = deque()
         self._began, self._shrinking_seconds = time.monotonic(), 0.0
-        # Compiles spent so far on recognising the failure in hand.
-        self._spent = 0
-        self._depth = 0
-        # The ids of the findings that this worker has met.
-        self.met: set[str] = set()
 
-    def investigate(self, case: Case, failure: Failure, index: int | None = None) -> None:
+    def investigate(
+        self, case: Case, failures: tuple[Failure, ...], index: int | None = None
+    ) -> None:
         """Count a repeat, or put the failure on disk. `work_off` takes it from there."""
-        history, self._spent = self._checker.earlier, 0
-        case, failure, signature = self._classified(case, failure)
+        self._sort(Sighting(case, failures, index))
+        self._sort_uncovered()
+
+    def _sort_uncovered(self) -> None:
+        uncovered = self._repeats.uncovered
+        for _ in range(_DEFECTS_IN_ONE_CASE):
+            if uncovered:
+                self._sort(uncovered.pop())
+        uncovered.clear()
+
+    def _sort(self, found: Sighting) -> None:
+        history, repeats = self._checker.earlier, self._repeats
+        repeats.spent = 0
         known = frozenset(self._ledger.signatures(self._backend))
-        if signature is None:
-            if self._is_recognised(case, failure, known, index):
-                return
-        elif signature in known and self.known.stands(signature, case, failure):
-            self._hit(signature, index)
+        if repeats.by_projection(found, known):
             return
+        seen, signature = self._classified(found)
+        if signature and repeats.by_identity(seen, signature):
+            return
+        if seen is not found and repeats.by_projection(seen, known):
+            return
+        case, failure = seen.case, seen.failure
         if self._shrinks:
             note, label = "The run ended before this case was shrunk.", _digest(case)
         else:
@@ -93,12 +99,10 @@ class Investigator:
         provisional = signature or _unshrunk_signature(self._backend, failure, label)
         record = self.recorder.record(provisional, case, failure, notes=(note,))
         self.met.add(provisional.id)
-        if not self._ledger.add(record, index):
+        if not self._ledger.add(record, seen.index):
             return
         if self._shrinks:
-            self._pending.append(
-                _Pending(provisional.id, case, failure, history, index, signature, known)
-            )
+            self._pending.append(_Pending(provisional.id, seen, history, signature, known))
         else:
             self._confirm(record, case, failure)
 
@@ -116,6 +120,7 @@ class Investigator:
             pending = self._pending.popleft()
             if not self._is_recognised_now(pending) and allowed:
                 self._pin_down(pending)
+            self._sort_uncovered()
         finally:
             self._shrinking_seconds += time.monotonic() - now
         return True
@@ -123,66 +128,42 @@ class Investigator:
     def _grace(self) -> float:
         return max(_GRACE_SECONDS, _GRACE_SHARE * (time.monotonic() - self._began))
 
-    def _classified(self, case: Case, failure: Failure) -> tuple[Case, Failure, Signature | None]:
+    def _classified(self, seen: Sighting) -> tuple[Sighting, Signature | None]:
         """The failure without any old-value hazard, or with the signature that already fits it."""
+        case, failure = seen.case, seen.failure
         if failure.kind == "error":
-            return case, failure, signature_of(self._backend, failure)
-        if self._checker.driver.orders_writes or failure.kind not in ("value", "mutation"):
-            return case, failure, None
+            return seen, signature_of(self._backend, failure)
+        if self._checker.driver.orders_writes or failure.kind not in hazard.KINDS:
+            return seen, None
         last = replace(case, calls=case.calls[: failure.call + case.options.threads])
         separate = built(partial(hazard.with_separate_targets, last))
         if separate is None:
-            return case, failure, None
-        verdict = self._counted(failure)(separate, repeats_for(case, failure))
+            return seen, None
+        verdict = self._repeats.counted(failure)(separate, repeats_for(case, failure))
         if verdict.status == "passed":
-            return case, failure, hazard.hazard_signature(self._backend, failure)
+            return seen, hazard.hazard_signature(self._backend, failure)
         if verdict.failure and verdict.failure.kind in ("value", "mutation"):
-            return separate, verdict.failure, None
-        return case, failure, None
-
-    def _is_recognised(
-        self, case: Case, failure: Failure, signatures: Iterable[Signature], index: int | None
-    ) -> bool:
-        for suspect in recognise.suspects(case, failure, signatures)[:_SUSPECTS_TRIED]:
-            if (
-                self.known.stands(suspect, case, failure)
-                and recognise.explains(suspect, case, failure, self._counted(failure))
-                and self._count_repeat(suspect, case, failure, index)
-            ):
-                return True
-        return False
-
-    def _count_repeat(
-        self, signature: Signature, case: Case, failure: Failure, index: int | None
-    ) -> bool:
-        """Count the hit, and investigate whatever the old defect was hiding."""
-        rest = recognise.left_over(signature, case, failure, self._counted(failure))
-        counted = self._hit(signature, index)
-        if counted and rest and self._depth < _DEFECTS_IN_ONE_CASE:
-            self._depth += 1
-            try:
-                self.investigate(*rest, index)
-            finally:
-                self._depth -= 1
-        return counted
+            return Sighting(separate, verdict.failures, seen.index), None
+        return seen, None
 
     def _is_recognised_now(self, pending: _Pending) -> bool:
         """Try the signatures that were found while it waited."""
-        since, self._spent = set(self._ledger.signatures(self._backend)) - pending.tried, 0
-        case, failure = pending.case, pending.failure
-        found = not pending.signature and self._is_recognised(case, failure, since, pending.index)
+        since = set(self._ledger.signatures(self._backend)) - pending.tried
+        self._repeats.spent = 0
+        found = not pending.signature and self._repeats.by_projection(pending.seen, since)
         if found:
             self._ledger.withdraw(pending.identity)
         return found
 
     def _pin_down(self, pending: _Pending) -> None:
-        case, failure = pending.case, pending.failure
-        check = self._counted(failure)
+        case, failure = pending.seen.case, pending.seen.failure
+        check = self._repeats.counted(failure)
         if pending.signature and hazard.HAZARD in pending.signature.features:
             check = hazard.while_it_has_one(check)
         # Whether it needs this process's past is known only once the shrunk case runs afresh.
         shrunk = self._shrink(case, failure, check)
-        if self._is_repeat(pending, shrunk):
+        signature = self._signature_if_new(pending, shrunk)
+        if signature is None:
             return
         confirmation = self._fresh(shrunk.case, shrunk.failure)
         if confirmation is None:
@@ -191,27 +172,35 @@ class Investigator:
             if needy is None:
                 self._report_unconfirmed(pending.identity, case, failure)
                 return
-            shrunk = self._shrink(needy, failure, self._counted(failure, fresh=True))
-            if self._is_repeat(pending, shrunk):
+            shrunk = self._shrink(needy, failure, self._repeats.counted(failure, fresh=True))
+            signature = self._signature_if_new(pending, shrunk)
+            if signature is None:
                 return
             confirmation = self._fresh(shrunk.case, shrunk.failure)
-        self._report_shrunk(pending, shrunk, confirmation)
+        self._report_shrunk(pending.identity, signature, shrunk, confirmation)
 
-    def _is_repeat(self, pending: _Pending, shrunk: Shrunk) -> bool:
-        for signature in [] if pending.signature else self._ledger.signatures(self._backend):
-            if (
-                recognise.covers(signature, shrunk)
-                and self.known.stands(signature, shrunk.case, shrunk.failure)
-                and self._count_repeat(signature, pending.case, pending.failure, pending.index)
-            ):
-                self._ledger.withdraw(pending.identity)
-                return True
-        return False
+    def _signature_if_new(self, pending: _Pending, shrunk: Shrunk) -> Signature | None:
+        """None if the shrunk case is a defect on record, which then takes over the hits."""
+        seen, first = pending.seen, pending.signature
+        if first and (first.kind != "error" or shrunk.failure.kind == "error"):
+            return first
+        # Shrinking can lay bare a hazard that something else in the case was masking.
+        _, own = self._classified(Sighting(shrunk.case, (shrunk.failure,), seen.index))
+        if own:
+            old = own if self._repeats.by_identity(seen, own) else None
+        else:
+            old = self._repeats.once_shrunk(seen, shrunk)
+        signature = old or own or shrunk.signature(self._backend)
+        if first:
+            self._ledger.note_cause(first, signature)
+        if old:
+            self._ledger.withdraw(pending.identity, old)
+        return None if old else signature
 
     def _report_shrunk(
-        self, pending: _Pending, shrunk: Shrunk, confirmation: Verdict | None
+        self, identity: str, signature: Signature, shrunk: Shrunk, confirmation: Verdict | None
     ) -> None:
-        case, signature = shrunk.case, pending.signature or shrunk.signature(self._backend)
+        case = shrunk.case
         failure = (confirmation and same_failure(confirmation, shrunk.failure)) or shrunk.failure
         notes = [hazard.NOTE] * (hazard.HAZARD in signature.features)
         notes += ["Shrinking stopped at its limit, so this may not be minimal."] * (
@@ -227,7 +216,7 @@ class Investigator:
             notes=tuple(notes),
         )
         self.met.add(signature.id)
-        if self._ledger.revise(pending.identity, record):
+        if self._ledger.revise(identity, record):
             location = self._location(case, confirmation.facts if confirmation else ())
             fails = self._checker.script_fails(record.repro)
             self._ledger.revise(signature.id, record.changed(location=location, repro_fails=fails))
@@ -249,17 +238,6 @@ class Investigator:
     def _shrink(self, case: Case, failure: Failure, check: Check) -> Shrunk:
         left = self._ledger.seconds_left(self._backend) + self._grace()
         return shrink(case, failure, check, min(MAX_SECONDS, max(left, 0) + _GRACE_SECONDS / 2))
-
-    def _counted(self, failure: Failure, fresh: bool = False) -> Check:
-        checker = self._checker
-        timeout = min(checker.target.timeout, _HANG_SECONDS) if failure.kind == "timeout" else None
-
-        def check(case: Case, repeats: int) -> Verdict:
-            self._spent += 1
-            run = checker.check_fresh if fresh else checker.check
-            return run(case, repeats=repeats, timeout=timeout)
-
-        return check
 
     def _fresh(self, case: Case, failure: Failure) -> Verdict | None:
         verdict = self._checker.check_fresh(case, repeats=3 * repeats_for(case, failure) - 2)
@@ -287,10 +265,6 @@ class Investigator:
                 driver.stages, driver.name, lambda stage: checker.check(case, backend=stage)
             )
         return "" if driver.takes_pytorch_code else locate.op_by_op(case, facts, checker.check)
-
-    def _hit(self, signature: Signature, index: int | None) -> bool:
-        self.met.add(signature.id)
-        return self._ledger.hit(signature, self._spent, index)
 
 
 def _unshrunk_signature(backend: str, failure: Failure, label: str) -> Signature:

@@ -9,9 +9,7 @@ from fusecheck.runner.ledger import Ledger
 from fusecheck.runner.recorder import Recorder
 from fusecheck.triage import recognise
 from fusecheck.triage.known import KnownIssue
-from fusecheck.triage.shrink import (
-    RACE_REPEATS,
-)
+from fusecheck.triage.shrink import RACE_REPEATS
 
 
 class KnownTrials:

@@ -30,6 +30,8 @@ class _LaneState:
     issues: dict[Signature, KnownIssue]
     untried: dict[Signature, KnownIssue]
     handed_out: set[Signature] = field(default_factory=set)
+    # Errors that shrinking has traced to a wrong shape or dtype earlier in the program.
+    causes: dict[Signature, Signature] = field(default_factory=dict)
     next_index: int = 0
     started: float | None = None
 
@@ -148,6 +150,12 @@ class Ledger:
         wanted = signature.id not in self._records and signature.id not in self._waiting
         return self._lanes[signature.backend].issues.get(signature), wanted
 
+    def note_cause(self, error: Signature, cause: Signature) -> None:
+        self._lanes[error.backend].causes[error] = cause
+
+    def cause_of(self, error: Signature) -> Signature | None:
+        return self._lanes[error.backend].causes.get(error)
+
     def next_untried_issue(self, backend: str) -> KnownIssue | None:
         lane = self._lanes[backend]
         for signature, issue in lane.untried.items():
@@ -213,8 +221,12 @@ class Ledger:
             self.withdraw(identity)
         return not merges
 
-    def withdraw(self, identity: str) -> None:
-        self.folder.remove(self._records.pop(identity).finding)
+    def withdraw(self, identity: str, heir: Signature | None = None) -> None:
+        """`heir` has been given the first hit already, and takes any others."""
+        finding = self._records.pop(identity).finding
+        self.folder.remove(finding)
+        if heir:
+            self._add_hits(heir.id, finding.hits - 1)
 
     def _add_hits(self, identity: str, hits: int) -> None:
         record = self._records[identity]

@@ -28,6 +28,10 @@ from fusecheck.runner.settings import Settings
 from fusecheck.triage.shrink import same_failure, signature_of
 
 _ONLY_AS_WRITTEN = "it fails only as written, and not once translated into fusecheck's own ops"
+_ONLY_RESPELLED = (
+    "note: the definition as written gives eager's result. What fails is the same program as "
+    "fusecheck spells it for nvFuser, which repro.py holds."
+)
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,10 @@ def _judge_function(submission: Submission, target: Target) -> Verdict:
     return classified(check, driver)
 
 
+def _own_script(case: Case, definition: str) -> Script:
+    return definitions_script([definition], [0] * len(case.calls), case.options.enable)
+
+
 class Examiner:
     def __init__(
         self, settings: Settings, checker: Checker, ledger: Ledger, say: Callable[[str], None]
@@ -113,8 +121,12 @@ class Examiner:
             self._say(f"note: {note}")
         verdict = checker.check(case, repeats=3) if case else None
         if case and verdict and verdict.failure:
+            if submission.definition and not checker.driver.takes_pytorch_code:
+                script = _own_script(case, submission.definition)
+                if checker.check(case, script=script).status == "passed":
+                    self._say(_ONLY_RESPELLED)
             self._shard.tally(case, verdict)
-            self._shard.investigator.investigate(case, verdict.failure)
+            self._shard.investigator.investigate(case, verdict.failures)
             while self._shard.investigator.work_off(finishing=True):
                 pass
             return
@@ -152,7 +164,7 @@ class Examiner:
         return verdict
 
     def _check_definition(self, case: Case, definition: str) -> Verdict:
-        script = definitions_script([definition], [0] * len(case.calls), case.options.enable)
+        script = _own_script(case, definition)
         verdict = self._checker.check(case, script=script)
         if failure := verdict.failure:
             note = f"Not shrunk, because {_ONLY_AS_WRITTEN}. Use repro.py, not case.json."

@@ -99,7 +99,8 @@ def with_input_like(case: Case, name: str) -> tuple[Case, str]:
     for call in case.calls:
         info = trace(case.program, call)[name]
         layout = dense_layout(info.shape)
-        storage = Storage(info.dtype, layout.extent, Values("ramp", 0, 11, 107))
+        # Apart from every other input's counting numbers, so that copying it changes something.
+        storage = Storage(info.dtype, layout.extent, Values("ramp", 0, 98, 126))
         calls.append(
             Call((*call.args, View(len(call.storages), layout)), (*call.storages, storage))
         )

@@ -73,9 +73,11 @@ def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[s
 def present_features(case: Case) -> frozenset[str]:
     """Every feature that shrinking `case` could come to need."""
     features = input_features(case).union(*map(node_features, case.program.nodes))
-    for info in trace(case.program, case.calls[-1]).values():
+    targets = {node.target for node in case.program.nodes if not node.name}
+    for name, info in trace(case.program, case.calls[-1]).items():
         # Shrinking can turn any value into an input.
-        features.update(f"layout:{trait}" for trait in layout_traits(info.layout))
+        groups = ("layout", "written") if name in targets else ("layout",)
+        features.update(f"{g}:{trait}" for g in groups for trait in layout_traits(info.layout))
         features.add(dtype_feature(info.dtype))
     return frozenset(features)
 

@@ -18,6 +18,8 @@ from fusecheck.triage.edits import fresh_name
 from fusecheck.triage.shrink import Check, built
 
 HAZARD = "hazard:old-value"
+# An index that is overwritten too early can end the process.
+KINDS = ("value", "mutation", "crash")
 NOTE = (
     "An input is written while its old contents are needed elsewhere, and the same graph is right "
     "when it stores into a separate tensor. nvFuser does not promise to order such reads before "
@@ -27,7 +29,7 @@ NOTE = (
 
 def hazard_signature(backend: str, failure: Failure) -> Signature:
     features = (HAZARD, "hazard:race") if failure.race else (HAZARD,)
-    return Signature(backend, failure.kind, "", features)
+    return Signature(backend, failure.kind, failure.error, features)
 
 
 def _functional(case: Case) -> Program:

@@ -43,6 +43,8 @@ class Entry:
     versions: tuple[str, ...] = ()
     upstream: str = ""
     note: str = ""
+    # A label that entries share when one fix should cure them all. It plays no part in matching.
+    cause: str = ""
     # What its case gave and what eager gives, for readers. It plays no part in matching.
     observed: str = ""
 

@@ -1,4 +1,4 @@
-"""Telling, in at most two compiles, whether a failure is a defect that is already on record."""
+"""Telling, in a compile or two, whether a failure is a defect that is already on record."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +12,7 @@ from fusecheck.ir.verdict import Failure
 from fusecheck.triage import edits, input_edits
 from fusecheck.triage.features import dtype_feature, node_features, present_features
 from fusecheck.triage.input_edits import STRIDE_TRAITS
-from fusecheck.triage.reductions import failing_part
+from fusecheck.triage.reductions import echoed, failing_part
 from fusecheck.triage.shrink import Check, Shrunk, built, repeats_for
 
 # One defect may spoil an output, an input it is stored in, or a shape further on.
@@ -44,12 +44,23 @@ def same_symptom(signature: Signature, failure: Failure) -> bool:
 
 def suspects(case: Case, failure: Failure, signatures: Iterable[Signature]) -> list[Signature]:
     """The signatures that could explain the failure, the likeliest first. Costs no compile."""
-    alike = [signature for signature in signatures if same_symptom(signature, failure)]
+    alike = [s for s in signatures if s.features and same_symptom(s, failure)]
     if not alike:
         return []
     present = present_features(built(partial(failing_part, case, failure)) or case)
-    fitting = [s for s in alike if present.issuperset(s.features) and _key_feature(s)]
+    if built(partial(echoed, case, failure)):
+        present |= {"op:clone"}
+    fitting = [s for s in alike if present.issuperset(s.features) and _is_specific(s)]
     return sorted(fitting, key=lambda s: (s.kind != failure.kind, -_weight(s), s.id))
+
+
+def leaves_some(signature: Signature, case: Case, failures: Iterable[Failure]) -> bool:
+    """Whether one of `failures` cannot come from that defect. Costs no compile."""
+    return not all(suspects(case, failure, [signature]) for failure in failures)
+
+
+def _is_specific(signature: Signature) -> bool:
+    return bool(_key_feature(signature)) or any(f.startswith("op:") for f in signature.features)
 
 
 def _weight(signature: Signature) -> int:
@@ -68,7 +79,7 @@ def explains(signature: Signature, case: Case, failure: Failure, check: Check) -
 
 def left_over(
     signature: Signature, case: Case, failure: Failure, check: Check
-) -> tuple[Case, Failure] | None:
+) -> tuple[Case, tuple[Failure, ...]] | None:
     """The case without the signature's key feature, if it still fails: another defect."""
     if not _key_feature(signature):
         return None
@@ -77,8 +88,8 @@ def left_over(
     cured = built(partial(_without, case, _key_feature(signature)))
     if cured is None or not cured.program.nodes:
         return None
-    other = check(cured, repeats_for(case, failure)).failure
-    return (cured, other) if other and other.kind != "error" else None
+    others = check(cured, repeats_for(case, failure)).failures
+    return (cured, others) if others and others[0].kind != "error" else None
 
 
 def covers(signature: Signature, shrunk: Shrunk) -> bool:
@@ -105,7 +116,8 @@ def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
     """The case with only the ops, layouts, dtypes, data and options that `features` name."""
     if "calls:several" not in features:
         case, failure = replace(case, calls=(case.calls[failure.call],)), replace(failure, call=0)
-    case = failing_part(case, failure)
+    echo = built(partial(echoed, case, failure)) if "op:clone" in features else None
+    case = echo or failing_part(case, failure)
     nodes = case.program.nodes
     kept = {i for i, node in enumerate(nodes) if not features.isdisjoint(node_features(node))}
     # What was cut off downstream no longer carries the wrong data out, so return it directly.

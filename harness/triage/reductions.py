@@ -7,6 +7,7 @@ from functools import partial
 
 from fusecheck.eager.resize import resized_case
 from fusecheck.eager.trace import trace, written_inputs
+from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Case, Node, Options, View, make_node
 from fusecheck.ir.layout import Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ir.verdict import Failure
@@ -31,8 +32,21 @@ def failing_part(case: Case, failure: Failure) -> Case:
     return case
 
 
+def echoed(case: Case, failure: Failure) -> Case:
+    """An output that wrongly shares an input's memory may be any op that changes nothing."""
+    pairs = zip(case.program.inputs, case.calls[failure.call].args, strict=True)
+    owners = [
+        p.name for p, arg in pairs if isinstance(arg, View) and arg.storage == failure.storage
+    ]
+    if (failure.kind, failure.pattern) != ("aliasing", "shared") or not owners:
+        raise InvalidCase("no output shares an input's memory")
+    copy = make_node(edits.fresh_name(case.program), "clone", owners[0])
+    return edits.with_program(case, nodes=(copy,), outputs=(copy.name,))
+
+
 def focus(case: Case, failure: Failure) -> Iterator[Candidate]:
     alone = replace(case, calls=(case.calls[failure.call],))
+    yield partial(echoed, alone, replace(failure, call=0))
     yield partial(failing_part, alone, replace(failure, call=0))
     yield lambda: alone
     yield partial(failing_part, case, failure)
@@ -116,6 +130,11 @@ def layouts(case: Case, failure: Failure) -> Iterator[Candidate]:
 def offsets(case: Case, failure: Failure) -> Iterator[Candidate]:
     """Small offsets, and inputs of one storage side by side."""
     views = case.calls[-1].views
+    if any(view.layout.offset for view in views):
+        # An offset often serves only to rule out vector loads, as odd sizes do.
+        yield lambda: resized_case(
+            input_edits.without_traits(case, ["offset"]), lambda size: size | (size > 0)
+        )
     near = sorted({1, *(view.layout.extent - view.layout.offset for view in views)})
     for parameter, arg in zip(case.program.inputs, case.calls[-1].args, strict=True):
         for offset in near:

@@ -24,6 +24,8 @@ Check = Callable[[Case, int], Verdict]
 MAX_COMPILES = 150
 MAX_SECONDS = 180.0
 RACE_REPEATS = 20
+# Enough to get past the unary stand-ins to a binary one.
+_STAND_INS = 4
 MISPLACED_WRITES = (
     "written outside the view",
     "written outside the storage",
@@ -87,7 +89,7 @@ class _Shrinker:
         # Imported programs are long, and earn more.
         self._budget = MAX_COMPILES + 2 * len(case.program.nodes)
         self._compiles = 0
-        self._outcomes: dict[str, Failure | None] = {}
+        self._verdicts: dict[str, Verdict] = {}
         self._visited = {self._key(case)}
         self._largest = max(map(largest_value, case_traces(case)))
 
@@ -97,6 +99,7 @@ class _Shrinker:
         if not is_small(self._case.calls[-1]):
             self._exhaust(reductions.sizes)
         self._settle()
+        self._trace_error_upstream()
         interchangeable = self._generalise()
         case, failure = edits.canonically_named(self._case), self._failure
         names = edits.canonical_names(self._case.program)
@@ -121,6 +124,15 @@ class _Shrinker:
                 return
             self._exhaust(reductions.calls)
 
+    def _trace_error_upstream(self) -> None:
+        """Every later op objects to a wrong shape or dtype in its own words. Report the cause."""
+        count = len(self._case.program.nodes)
+        if self._failure.kind != "error" or count < 2:
+            return
+        before_last = partial(edits.truncated, self._case, count - 1)
+        if any(self._adopt(before_last, Failure(kind, "")) for kind in ("shape", "dtype")):
+            self._settle()
+
     def _try_without_writes(self) -> None:
         """A wrong value that is merely stored is the same defect as one that is returned."""
         wanted = self._failure
@@ -135,7 +147,7 @@ class _Shrinker:
     def _generalise(self) -> set[int]:
         """Swap in the plainest op of each family. Returns where the op does not matter."""
         # An error's identity does not depend on the answer.
-        tries = 1 if self._failure.kind == "error" else 3
+        tries = 1 if self._failure.kind == "error" else _STAND_INS
         interchangeable: set[int] = set()
         position = 0
         while position < len(self._case.program.nodes):
@@ -203,10 +215,10 @@ class _Shrinker:
 
     def _fails(self, case: Case, wanted: Failure) -> Failure | None:
         key = self._key(case)
-        if key not in self._outcomes and not self._spent():
+        if key not in self._verdicts and not self._spent():
             self._compiles += 1
-            self._outcomes[key] = same_failure(self._check(case, self._repeats), wanted)
-        return self._outcomes.get(key)
+            self._verdicts[key] = self._check(case, self._repeats)
+        return same_failure(self._verdicts[key], wanted) if key in self._verdicts else None
 
     def _spent(self) -> bool:
         return self._compiles >= self._budget or time.monotonic() > self._deadline

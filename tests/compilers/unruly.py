@@ -113,3 +113,15 @@ def crowded(function):
     """Pads wrongly only beside a sum, as a fault in fusing unrelated programs would."""
     beside = ".sum(" in inspect.getsource(function)
     return FAULTS["pad_ignores_its_value"][0](function) if beside else function
+
+
+def stores_early(function):
+    """Its outputs see the inputs as the program leaves them."""
+
+    def compiled(*inputs):
+        if len(inputs) > 3:
+            raise RuntimeError("too many inputs")
+        function(*inputs)
+        return function(*(x.clone() for x in inputs))
+
+    return compiled

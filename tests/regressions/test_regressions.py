@@ -56,7 +56,7 @@ def triaged(case, failure, checker, out, known=()):
     settings = settle([target.backend], target.device, programs=1, known=known, out=str(out))
     ledger = Ledger(settings, print)
     investigator = Shard(settings, checker, ledger).investigator
-    investigator.investigate(case, failure)
+    investigator.investigate(case, (failure,))
     while investigator.work_off(finishing=True):
         pass
     return [record.finding for record in ledger.records(sorted(investigator.met))]

@@ -74,3 +74,12 @@ def test_shipped_entries_are_distinct_and_have_cases():
     issues = load_known(SHIPPED)
     assert all(issue.case and issue.entry.versions for issue in issues)
     assert len({issue.entry.signature for issue in issues}) == len(issues) > 0
+
+
+def test_errors_downstream_of_a_known_wrong_shape_are_known_too(campaign, cli, tmp_path):
+    _, summary, out = campaign("planted:mean_forgets_keepdim", 200)
+    (finding,) = summary.findings
+    assert (finding.kind, finding.hits) == ("shape", summary.lanes[0].failed)
+    assert cli("accept", out, "--known", tmp_path / "k.toml")[0] == 0
+    status, summary, _ = campaign("planted:mean_forgets_keepdim", 200, tmp_path / "k.toml", seed=1)
+    assert (status, [f.status for f in summary.findings]) == (0, ["known"])

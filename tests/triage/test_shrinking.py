@@ -84,6 +84,34 @@ def test_a_broad_signature_does_not_hide_a_narrower_defect(features):
         assert not recognise.covers(broad, shrink(case, failure, check))
 
 
+def test_a_second_compile_is_spent_only_on_a_tensor_that_is_unaccounted_for(case_of):
+    check = Counted("pad_ignores_its_value", "cat_reverses_its_parts")
+    known = Signature("x", "value", "", ("op:pad",))
+    for second, expected in (("torch.cat([x, y])", True), ("-padded", False)):
+        body = f"padded = torch.nn.functional.pad(x, (1, 1), value=3.0); return padded, {second}"
+        case = case_of(body, x="torch.arange(4.0)", y="torch.ones(2)")
+        assert recognise.leaves_some(known, case, check(case).failures[1:]) is expected
+
+
+def test_an_error_that_follows_from_a_wrong_shape_is_reported_as_the_shape(case_of):
+    check = Counted("mean_forgets_keepdim")
+    case = case_of("return x - x.mean(1, keepdim=True)", x="torch.arange(6.0).view(2, 3)")
+    failure = check(case).failure
+    shrunk = shrink(case, failure, check)
+    assert (failure.kind, shrunk.failure.kind, shrunk.features) == ("error", "shape", {"op:mean"})
+
+
+@pytest.mark.parametrize("body", ["return x.abs()", "return -(-x)", "return x * 1"])
+def test_ops_that_change_nothing_share_one_aliasing_signature(case_of, body):
+    check = Counted("clone_of_an_input_is_the_input")
+    case = case_of(body, x="torch.arange(1.0, 7.0)")
+    failure = check(case).failure
+    signature = shrink(case, failure, check).signature("x")
+    assert signature.features == ("op:clone",)
+    assert recognise.suspects(case, failure, [signature]) == [signature]
+    assert recognise.explains(signature, case, failure, check)
+
+
 def test_shrinking_stops_at_its_deadline():
     check = Counted("pad_ignores_its_value")
     case, failure = check.failures(1)[0]

@@ -27,9 +27,9 @@ _WEIGHTS = {
     "stride_order": 0.5,
     "gather": 0.5,
     "embedding": 0.5,
-    "index_put": 0.3,
-    "index_put_": 0.3,
-    "assign_index": 0.3,
+    # Half the programs with a scatter stop at one of a few asserts, and so test nothing else.
+    **dict.fromkeys(("scatter", "scatter_", "index_copy", "index_copy_"), 0.5),
+    **dict.fromkeys(("index_put", "index_put_", "assign_index"), 0.2),
 }
 _SWITCHES = ("tma_pointwise", "tma_reduction", "tma_inner_persistent", "memory_promotion")
 _KERNEL = re.compile(r"\bnvfuser_(\w+?)_f\d+_c(\d+)_r(\d+)_g(\d+)\b")
@@ -42,7 +42,8 @@ class NvfuserDriver(Driver):
     promises_aliasing = False
     takes_pytorch_code = False
     orders_writes = False
-    preload = ("nvfuser_direct",)
+    # torch imports Dynamo, which takes seconds, at the first use of some ordinary ops.
+    preload = ("nvfuser_direct", "torch._dynamo")
 
     def unavailable(self, device: str) -> str | None:
         if device != "cuda":

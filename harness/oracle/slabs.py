@@ -1,0 +1,48 @@
+"""Cutting one op on huge tensors into independent pieces, whose bounds fit in memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from fusecheck.ir.case import Node
+from fusecheck.ops import OPS
+
+# A rule holds a dozen float64 temporaries of its operand's size: 1.5 GiB at this many elements.
+SLAB_ELEMENTS = 2**24
+
+
+def slabs(node: Node, operands: list[Any], result: Tensor) -> Iterator[tuple[list[Any], Tensor]]:
+    """Views of the operands and of the result that they determine. Most ops are one piece."""
+    largest = max(x.numel() for x in (*operands, result) if isinstance(x, Tensor))
+    axes = _independent_axes(node, operands, result) if largest > SLAB_ELEMENTS else {}
+    if not axes or not result.numel():
+        yield operands, result
+        return
+    axis = max(axes, key=result.size)
+    size = result.size(axis)
+    width = max(size * SLAB_ELEMENTS // largest, 1)
+    for start in range(0, size, width):
+        length = min(width, size - start)
+        yield (
+            [_piece(x, axes[axis], size, start, length) for x in operands],
+            result.narrow(axis, start, length),
+        )
+
+
+def _independent_axes(node: Node, operands: list[Any], result: Tensor) -> dict[int, int]:
+    """Each such axis of the result, with the operands' own, counted from the end."""
+    family, attrs = OPS[node.op].family, node.keywords
+    if family == "pointwise" and "dims" not in attrs:
+        return {axis: axis - result.ndim for axis in range(result.ndim)}
+    if family != "reduction" or not (rank := operands[0].ndim):
+        return {}
+    reduced = {dim % rank for dim in (attrs["dims"] if "dims" in attrs else (attrs["dim"],))}
+    free = [axis for axis in range(rank) if axis not in reduced]
+    places = free if result.ndim == rank else range(result.ndim)
+    return {place: axis - rank for place, axis in zip(places, free, strict=False)}
+
+
+def _piece(operand: Any, axis: int, size: int, start: int, length: int) -> Any:
+    spans = isinstance(operand, Tensor) and operand.ndim >= -axis and operand.size(axis) == size
+    return operand.narrow(axis, start, length) if spans else operand
