@@ -6,11 +6,12 @@ It has no entry point, so installing fusecheck changes no other project's pytest
 
 import argparse
 import contextlib
+import math
 import os
 import pickle
 import re
 import signal
-from collections.abc import Generator
+import time
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -27,6 +28,7 @@ from fusecheck.runner.remote import LedgerServer, RemoteLedger
 from fusecheck.runner.settings import Settings, header_lines, settle, slow_from_environment
 
 _SHARD_ID = re.compile(r"-(shard\d+)\]$")
+_SAME_INTERRUPT_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -168,6 +170,8 @@ class Controller:
         self.status: int | None = None
         self.lines: list[str] = []
         self._server = LedgerServer(ledger)
+        self._handlers: dict[signal.Signals, Any] = {}
+        self._interrupted = -math.inf
 
     def pytest_report_header(self) -> list[str]:
         return header_lines(self.ledger.settings)
@@ -191,14 +195,25 @@ class Controller:
                 "fault", backend, None, "a worker was killed, and its program with it"
             )
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> None:
         # A runner's cancel should leave a report behind, as Ctrl-C does.
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            return (yield)
-        finally:
-            signal.signal(signal.SIGTERM, previous)
+        self._stop_on(signal.SIGTERM)
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            self._stop_on(signal.SIGINT)
+
+    def _stop_on(self, number: signal.Signals) -> None:
+        self._handlers[number] = signal.signal(number, self._interrupt)
+
+    def _interrupt(self, *_: object) -> None:
+        # `timeout` signals twice at once, and the second would break into the clean-up.
+        if time.monotonic() - self._interrupted > _SAME_INTERRUPT_SECONDS:
+            self._interrupted = time.monotonic()
+            raise KeyboardInterrupt
+
+    def pytest_unconfigure(self) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:

@@ -14,7 +14,7 @@ from fusecheck.ir.dtypes import ALL
 from fusecheck.ir.layout import Layout
 from fusecheck.ops.vocabulary import LAYOUTS, Vocabulary, checked_names
 from fusecheck.strategies.choices import drawn_choices
-from fusecheck.strategies.generate import QUICK_MAX_OPS, Reach, draw_case
+from fusecheck.strategies.generate import USUAL_MAX_OPS, Reach, draw_case
 from fusecheck.strategies.memory_layouts import draw_layout, draw_palette, draw_shape
 
 __all__ = ["Layout", "Program", "cases", "layouts", "programs", "shapes", "tensors"]
@@ -96,7 +96,7 @@ _layouts = layouts
 def cases(
     *,
     min_ops: int = 1,
-    max_ops: int = QUICK_MAX_OPS,
+    max_ops: int = USUAL_MAX_OPS,
     max_calls: int = 3,
     ops: Iterable[str] | None = None,
     dtypes: Iterable[str | torch.dtype] | None = None,
@@ -123,7 +123,7 @@ def cases(
 def programs(
     *,
     min_ops: int = 1,
-    max_ops: int = QUICK_MAX_OPS,
+    max_ops: int = USUAL_MAX_OPS,
     ops: Iterable[str] | None = None,
     dtypes: Iterable[str | torch.dtype] | None = None,
 ) -> st.SearchStrategy[Program]:

@@ -19,7 +19,7 @@ from fusecheck.strategies.forms import add_op
 from fusecheck.strategies.motifs import READ_MOTIFS, WRITE_MOTIFS
 from fusecheck.strategies.style import Style, draw_style
 
-QUICK_MAX_OPS = 12
+USUAL_MAX_OPS = 12
 SLOW_MAX_OPS = 40
 # GPU races need about a million elements. With bounds in float64 this stays under 2 GiB.
 LARGE_ELEMENTS = range(2**18, 5 * 2**20)
@@ -33,7 +33,7 @@ class Reach:
     """How far a draw may go."""
 
     min_ops: int = 1
-    max_ops: int = QUICK_MAX_OPS
+    max_ops: int = USUAL_MAX_OPS
     max_calls: int = 12
     slow: bool = False
 
@@ -42,8 +42,9 @@ def campaign_case(seed: int, index: int, vocabulary: Vocabulary, slow: bool = Fa
     """Depends on nothing but its arguments, so any worker can make any case."""
     choose = seeded_choices(f"{seed}/{index}")
     if slow and choose.chance(0.15):
-        return draw_case(choose, vocabulary, Reach(QUICK_MAX_OPS, SLOW_MAX_OPS, slow=True))
-    return draw_case(choose, vocabulary, Reach(1 if choose.chance(0.1) else 3, slow=slow))
+        return draw_case(choose, vocabulary, Reach(USUAL_MAX_OPS, SLOW_MAX_OPS, slow=True))
+    longest = USUAL_MAX_OPS if slow else vocabulary.quick_max_ops
+    return draw_case(choose, vocabulary, Reach(1 if choose.chance(0.1) else 3, longest, slow=slow))
 
 
 def draw_case(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> Case:

@@ -48,6 +48,8 @@ class Vocabulary:
     switches: tuple[str, ...] = ()
     # Whether a call with new sizes or strides costs far less than a compile.
     cheap_calls: bool = False
+    # The longest program of a quick run.
+    quick_max_ops: int = 12
 
     def weight(self, name: str) -> float:
         if self.ops is not None and name not in self.ops:

@@ -111,7 +111,9 @@ def _main(
         attempt += [f"    outputs = {script.calls[index]}"]
     else:
         attempt.append(f"outputs = {script.calls[index]}")
-    attempt += ["torch.cuda.synchronize()"] * (failure.kind == "crash" and device != "cpu")
+    if failure.kind == "crash":
+        attempt += ["torch.cuda.synchronize()"] * (device != "cpu")
+        attempt.append("print(outputs)  # The crash may come only when they are read.")
     if failure.pattern == LAYOUT_CHANGED:
         attempt += _layout_check([one.name for one in case.program.inputs].index(failure.value))
     else:

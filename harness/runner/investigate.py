@@ -32,7 +32,7 @@ from fusecheck.triage.shrink import (
 )
 
 # Under a time budget, shrinking gets this share of it, so that new programs are still checked.
-_SHRINKING_SHARE = 0.35
+_SHRINKING_SHARE = 0.25
 # Failures that still wait at the end get this long, or this share of the run if that is more.
 # One left unshrunk counts as new even if it is known, and an Inductor shrink can take a minute.
 _GRACE_SECONDS = 120.0

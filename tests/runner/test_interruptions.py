@@ -25,7 +25,9 @@ def is_gone(process):
         return True
 
 
-@pytest.mark.parametrize("ending", ["ctrl-c", "sigterm", "kill controller", "kill worker"])
+@pytest.mark.parametrize(
+    "ending", ["ctrl-c", "timeout", "sigterm", "kill controller", "kill worker"]
+)
 def test_findings_survive(shell, cli, ending):
     # A job that a shell started in the background ignores SIGINT, and so would its children.
     interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -36,6 +38,9 @@ def test_findings_survive(shell, cli, ending):
     controller = psutil.Process(process.pid)
     family = controller.children(recursive=True)
     if ending == "ctrl-c":
+        os.killpg(process.pid, signal.SIGINT)
+    elif ending == "timeout":
+        process.send_signal(signal.SIGINT)
         os.killpg(process.pid, signal.SIGINT)
     elif ending == "kill controller":
         process.kill()

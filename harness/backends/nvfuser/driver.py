@@ -42,8 +42,7 @@ class NvfuserDriver(Driver):
     promises_aliasing = False
     takes_pytorch_code = False
     orders_writes = False
-    # torch imports Dynamo, which takes seconds, at the first use of some ordinary ops.
-    preload = ("nvfuser_direct", "torch._dynamo")
+    preload = ("nvfuser_direct",)
 
     def unavailable(self, device: str) -> str | None:
         if device != "cuda":
@@ -76,6 +75,8 @@ class NvfuserDriver(Driver):
             features=FEATURES - {"shared-writes", "any-view-writes"},
             switches=_SWITCHES,
             cheap_calls=True,
+            # Every few ops make another kernel, and each kernel takes its own compile.
+            quick_max_ops=9,
         )
 
     def script(self, case: Case) -> Script:
