@@ -15,7 +15,7 @@ from fusecheck.eager.trace import (
 )
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Number, Program, View, fitted_call
-from fusecheck.ir.layout import Layout, expanded_axes, memory_order
+from fusecheck.ir.layout import Layout, dense_layout, expanded_axes, memory_order
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies.builder import MAX_VALUE_ELEMENTS
 from fusecheck.strategies.choices import Choices
@@ -84,6 +84,12 @@ class CallDrawer:
     def new_strides(self) -> Call | None:
         extra = self._choose.pick((8, 1, 4))
         return self._relaid(lambda layout: spread(layout, extra))
+
+    def transposed(self) -> Call | None:
+        """One input is laid out with its axes in the opposite order."""
+        return self._relaid(
+            lambda layout: dense_layout(layout.sizes, range(len(layout.sizes))[::-1])
+        )
 
     def evicting(self) -> list[Call]:
         """More distinct layouts than a cache holds, and then the first again."""

@@ -52,6 +52,8 @@ def draw_case(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> Case:
     large = reach.slow and choose.chance(0.2)
     if large:
         case = _enlarged(choose, case)
+        if "permuted" in vocabulary.layouts and choose.chance(0.4):
+            case = _with_transposed_input(choose, vocabulary, case)
     drawer = CallDrawer(choose, vocabulary, case.program, case.calls[0])
     if "shared" in style.layouts and (shared := drawer.shared()):
         drawer = CallDrawer(choose, vocabulary, case.program, shared)
@@ -135,6 +137,12 @@ def _enlarged(choose: Choices, case: Case) -> Case:
         if largest_value(infos) in LARGE_ELEMENTS and max(lengths) < 4 * LARGE_ELEMENTS.stop:
             return large if runs_in_eager(large.program, large.calls[0]) else case
     return case
+
+
+def _with_transposed_input(choose: Choices, vocabulary: Vocabulary, case: Case) -> Case:
+    """Compilers have kernels of their own for large operands whose innermost axes differ."""
+    call = CallDrawer(choose, vocabulary, case.program, case.calls[0]).transposed()
+    return replace(case, calls=(call,)) if call else case
 
 
 def _stressed(

@@ -35,6 +35,8 @@ class Script:
     # Whether the body defines the eager function `f`.
     defines_function: bool = True
     namespace: dict[str, Any] = field(default_factory=dict)
+    # Lines after which the calls compile afresh, where a backend has such. `kept` is a list.
+    reset: str = ""
 
 
 class Compiled:

@@ -14,6 +14,7 @@ from fusecheck.report.input_source import fills_its_storage, inputs_source, reci
 
 # Identical calls in a repro of a race, for each one that it took on average to show it.
 _RACE_MARGIN = 30
+_CRASH_TRIES = 20
 
 
 def repro_source(
@@ -125,7 +126,11 @@ def _main(
             f"  # {wrong} of {tries} calls were wrong."
         )
         attempt = [f"    {line}" for line in attempt]
-    return "".join(f"{line}\n" for line in lines + attempt)
+    lines += attempt
+    if failure.kind == "crash" and failure.error.startswith("SIG") and script.reset:
+        loop = f"for _ in range({_CRASH_TRIES}):  # A crash can depend on where objects lie."
+        lines = ["kept = []", loop, *(f"    {line}" for line in lines + script.reset.splitlines())]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _check(call: Call, failure: Failure, guard: int) -> list[str]:

@@ -182,7 +182,7 @@ class Investigator:
     def _signature_if_new(self, pending: _Pending, shrunk: Shrunk) -> Signature | None:
         """None if the shrunk case is a defect on record, which then takes over the hits."""
         seen, first = pending.seen, pending.signature
-        if first and (first.kind != "error" or shrunk.failure.kind == "error"):
+        if first and shrunk.failure.kind == first.kind:
             return first
         # Shrinking can lay bare a hazard that something else in the case was masking.
         _, own = self._classified(Sighting(shrunk.case, (shrunk.failure,), seen.index))

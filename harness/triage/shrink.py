@@ -99,7 +99,7 @@ class _Shrinker:
         if not is_small(self._case.calls[-1]):
             self._exhaust(reductions.sizes)
         self._settle()
-        self._trace_error_upstream()
+        self._trace_upstream()
         interchangeable = self._generalise()
         case, failure = edits.canonically_named(self._case), self._failure
         names = edits.canonical_names(self._case.program)
@@ -124,14 +124,19 @@ class _Shrinker:
                 return
             self._exhaust(reductions.calls)
 
-    def _trace_error_upstream(self) -> None:
-        """Every later op objects to a wrong shape or dtype in its own words. Report the cause."""
-        count = len(self._case.program.nodes)
-        if self._failure.kind != "error" or count < 2:
-            return
-        before_last = partial(edits.truncated, self._case, count - 1)
-        if any(self._adopt(before_last, Failure(kind, "")) for kind in ("shape", "dtype")):
-            self._settle()
+    def _trace_upstream(self) -> None:
+        """Where the first ops of a minimal case fail by themselves, the rest only passes it on."""
+        case, kind = self._case, self._failure.kind
+        count = len(case.program.nodes)
+        # Each op objects to a wrong shape in its own words, and each can crash on a broken graph.
+        lengths = {"error": range(max(count - 1, 1), count), "crash": range(1, count)}
+        for length in lengths.get(kind, ()):
+            start = built(partial(edits.truncated, case, length))
+            cause = self._verdict(start).failure if start else None
+            if start and cause and (kind == "crash" or cause.kind in ("shape", "dtype")):
+                self._case, self._failure = start, cause
+                self._settle()
+                return
 
     def _try_without_writes(self) -> None:
         """A wrong value that is merely stored is the same defect as one that is returned."""
@@ -214,11 +219,14 @@ class _Shrinker:
         return failure is not None
 
     def _fails(self, case: Case, wanted: Failure) -> Failure | None:
+        return same_failure(self._verdict(case), wanted)
+
+    def _verdict(self, case: Case) -> Verdict:
         key = self._key(case)
         if key not in self._verdicts and not self._spent():
             self._compiles += 1
             self._verdicts[key] = self._check(case, self._repeats)
-        return same_failure(self._verdicts[key], wanted) if key in self._verdicts else None
+        return self._verdicts.get(key, Verdict("invalid", reason="not tried"))
 
     def _spent(self) -> bool:
         return self._compiles >= self._budget or time.monotonic() > self._deadline

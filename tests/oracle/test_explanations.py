@@ -75,7 +75,10 @@ def test_an_unwritten_output_does_not_inherit_the_right_answer(case_of):
     def compiled(x):
         return (torch.empty_like(x),)
 
-    assert verdict(case_of("return -x", x=RAMP), compiled).failure.pattern == "never written"
+    assert verdict(case_of("return -x", x=RAMP), compiled).failure.kind == "value"
+    # Newer glibc keeps its own pointers in small free blocks, which spoils the pattern there.
+    large = case_of("return -x", x="torch.arange(1.0, 1025.0)")
+    assert verdict(large, compiled).failure.pattern == "never written"
 
 
 def test_a_mismatch_gives_indices_values_and_bounds(case_of):

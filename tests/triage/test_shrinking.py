@@ -5,6 +5,7 @@ from planted import FAULTS
 
 from fusecheck.backends import driver_for
 from fusecheck.ir.finding import Signature
+from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.runner.judge import judge
 from fusecheck.strategies.generate import campaign_case
 from fusecheck.triage import recognise
@@ -99,6 +100,19 @@ def test_an_error_that_follows_from_a_wrong_shape_is_reported_as_the_shape(case_
     failure = check(case).failure
     shrunk = shrink(case, failure, check)
     assert (failure.kind, shrunk.failure.kind, shrunk.features) == ("error", "shape", {"op:mean"})
+
+
+def test_a_crash_whose_first_ops_fail_alone_is_reported_as_their_failure(case_of):
+    def check(case, repeats):
+        ops = [node.op for node in case.program.nodes]
+        if ops == ["sin", "cumsum", "pad"]:
+            return Verdict("failed", (Failure("crash", "died", error="SIGSEGV"),))
+        failures = (Failure("error", "lost", error="lost"),) * (ops == ["sin", "cumsum"])
+        return Verdict("failed" if failures else "passed", failures)
+
+    case = case_of("return torch.nn.functional.pad(x.sin().cumsum(0), (1, 1))", x="torch.ones(3)")
+    shrunk = shrink(case, check(case, 1).failure, check)
+    assert (shrunk.failure.error, len(shrunk.case.program.nodes)) == ("lost", 2)
 
 
 @pytest.mark.parametrize("body", ["return x.abs()", "return -(-x)", "return x * 1"])

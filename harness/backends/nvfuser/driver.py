@@ -107,13 +107,16 @@ def definitions_script(
 ) -> Script:
     """`functions` are named nvfuser_fusion_id0 and so on."""
     names = ["fd"] if len(functions) == 1 else [f"fd{number}" for number in range(len(functions))]
-    body = "\n\n".join(
-        f"{function}\n\nwith FusionDefinition() as {name}:\n    nvfuser_fusion_id{number}({name})\n"
-        for number, (function, name) in enumerate(zip(functions, names, strict=True))
-    )
+    defining = [
+        f"with FusionDefinition() as {name}:\n    nvfuser_fusion_id{number}({name})\n"
+        for number, name in enumerate(names)
+    ]
+    body = "\n\n".join(map("\n\n".join, zip(functions, defining, strict=True)))
+    # The old ones are kept, so that the new ones lie elsewhere in memory.
+    reset = f"kept += [{', '.join(names)}]\n{''.join(defining)}"
     switches = f", _enable_options={list(enable)}" if enable else ""
     calls = tuple(f"{names[number]}.execute(inputs{switches})" for number in definition_of_call)
-    return Script((IMPORT,), body, calls, defines_function=False)
+    return Script((IMPORT,), body, calls, defines_function=False, reset=reset)
 
 
 class _Fusions(Compiled):
