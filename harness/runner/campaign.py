@@ -11,7 +11,7 @@ from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Verdict
-from fusecheck.runner.batching import Member, batches, combined, member_at_fault
+from fusecheck.runner.batching import Batcher, Member, combined, member_at_fault
 from fusecheck.runner.checker import Checker
 from fusecheck.runner.coverage import coverage_labels
 from fusecheck.runner.investigate import Investigator
@@ -49,16 +49,16 @@ class Shard:
         settings, ledger = self._settings, self._ledger
         vocabulary = settings.vocabulary(self._backend)
         self._checker.wait_until_ready()
-        while indices := ledger.next_programs(self._backend, self._checker.driver.batch):
-            members = []
-            for index in indices:
-                draw = partial(campaign_case, settings.seed, index, vocabulary, settings.slow)
-                if case := self._guarded(draw, None):
-                    members.append((index, case))
-            for batch in batches(members) if len(members) > 1 else [members] * len(members):
-                if batch[0] is members[0] or ledger.seconds_left(self._backend) > 0:
-                    self._guarded(partial(self.check_batch, batch), batch[0][1])
-            self._shrink_waiting(finishing=False)
+        batcher = Batcher(self._checker.driver.batch)
+        while (index := ledger.next_program(self._backend)) is not None:
+            draw = partial(campaign_case, settings.seed, index, vocabulary, settings.slow)
+            case = self._guarded(draw, None)
+            for batch in batcher.add(index, case) if case else ():
+                self._guarded(partial(self.check_batch, batch), batch[0][1])
+                self._shrink_waiting(finishing=False)
+        for batch in batcher.rest():
+            if ledger.has_time(self._backend):
+                self._guarded(partial(self.check_batch, batch), batch[0][1])
         self._shrink_waiting(finishing=True)
         while issue := ledger.next_untried_issue(self._backend):
             self._guarded(partial(self.investigator.known.try_issue, issue), issue.case)

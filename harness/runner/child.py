@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import fcntl
+import gc
 import os
 import resource
 import signal
@@ -48,6 +49,8 @@ def serve(
         import_user_module(name)
     if device != "cpu":
         torch.zeros(1, device=device).item()
+    # Compilers allocate enough to set off full collections, which would walk all of torch.
+    gc.freeze()
     jobs.send(None)
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:

@@ -97,14 +97,16 @@ class Ledger:
         lane.started = lane.started or time.monotonic()
         return (self.settings.seconds or math.inf) - (time.monotonic() - lane.started)
 
-    def next_programs(self, backend: str, count: int) -> range:
-        """Empty once the budget is spent."""
+    def has_time(self, backend: str) -> bool:
+        return not self.error and self.seconds_left(backend) > 0
+
+    def next_program(self, backend: str) -> int | None:
+        """None once the budget is spent."""
         lane, _ = self._lanes[backend], self.folder
-        if self.error or self.seconds_left(backend) <= 0:
-            return range(0)
-        stop = min(lane.next_index + count, self.settings.programs or 2**62)
-        indices, lane.next_index = range(lane.next_index, stop), stop
-        return indices
+        if not self.has_time(backend) or lane.next_index == self.settings.programs:
+            return None
+        lane.next_index += 1
+        return lane.next_index - 1
 
     def tally(
         self, backend: str, verdict: Verdict, labels: Iterable[str], programs: int = 1

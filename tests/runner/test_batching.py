@@ -1,10 +1,13 @@
 import pytest
 
 from fusecheck.backends import driver_named
+from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.runner.batching import Batcher
 from fusecheck.runner.campaign import Shard
 from fusecheck.runner.checker import Checker
 from fusecheck.runner.ledger import Ledger
 from fusecheck.runner.settings import settle
+from fusecheck.strategies.generate import campaign_case
 
 
 @pytest.mark.parametrize(
@@ -31,3 +34,15 @@ def test_a_failure_that_shows_only_in_company_is_a_finding(case_of, tmp_path):
         shard.investigator.work_off(finishing=True)
     (record,) = ledger.records(shard.investigator.met)
     assert (sorted(record.finding.ops), record.finding.confirmed) == (["pad", "sum"], True)
+
+
+def test_every_program_leaves_the_batcher_once_and_rare_kinds_do_not_starve():
+    batcher, waited, batches = Batcher(4), [], []
+    for index in range(150):
+        ready = batcher.add(index, campaign_case(0, index, Vocabulary()))
+        waited += [index - batch[0][0] for batch in ready]
+        batches += ready
+    batches += batcher.rest()
+    assert sorted(index for batch in batches for index, _ in batch) == list(range(150))
+    assert all(len(batch) <= 4 and len({c.options for _, c in batch}) == 1 for batch in batches)
+    assert max(waited) <= 30
