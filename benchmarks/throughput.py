@@ -62,13 +62,20 @@ def bare_seconds(options, device):
         return time.monotonic() - start
 
 
-def campaign_lane(options, folder):
+def campaign_lane(options, folder, shrink):
     command = [sys.executable, "-m", "fusecheck", "run", "--out", folder]
     for name in ("backend", "programs", "workers", "seed"):
         command += [f"--{name}", str(getattr(options, name))]
-    command += [] if options.shrink else ["--no-shrink", "--known", "none"]
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
+    subprocess.run(command + ["--no-shrink"] * (not shrink), stdout=subprocess.DEVNULL, check=False)
     return read_run(Path(folder))[0].lanes[0]
+
+
+@contextlib.contextmanager
+def empty_kernel_cache():
+    """Or a later side would reuse an earlier one's kernels."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["CUDA_CACHE_PATH"] = cache
+        yield cache
 
 
 def main():
@@ -77,19 +84,22 @@ def main():
     parser.add_argument("--programs", type=int, required=True)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--shrink", action="store_true", help="with the shipped known issues")
+    parser.add_argument("--shrink", action="store_true", help="also measure with shrinking on")
+    parser.add_argument("--out", help="keep the runs' reports here")
     options = parser.parse_args()
-    # Each side gets an empty cache of compiled kernels, or the second would reuse the first's.
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/bare"
-        os.environ["CUDA_CACHE_PATH"] = f"{scratch}/bare"
+    with empty_kernel_cache():
         bare = bare_seconds(options, machine.default_device())
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["CUDA_CACHE_PATH"] = f"{scratch}/ours"
-        lane = campaign_lane(options, f"{scratch}/run")
-    print(f"bare loop: {60 * options.programs / bare:.0f} programs a minute")
-    print(f"fusecheck: {60 * options.programs / lane.seconds:.0f} programs a minute")
-    print(f"ratio: {bare / lane.seconds:.2f}; calls per program: {lane.calls / lane.programs:.1f}")
-    print(f"first result after {lane.first_result_seconds:.0f} s")
+    print(f"bare loop: {60 * options.programs / bare:.0f} programs a minute", flush=True)
+    for shrink in (False, True)[: 1 + options.shrink]:
+        name = "shrinking" if shrink else "no-shrinking"
+        with empty_kernel_cache() as scratch:
+            lane = campaign_lane(options, f"{options.out or scratch}/{name}", shrink)
+        print(
+            f"{name}: {60 * options.programs / lane.seconds:.0f} programs a minute, "
+            f"ratio {bare / lane.seconds:.2f}, {lane.calls / lane.programs:.1f} calls a program, "
+            f"first result after {lane.first_result_seconds:.0f} s",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -8,20 +8,22 @@ from torch import Tensor
 from fusecheck.ir.case import Node
 from fusecheck.ops import OPS
 
-# A rule holds a dozen float64 temporaries of its operand's size: 1.5 GiB at this many elements.
-SLAB_ELEMENTS = 2**24
+# A rule holds a dozen float64 temporaries of its operand's size. On a GPU they must fit in memory;
+# on a CPU they are far quicker while they fit in its cache.
+SLAB_ELEMENTS = {"cuda": 2**24, "cpu": 2**17}
 
 
 def slabs(node: Node, operands: list[Any], result: Tensor) -> Iterator[tuple[list[Any], Tensor]]:
     """Views of the operands and of the result that they determine. Most ops are one piece."""
     largest = max(x.numel() for x in (*operands, result) if isinstance(x, Tensor))
-    axes = _independent_axes(node, operands, result) if largest > SLAB_ELEMENTS else {}
+    limit = SLAB_ELEMENTS["cpu" if result.is_cpu else "cuda"]
+    axes = _independent_axes(node, operands, result) if largest > limit else {}
     if not axes or not result.numel():
         yield operands, result
         return
     axis = max(axes, key=result.size)
     size = result.size(axis)
-    width = max(size * SLAB_ELEMENTS // largest, 1)
+    width = max(size * limit // largest, 1)
     for start in range(0, size, width):
         length = min(width, size - start)
         yield (

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import torch
 from hypothesis import given, settings
 
@@ -18,11 +20,8 @@ def all_bounds(case):
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(cases(max_ops=6))
 def test_bounds_in_pieces_equal_bounds_at_once(case):
-    whole, usual = all_bounds(case), slabs.SLAB_ELEMENTS
-    slabs.SLAB_ELEMENTS = 7
-    try:
+    whole = all_bounds(case)
+    with mock.patch.dict(slabs.SLAB_ELEMENTS, cpu=7):
         pieces = all_bounds(case)
-    finally:
-        slabs.SLAB_ELEMENTS = usual
     # Vectorised and scalar libm calls may differ in the last place of a float64.
     torch.testing.assert_close(pieces, whole, rtol=1e-6, atol=0, equal_nan=True)

@@ -1,0 +1,116 @@
+"""How time and memory grow at ten times the program length, tensor size, findings and run length.
+
+python benchmarks/scale.py [--backend NAME] [--programs N]
+"""
+
+import argparse
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+
+import psutil
+import torch
+
+from fusecheck.backends import driver_for
+from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
+from fusecheck.ir.layout import dense_layout
+from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.runner.checker import Checker
+from fusecheck.runner.judge import judge
+from fusecheck.runner.ledger import Ledger
+from fusecheck.runner.recorder import Recorder
+from fusecheck.runner.settings import settle
+from fusecheck.strategies.choices import seeded_choices
+from fusecheck.strategies.generate import Reach, draw_case
+from fusecheck.triage.shrink import signature_of
+
+CASES = 40
+EAGER = driver_for(lambda function: function)
+
+
+def timed(work):
+    start = time.process_time()
+    result = work()
+    return time.process_time() - start, result
+
+
+def length_seconds(ops):
+    def draw():
+        reach = Reach(ops, ops, max_calls=1)
+        return [draw_case(seeded_choices(str(i)), Vocabulary(), reach) for i in range(CASES)]
+
+    generating, cases = timed(draw)
+    return generating, timed(lambda: [judge(case, EAGER, "cpu") for case in cases])[0]
+
+
+def normalisation(rows):
+    nodes = (
+        make_node("t0", "exp", "x"),
+        make_node("t1", "sum", "t0", dims=(1,), keepdim=True),
+        make_node("t2", "div", "t0", "t1"),
+        make_node("", "add_", "x", "t2"),
+    )
+    layout = dense_layout((rows, 512))
+    call = unshared_call([(layout, Storage("float32", layout.extent, Values("real")))])
+    return Case(Program((Input("x", "float32"),), nodes, ("t1",)), (call,))
+
+
+def size_seconds(rows):
+    return timed(lambda: judge(normalisation(rows), EAGER, "cpu", repeats=3))[0]
+
+
+def report_seconds(findings):
+    case = normalisation(2)
+    failure = judge(case, driver_for(lambda f: lambda x: (f(x)[0] + 1,)), "cpu").failure
+    with tempfile.TemporaryDirectory() as out:
+        settings = settle(["aot_eager"], "cpu", known=["none"], out=out)
+        ledger = Ledger(settings, print)
+        recorder = Recorder(Checker(settings.target("aot_eager")), {})
+
+        def report():
+            for number in range(findings):
+                signature = signature_of("aot_eager", failure, frozenset({f"op:{number}"}))
+                ledger.add(recorder.record(signature, case, failure), number)
+            ledger.finish()
+
+        return timed(report)[0]
+
+
+def memory_by_tenth(backend, programs):
+    """The most that the worker and its children held in each tenth of one run, in MiB."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "fusecheck", "run", "--backend", backend, "--out", out]
+        command += ["--programs", str(programs), "--workers", "1", "--no-shrink"]
+        run, samples = psutil.Popen(command, stdout=subprocess.DEVNULL), []
+        while run.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                samples.append(sum(p.memory_full_info().pss for p in run.children(recursive=True)))
+            time.sleep(0.5)
+    tenth = len(samples) // 10
+    return [max(samples[i * tenth : (i + 1) * tenth]) // 2**20 for i in range(10)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backend", default="aot_eager", help="for the memory run")
+    parser.add_argument("--programs", type=int, default=2500, help="for the memory run")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    length_seconds(2)
+    short, long = length_seconds(4), length_seconds(40)
+    print(f"generating, 40 ops against 4: {long[0] / short[0]:.1f} times")
+    print(f"checking, 40 ops against 4: {long[1] / short[1]:.1f} times")
+    size_seconds(2)
+    ratio = size_seconds(10_000) / size_seconds(1000)
+    print(f"checking, 5,120,000 elements against 512,000: {ratio:.1f} times")
+    report_seconds(2)
+    print(
+        f"reporting, 500 findings against 50: {report_seconds(500) / report_seconds(50):.1f} times"
+    )
+    print("MiB by tenth of the run:", *memory_by_tenth(options.backend, options.programs))
+
+
+if __name__ == "__main__":
+    main()
