@@ -24,6 +24,7 @@ SLOW_MAX_OPS = 40
 # GPU races need about a million elements. With bounds in float64 this stays under 2 GiB.
 LARGE_ELEMENTS = range(2**18, 5 * 2**20)
 _LARGE_SIZES = (256, 384, 512, 1000, 1024, 1025, 2048, 4096, 16384, 65537, 2**20)
+_RESIZED_CALLS = 5
 _DEAD_ENDS = 20
 _STYLES = 40
 
@@ -160,10 +161,15 @@ def _stressed(
             "eviction": 3 * (vocabulary.cheap_calls and spreads),
             "threads": 4 * vocabulary.cheap_calls,
             "far": 5 * spreads,
+            "resizing": 20 * (case.options.symbolic_sizes and vocabulary.cheap_calls and not large),
         }
     )
     if feature == "eviction":
         return replace(case, calls=(drawer.first, *drawer.evicting()))
+    if feature == "resizing":
+        # A symbolic reshape or slice can resolve differently at each size.
+        resized = filter(None, (drawer.new_sizes() for _ in range(_RESIZED_CALLS)))
+        return replace(case, calls=(drawer.first, *resized, *case.calls[1:]))
     if feature == "threads":
         return replace(case, options=replace(case.options, threads=choose.integer(2, 4)))
     return _with_far_input(case, drawer) if feature == "far" else case

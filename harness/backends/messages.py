@@ -20,7 +20,7 @@ _VARYING = (
         "DTYPE",
     ),
     (re.compile(r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"), "N"),
-    (re.compile(r"\[[N, ]*\]|\([N, ]+\)"), "[N]"),
+    (re.compile(r"\[[N, ]*\]|\([N, ]+\)|(?<= )\(\)"), "[N]"),
     (re.compile(r"\s+"), " "),
 )
 _ADVICE = re.compile(

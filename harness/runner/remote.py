@@ -25,13 +25,13 @@ class LedgerServer:
         with self._lock:
             self._open = False
 
-    def call(self, method: str, *arguments: Any) -> bytes:
+    def call(self, method: str, *arguments: Any, **keywords: Any) -> bytes:
         """The pickled result, or the pickled exception."""
         with self._lock:
             try:
                 if not self._open:
                     raise ConnectionError("the run has ended")
-                answer = getattr(self._ledger, method)(*arguments)
+                answer = getattr(self._ledger, method)(*arguments, **keywords)
             except (UsageError, ConnectionError) as error:
                 answer = error
             except Exception:
@@ -39,21 +39,22 @@ class LedgerServer:
             return pickle.dumps(answer)
 
     def _answer(self, channel: Any, request: bytes) -> None:
-        reply = self.call(*pickle.loads(request))
+        method, arguments, keywords = pickle.loads(request)
+        reply = self.call(method, *arguments, **keywords)
         with contextlib.suppress(OSError):
             channel.send(reply)
 
 
 class RemoteLedger:
-    """Has the methods of Ledger, with positional arguments only."""
+    """Has the methods of Ledger."""
 
     def __init__(self, channel: Any) -> None:
         self._channel = channel
 
     def __getattr__(self, method: str) -> Any:
-        def call(*arguments: Any) -> Any:
+        def call(*arguments: Any, **keywords: Any) -> Any:
             try:
-                self._channel.send(pickle.dumps((method, *arguments)))
+                self._channel.send(pickle.dumps((method, arguments, keywords)))
                 answer = pickle.loads(self._channel.receive())
             except (EOFError, OSError):
                 # The controller is dead. Leaving kills this worker's children too.

@@ -1,7 +1,8 @@
 import pytest
 
 from fusecheck import UsageError
-from fusecheck.triage.known import SHIPPED, Entry, load_known, read_entries
+from fusecheck.backends.messages import normalised
+from fusecheck.triage.known import SHIPPED, Entry, append_entry, load_known, read_entries
 
 
 def retarget(file, old, new):
@@ -83,3 +84,16 @@ def test_errors_downstream_of_a_known_wrong_shape_are_known_too(campaign, cli, t
     assert cli("accept", out, "--known", tmp_path / "k.toml")[0] == 0
     status, summary, _ = campaign("planted:mean_forgets_keepdim", 200, tmp_path / "k.toml", seed=1)
     assert (status, [f.status for f in summary.findings]) == (0, ["known"])
+
+
+def test_a_worker_process_reports_a_fixed_issue(shell, case_of):
+    entry = Entry("Gone", "correct:identity", "error", "e", case="gone.json")
+    append_entry(shell.folder / "known-issues.toml", entry, case_of("return -x", x="torch.ones(2)"))
+    arguments = ("--backend", "correct:identity", "--programs", 2, "--workers", 1, "--out", "out")
+    status, output = shell.run("fusecheck", "run", *arguments)
+    assert (status, [issue["title"] for issue in shell.summary("out")["fixed"]]) == (0, ["Gone"])
+    assert "Gone" in output
+
+
+def test_shapes_do_not_split_an_error():
+    assert normalised("size() got () and (2, 3)") == normalised("size() got (4,) and [5]")
