@@ -108,6 +108,8 @@ class _Run:
             marks.fill_(True)
 
     def _bound(self, node: Node, operands: list[Any], result: Tensor) -> Interval:
+        if not result.numel():
+            return point(result)
         bounds = [
             self._shadows[str(arg)].read(operand).map(lambda end: end.to(result.device))
             if isinstance(operand, Tensor)

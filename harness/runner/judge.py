@@ -119,19 +119,35 @@ def _machine_limit(error: BaseException) -> Verdict | None:
 def _sticky(error: BaseException, call: int) -> Verdict | None:
     for name, signs in _STICKY.items():
         if any(sign in str(error) for sign in signs):
-            failure = Failure("crash", f"CUDA error: {name}", call, f"CUDA {name}")
-            return Verdict("failed", (failure,), calls=call + 1)
+            return _cuda_crash(name, call)
+    return None
+
+
+def _cuda_crash(name: str, call: int) -> Verdict:
+    failure = Failure("crash", f"CUDA error: {name}", call, f"CUDA {name}")
+    return Verdict("failed", (failure,), calls=call + 1)
+
+
+def _poisoned_context(call: int) -> Verdict | None:
+    """A kernel's fault surfaces late: as a library's error, or in the next program."""
+    if torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError as error:
+            return _sticky(error, call) or _cuda_crash("context lost", call)
     return None
 
 
 def _compiler_error(error: BaseException, call: int, driver: Driver) -> Verdict:
+    if crash := _sticky(error, call) or _poisoned_context(call):
+        return crash
     if reason := str(error) if isinstance(error, Unsupported) else driver.refusal(error):
         return Verdict("unsupported", reason=reason)
     if driver.is_misuse(error):
         return _our_fault(error)
     identity, message = driver.identify(error)
     failure = Failure("error", message, call, identity)
-    return _sticky(error, call) or Verdict("failed", (failure,), calls=call + 1)
+    return Verdict("failed", (failure,), calls=call + 1)
 
 
 def _our_fault(error: BaseException) -> Verdict:

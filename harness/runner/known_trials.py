@@ -11,6 +11,9 @@ from fusecheck.triage import recognise
 from fusecheck.triage.known import KnownIssue
 from fusecheck.triage.shrink import RACE_REPEATS
 
+# Some defects depend on where the compiler's objects lie in memory, and so on the compile.
+_COMPILES_BEFORE_FIXED = 5
+
 
 class KnownTrials:
     def __init__(self, checker: Checker, ledger: Ledger, recorder: Recorder) -> None:
@@ -29,10 +32,12 @@ class KnownTrials:
     def try_issue(self, issue: KnownIssue) -> bool:
         entry = issue.entry
         assert issue.case is not None
-        verdict = self._checker.check(issue.case, repeats=RACE_REPEATS)
-        failure = next(
-            (f for f in verdict.failures if recognise.same_symptom(entry.signature, f)), None
-        )
+        for _ in range(_COMPILES_BEFORE_FIXED):
+            verdict = self._checker.check(issue.case, repeats=RACE_REPEATS)
+            alike = (f for f in verdict.failures if recognise.same_symptom(entry.signature, f))
+            failure = next(alike, None)
+            if verdict.status != "passed":
+                break
         if failure:
             self._ledger.keep_issue(self._known_record(issue, issue.case, failure))
         elif verdict.status != "out-of-memory":

@@ -1,6 +1,6 @@
 """Telling, in a compile or two, whether a failure is a defect that is already on record."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from fusecheck.ir.verdict import Failure
 from fusecheck.triage import edits, input_edits
 from fusecheck.triage.features import dtype_feature, node_features, present_features
 from fusecheck.triage.input_edits import STRIDE_TRAITS
-from fusecheck.triage.reductions import echoed, failing_part
+from fusecheck.triage.reductions import copying_a_row, echoed, failing_part
 from fusecheck.triage.shrink import Check, Shrunk, built, repeats_for
 
 # One defect may spoil an output, an input it is stored in, or a shape further on.
@@ -69,12 +69,23 @@ def _weight(signature: Signature) -> int:
 
 def explains(signature: Signature, case: Case, failure: Failure, check: Check) -> bool:
     """Whether the case still fails when it is cut down to what the signature names."""
-    reduced = built(partial(_projected, case, failure, frozenset(signature.features)))
-    if reduced is None:
-        return False
     return any(
-        same_symptom(signature, f) for f in check(reduced, repeats_for(case, failure)).failures
+        same_symptom(signature, other)
+        for reduced in _projections(case, failure, frozenset(signature.features))
+        for other in check(reduced, repeats_for(case, failure)).failures
     )
+
+
+def _projections(case: Case, failure: Failure, features: frozenset[str]) -> Iterator[Case]:
+    reduced = built(partial(_projected, case, failure, features))
+    if reduced is None:
+        return
+    yield reduced
+    # Where any store would do, the shrinker too tries a broadcasting one.
+    any_store = "any:write" in features and not any(f.startswith("op:") for f in features)
+    if any_store and reduced.program.nodes and not reduced.program.nodes[-1].name:
+        row = built(partial(copying_a_row, reduced, len(reduced.program.nodes) - 1))
+        yield from [row] if row else []
 
 
 def left_over(

@@ -229,7 +229,7 @@ def stand_ins(case: Case, position: int) -> Iterator[tuple[Candidate, bool]]:
     if op.writes:
         yield partial(_copying, case, position), True
         if any(other.name in node.reads[1:] for other in case.program.nodes):
-            yield partial(_copying_a_row, case, position), True
+            yield partial(copying_a_row, case, position), True
         others = [make_node("", "neg_", node.target)]
         if len(tensors) == 2:
             others += [make_node("", name, *tensors) for name in ("copy_", "add_", "mul_")]
@@ -273,7 +273,7 @@ def _copying(case: Case, position: int) -> Case:
     return edits.with_node(case, position, make_node("", "copy_", node.target, source))
 
 
-def _copying_a_row(case: Case, position: int) -> Case:
+def copying_a_row(case: Case, position: int) -> Case:
     """A computed value often matters only for a broadcast somewhere in it."""
     target = case.program.nodes[position].target
     case, source = edits.with_input_like(case, target)

@@ -15,3 +15,9 @@ def test_correct_compilers_pass_and_most_elements_are_decided(seed):
     assert sum(v.decided_elements for v in verdicts) >= 0.95 * sum(
         v.float_elements for v in verdicts
     )
+
+
+@pytest.mark.parametrize("op", ["argsort(dim=0, stable=True)", "cumsum(0)", "softmax(0)", "sum(1)"])
+def test_an_empty_result_of_inexact_operands_needs_no_bounds(case_of, op):
+    case = case_of(f"return x.sin().sum(0).expand(0, 3).{op}", x="torch.ones(2, 3)")
+    assert judge(case, driver_for(lambda function: function), "cpu").status == "passed"

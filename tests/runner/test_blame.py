@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 from bad_reference import judge_with_a_bad_third_reference
 
+from fusecheck.backends import driver_for
 from fusecheck.runner.checker import Checker, Target
+from fusecheck.runner.judge import judge
 
 TARGET = Target("correct:identity", "cpu", 60)
 
@@ -35,3 +37,17 @@ def test_trouble_in_a_later_reference_run(case_of):
 def test_a_broken_script_shows_no_failure(source, fails):
     with Checker(TARGET) as child:
         assert child.script_fails(source) == fails
+
+
+def test_an_error_that_leaves_the_gpu_poisoned_is_a_crash(case_of, monkeypatch):
+    def raises(*inputs):
+        raise RuntimeError("CUBLAS_STATUS_INTERNAL_ERROR")
+
+    def synchronize():
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    case, driver = case_of("return -x", x="torch.ones(2)"), driver_for(lambda function: raises)
+    assert judge(case, driver, "cpu").failure.kind == "error"
+    monkeypatch.setattr("torch.cuda.is_initialized", lambda: True)
+    monkeypatch.setattr("torch.cuda.synchronize", synchronize)
+    assert judge(case, driver, "cpu").failure.error == "CUDA illegal memory access"

@@ -4,7 +4,9 @@ import pytest
 from planted import FAULTS
 
 from fusecheck.backends import driver_for
+from fusecheck.eager.trace import trace
 from fusecheck.ir.finding import Signature
+from fusecheck.ir.layout import layout_traits
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.runner.judge import judge
 from fusecheck.strategies.generate import campaign_case
@@ -123,6 +125,24 @@ def test_ops_that_change_nothing_share_one_aliasing_signature(case_of, body):
     signature = shrink(case, failure, check).signature("x")
     assert signature.features == ("op:clone",)
     assert recognise.suspects(case, failure, [signature]) == [signature]
+    assert recognise.explains(signature, case, failure, check)
+
+
+def test_a_store_that_needs_some_broadcast_is_one_defect_however_it_is_computed(case_of):
+    def check(case, repeats):
+        infos = trace(case.program, case.calls[0])
+        stores = [node for node in case.program.nodes if not node.name]
+        wrong = len({info.shape for info in infos.values()}) > 1 and any(
+            "permuted" in layout_traits(infos[node.target].layout) for node in stores
+        )
+        failure = Failure("mutation", "wrong", value=stores[-1].target if stores else "")
+        return Verdict("failed" if wrong else "passed", (failure,) * wrong)
+
+    inputs = {"x": "torch.ones(2, 3).T", "y": "torch.ones(3, 2)"}
+    case = case_of("x.copy_(y.softmax(1) * y.sum(0))", **inputs)
+    failure = check(case, 1).failure
+    signature = shrink(case, failure, check).signature("x")
+    assert signature.features == ("any:write", "written:permuted")
     assert recognise.explains(signature, case, failure, check)
 
 

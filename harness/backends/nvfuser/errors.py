@@ -33,11 +33,12 @@ def nvfuser_error_identity(message: str) -> tuple[str, str] | None:
     if not raised:
         return None
     message = message[: raised.start()].strip()
-    file = re.split(r"\b(?:csrc|python|pytorch)/", raised["file"])[-1]
+    file = re.split(r"\b(?:Fuser|csrc|python|pytorch)/", raised["file"])[-1]
     site = f"{file} {raised['function']}"
     headline = _ASSERT.sub("", message)
     if compile_errors := re.findall(r"\berror(?: #?[\w-]+)?: .*", message):
-        message = "\n".join(["CUDA NVRTC compile error", *compile_errors[:4]])
+        if "NVRTC" in message:
+            message = "\n".join(["CUDA NVRTC compile error", *compile_errors[:4]])
         headline = re.sub(r"\b(?:T|[a-z])\d+\b", "T", compile_errors[0])
     else:
         headline = _IR.sub("", headline)
