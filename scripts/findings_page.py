@@ -20,8 +20,8 @@ compilers' source; no cause has been confirmed by a patch. [Benchmarks](benchmar
 the counts. nvFuser and Thunder ran on NVIDIA H100 and H200 GPUs with torch 2.11, under nvFuser's
 wheel for torch 2.10. Inductor ran on an x86-64 CPU.
 
-To run one, pass its case to `fusecheck replay`. For a script to file, pass it to
-`fusecheck check --known none`.
+To run one, pass its case to `fusecheck replay --backend NAME`. For a script to file, pass it to
+`fusecheck check --backend NAME --known none`.
 """
 
 

@@ -28,10 +28,7 @@ def main(options: argparse.Namespace) -> int:
                 raise UsageError(problem)
             print(f"skipped: {problem}")
             continue
-        as_written = any(
-            feature.startswith("as-written:") for feature in finding.signature.features
-        )
-        case = None if as_written else record.case
+        case = None if finding.as_written else record.case
         entry = entry_for(finding, case is not None, f"{file.stem}-cases")
         entry = replace(
             entry, title=options.title or entry.title, upstream=options.upstream or entry.upstream

@@ -10,7 +10,6 @@ from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ir.codec import read_text
-from fusecheck.ir.finding import Finding
 from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.casefile import load_case
 from fusecheck.report.folder import finding_folders, read_finding
@@ -79,9 +78,9 @@ def _job(file: Path, options: argparse.Namespace) -> _Job:
     finding = read_finding(folder) if (folder / "finding.json").exists() else None
     if finding and finding.device != "cpu" and not options.device and not machine.gpu_count():
         obstacle = f"it was found on {finding.device}, and torch sees no GPU here."
-        advice = " Add --device cpu to try it on the CPU." * (not _is_as_written(finding))
+        advice = " Add --device cpu to try it on the CPU." * (not finding.as_written)
         return _Job(folder, obstacle=obstacle + advice)
-    if finding and _is_as_written(finding) and file.name == "case.json":
+    if finding and finding.as_written and file.name == "case.json":
         if set(options.backend or ()) - {finding.backend} or options.device not in (
             None,
             finding.device,
@@ -103,10 +102,6 @@ def _job(file: Path, options: argparse.Namespace) -> _Job:
             file, _targets([finding.backend], options.device or finding.device, options), case
         )
     return _Job(file, _targets(options.backend, options.device, options), case)
-
-
-def _is_as_written(finding: Finding) -> bool:
-    return any(feature.startswith("as-written:") for feature in finding.signature.features)
 
 
 def _targets(

@@ -43,6 +43,8 @@ class Finding:
     repro_fails: bool | None = None
     shrunk: bool = False
     shrink_compiles: int = 0
+    # Whether only the user's own code fails, so that repro.py shows it and no case does.
+    as_written: bool = False
     # Where the fault lies, as a sentence or two.
     location: str = ""
     # Caveats, such as why the case was not shrunk.

@@ -45,15 +45,17 @@ def call_failures(
 ) -> list[Failure]:
     """The most telling first. Without `device`, outputs may lie anywhere."""
     found = list(_output_failures(outcome.outputs, reference, outputs, device))
-    comparable = all(failure.kind == "value" for failure in found)
+    # None among these stands for the outputs as a whole.
+    malformed = {failure.output for failure in found if failure.kind != "value"}
     views = {name: arg for name, arg in inputs.items() if isinstance(arg, View)}
     found += _layout_failures(outcome, inputs)
     found += _storage_failures(outcome.storages, initial, reference, views)
-    if aliasing and comparable:
+    if aliasing and None not in malformed:
         owner = {view.storage: name for name, view in views.items()}
         owners = [owner.get(index, "") for index in range(len(initial))]
         storages = [storage.flat for storage in outcome.storages]
-        found += _aliasing_failures(outcome.outputs, storages, reference, outputs, owners)
+        sound = {i: got for i, got in enumerate(outcome.outputs) if i not in malformed}
+        found += _aliasing_failures(sound, storages, reference, outputs, owners)
     return sorted(found, key=lambda failure: _TELLING_FIRST.index(failure.kind))
 
 
@@ -171,7 +173,7 @@ def _shares(first: Tensor, second: Tensor) -> bool:
 
 
 def _aliasing_failures(
-    outputs: Sequence[Tensor],
+    outputs: Mapping[int, Tensor],
     storages: Sequence[Tensor],
     reference: Reference,
     names: Sequence[str],
@@ -182,7 +184,8 @@ def _aliasing_failures(
         (f"input {owner}", index, storages[index], reference.storages[index])
         for index, owner in enumerate(owners)
     ]
-    for index, (got, expected) in enumerate(zip(outputs, reference.outputs, strict=True)):
+    for index, got in outputs.items():
+        expected = reference.outputs[index]
         for label, storage, other, other_expected in pairs:
             shares = _shares(got, other)
             if shares != _shares(expected.eager, other_expected.eager) and (

@@ -10,7 +10,7 @@ from fusecheck.backends import driver_named
 from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case
-from fusecheck.ir.verdict import Verdict
+from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.runner.batching import Batcher, Member, combined, member_at_fault
 from fusecheck.runner.checker import Checker
 from fusecheck.runner.coverage import coverage_labels
@@ -19,6 +19,7 @@ from fusecheck.runner.ledger import Ledger
 from fusecheck.runner.sandbox import start_fork_server
 from fusecheck.runner.settings import Settings
 from fusecheck.strategies.generate import campaign_case
+from fusecheck.triage.shrink import same_failure
 
 Result = TypeVar("Result")
 
@@ -80,10 +81,13 @@ class Shard:
 
     def check(self, case: Case, index: int | None = None) -> Verdict:
         verdict = self._checker.check(case)
+        self._take(case, verdict, index)
+        return verdict
+
+    def _take(self, case: Case, verdict: Verdict, index: int | None) -> None:
         self.tally(case, verdict)
         if verdict.failure:
             self.investigator.investigate(case, verdict.failures, index)
-        return verdict
 
     def tally(self, case: Case | None, verdict: Verdict) -> None:
         if verdict.status == "fault":
@@ -92,32 +96,41 @@ class Shard:
         labels = coverage_labels(case) if case and verdict.status in ("passed", "failed") else ()
         self._ledger.tally(self._backend, replace(verdict, failures=()), [*labels, *verdict.facts])
 
-    def check_batch(self, batch: list[Member]) -> bool:
-        """Whether anything in it did not pass."""
+    def check_batch(self, batch: list[Member]) -> tuple[Failure, ...]:
+        """Returns what went wrong in the batch as a whole."""
         if len(batch) == 1:
-            return self.check(batch[0][1], batch[0][0]).status != "passed"
-        together = combined([case for _, case in batch])
-        verdict = self._checker.check(together, survey=True)
+            return self.check(batch[0][1], batch[0][0]).failures
+        verdict = self._checker.check(combined([case for _, case in batch]), survey=True)
         blamed = {member_at_fault(failure) for failure in verdict.failures}
         if verdict.status not in ("passed", "failed") or None in blamed:
             middle = len(batch) // 2
-            explained = self.check_batch(batch[:middle]) | self.check_batch(batch[middle:])
-        else:
-            innocent = [case for i, (_, case) in enumerate(batch) if i not in blamed]
-            labels = [
-                label for case in innocent for label in (*coverage_labels(case), *verdict.facts)
-            ]
-            calls = sum(len(case.calls) for case in innocent)
-            passed = replace(verdict, status="passed", failures=(), calls=calls)
-            self._ledger.tally(self._backend, passed, labels, len(innocent))
-            alone = [self.check_batch([member]) for i, member in enumerate(batch) if i in blamed]
-            explained = all(alone)
-        # The time limit is for one program, so a slow batch shows nothing.
-        if verdict.failure and verdict.failure.kind != "timeout" and not explained:
-            self._investigate_company(together, batch[0][0])
-        return verdict.status != "passed"
+            halves = self.check_batch(batch[:middle]) + self.check_batch(batch[middle:])
+            whole, parts = verdict.failure, replace(verdict, failures=halves)
+            # The time limit is for one program, so a slow batch shows nothing.
+            if whole and whole.kind != "timeout" and not same_failure(parts, whole):
+                self._investigate_company(batch)
+            return verdict.failures
+        innocent = [case for i, (_, case) in enumerate(batch) if i not in blamed]
+        labels = [label for case in innocent for label in (*coverage_labels(case), *verdict.facts)]
+        calls = sum(len(case.calls) for case in innocent)
+        passed = replace(verdict, status="passed", failures=(), calls=calls)
+        self._ledger.tally(self._backend, passed, labels, len(innocent))
+        rest = [m for i, m in enumerate(batch) if i not in blamed or not self._fails_alone(m)]
+        if len(rest) > len(innocent):
+            self._investigate_company(rest, batch)
+        return verdict.failures
 
-    def _investigate_company(self, together: Case, index: int) -> None:
+    def _fails_alone(self, member: Member) -> bool:
+        index, case = member
+        verdict = self._checker.check(case)
+        # Its elements were counted with the batch.
+        self._take(case, replace(verdict, float_elements=0, decided_elements=0), index)
+        return verdict.status == "failed"
+
+    def _investigate_company(self, *batches: list[Member]) -> None:
         """A failure that shows only beside other programs is a finding too."""
-        if failures := self._checker.check(together).failures:
-            self.investigator.investigate(together, failures, index)
+        for batch in batches:
+            together = combined([case for _, case in batch])
+            if failures := self._checker.check(together).failures:
+                self.investigator.investigate(together, failures, batch[0][0])
+                return

@@ -95,7 +95,8 @@ class Checker:
         except ChildLost as lost:
             self.restart()
             return _verdict_for(lost, timeout, used)
-        if verdict.status == "out-of-memory" or any(f.kind == "crash" for f in verdict.failures):
+        crashed = any(failure.kind == "crash" for failure in verdict.failures)
+        if crashed or verdict.status in ("out-of-memory", "fault"):
             self.restart()
         return verdict
 

@@ -133,15 +133,18 @@ class Investigator:
         case, failure = seen.case, seen.failure
         if failure.kind == "error":
             return seen, signature_of(self._backend, failure)
-        if self._checker.driver.orders_writes or failure.kind not in hazard.KINDS:
+        if self._checker.driver.orders_writes or not hazard.could_explain(case, failure):
             return seen, None
         last = replace(case, calls=case.calls[: failure.call + case.options.threads])
         separate = built(partial(hazard.with_separate_targets, last))
         if separate is None:
             return seen, None
-        verdict = self._repeats.counted(failure)(separate, repeats_for(case, failure))
+        check, repeats = self._repeats.counted(failure), repeats_for(case, failure)
+        verdict = check(separate, repeats)
         if verdict.status == "passed":
-            return seen, hazard.hazard_signature(self._backend, failure)
+            # After a crash this is another process, in which the case itself might pass too.
+            steady = failure.kind != "crash" or same_failure(check(last, repeats), failure)
+            return seen, hazard.hazard_signature(self._backend, failure) if steady else None
         if verdict.failure and verdict.failure.kind in ("value", "mutation"):
             return Sighting(separate, verdict.failures, seen.index), None
         return seen, None
@@ -150,10 +153,10 @@ class Investigator:
         """Try the signatures that were found while it waited."""
         since = set(self._ledger.signatures(self._backend)) - pending.tried
         self._repeats.spent = 0
-        found = not pending.signature and self._repeats.by_projection(pending.seen, since)
-        if found:
-            self._ledger.withdraw(pending.identity)
-        return found
+        old = None if pending.signature else self._repeats.by_projection(pending.seen, since)
+        if old:
+            self._ledger.withdraw(pending.identity, old)
+        return old is not None
 
     def _pin_down(self, pending: _Pending) -> None:
         case, failure = pending.seen.case, pending.seen.failure
@@ -187,7 +190,7 @@ class Investigator:
         # Shrinking can lay bare a hazard that something else in the case was masking.
         _, own = self._classified(Sighting(shrunk.case, (shrunk.failure,), seen.index))
         if own:
-            old = own if self._repeats.by_identity(seen, own) else None
+            old = self._repeats.by_identity(seen, own)
         else:
             old = self._repeats.once_shrunk(seen, shrunk)
         signature = old or own or shrunk.signature(self._backend)
@@ -225,7 +228,7 @@ class Investigator:
         # An id of its own, so that it neither replaces another case nor absorbs later failures.
         label = (f"unshrunk:unconfirmed {_digest(case)}",)
         signature = Signature(self._backend, failure.kind, failure.error, label)
-        note = "It failed once, but not again in a fresh process, alone or after the same history."
+        note = "This case did not fail again in a fresh process, alone or after the same history."
         self.met.add(signature.id)
         self._ledger.revise(
             identity, self.recorder.record(signature, case, failure, confirmed=False, notes=(note,))

@@ -45,13 +45,14 @@ def judge(
     the last such number once the calls have returned and the device has finished them.
     """
 
+    last = -1
+
     def check() -> Verdict:
         # Loaded within the first call, so that an error while compiling counts against it.
         load = functools.cache(
             functools.partial(driver.load, script or driver.script(case), device)
         )
         loading = threading.Lock()
-        last = 0
 
         def run_call(index: int, inputs: list[Any]) -> Any:
             nonlocal last
@@ -75,7 +76,10 @@ def judge(
             raise Unsupported(reason)
         return replace(verdict, facts=tuple(sorted(load().facts())))
 
-    return classified(check, driver)
+    verdict = classified(check, driver)
+    if verdict.failure and last < 0:
+        return Verdict("fault", reason=f"in the reference run, {verdict.failure.message}")
+    return verdict
 
 
 def classified(check: Callable[[], Verdict], driver: Driver) -> Verdict:

@@ -227,7 +227,7 @@ class Ledger:
         """`heir` has been given the first hit already, and takes any others."""
         finding = self._records.pop(identity).finding
         self.folder.remove(finding)
-        if heir:
+        if heir and heir.id in self._records:
             self._add_hits(heir.id, finding.hits - 1)
 
     def _add_hits(self, identity: str, hits: int) -> None:
@@ -259,11 +259,12 @@ class Ledger:
             self._say(progress_line(totals, findings))
 
     def _summary(self, complete: bool) -> Summary:
+        failing = self._records.keys() | self._waiting.keys()
         return Summary(
             self.settings.seed,
             tuple(lane.totals for lane in self._lanes.values()),
             tuple(record.finding for record in in_reading_order(list(self._records.values()))),
-            tuple(issue for issue in self._fixed if issue.id not in self._records),
+            tuple(issue for issue in self._fixed if issue.id not in failing),
             complete,
             self.settings.slow,
             self._started,

@@ -54,16 +54,18 @@ class Repeats:
 
         return check
 
-    def by_identity(self, seen: Sighting, signature: Signature) -> bool:
-        """For a failure whose signature is known without shrinking."""
+    def by_identity(self, seen: Sighting, signature: Signature) -> Signature | None:
+        """For a failure whose signature is known without shrinking. Returns who got the hit."""
         if self._known.stands(signature, seen.case, seen.failure):
-            return self._hit(signature, seen)
+            return signature if self._hit(signature, seen) else None
         cause = self._ledger.cause_of(signature)
-        return cause is not None and self._is_explained(seen, cause)
+        if cause and recognise.features_behind(seen.case, seen.failure).issuperset(cause.features):
+            return cause if self._is_explained(seen, cause) else None
+        return None
 
-    def by_projection(self, seen: Sighting, signatures: Iterable[Signature]) -> bool:
-        suspects = recognise.suspects(seen.case, seen.failure, signatures)
-        return any(self._is_explained(seen, suspect) for suspect in suspects[:_SUSPECTS_TRIED])
+    def by_projection(self, seen: Sighting, signatures: Iterable[Signature]) -> Signature | None:
+        suspects = recognise.suspects(seen.case, seen.failure, signatures)[:_SUSPECTS_TRIED]
+        return next((suspect for suspect in suspects if self._is_explained(seen, suspect)), None)
 
     def once_shrunk(self, seen: Sighting, shrunk: Shrunk) -> Signature | None:
         """The signature on record that the shrunk case comes under, if any."""

@@ -182,8 +182,10 @@ class Examiner:
         )
 
     def _report(self, record: Record, again: Callable[[], Verdict]) -> None:
+        record = record.changed(as_written=True)
         finding = record.finding
-        if issue := self._ledger.issue(finding.signature)[0]:
+        issue = self._ledger.issue(finding.signature)[0]
+        if issue and (not issue.case or self._shard.investigator.known.try_issue(issue)):
             entry = issue.entry
             record = record.changed(status="known", title=entry.title, upstream=entry.upstream)
         self._ledger.add(record, None)

@@ -11,7 +11,7 @@ from fusecheck.ops import OPS
 from fusecheck.triage.input_edits import structural_inputs
 
 # No shrunk case keeps this many elements unless it needs them.
-LARGE_ELEMENTS = 2**14
+_SIZES = {"size:medium": 2**7, "size:large": 2**14}
 
 # Ops that are another's spelling, to a compiler.
 _SYNONYMS = {
@@ -106,8 +106,7 @@ def _call_features(case: Case, call: Call) -> Iterator[str]:
     program = case.program
     infos = trace(program, call)
     written, structural = written_inputs(program, infos), structural_inputs(case)
-    if largest_value(infos) >= LARGE_ELEMENTS:
-        yield "size:large"
+    yield from (name for name, least in _SIZES.items() if largest_value(infos) >= least)
     shared = len({view.storage for view in call.views}) < len(call.views)
     if shared:
         yield "input:shared-storage"

@@ -18,13 +18,17 @@ from fusecheck.triage.edits import fresh_name
 from fusecheck.triage.shrink import Check, built
 
 HAZARD = "hazard:old-value"
-# An index that is overwritten too early can end the process.
-KINDS = ("value", "mutation", "crash")
 NOTE = (
     "An input is written while its old contents are needed elsewhere, and the same graph is right "
     "when it stores into a separate tensor. nvFuser does not promise to order such reads before "
     "the store, so this may be intended."
 )
+
+
+def could_explain(case: Case, failure: Failure) -> bool:
+    """Only an index that is overwritten too early can end the process."""
+    indexes = any(OPS[node.op].indices for node in case.program.nodes)
+    return failure.kind in ("value", "mutation") or (failure.kind == "crash" and indexes)
 
 
 def hazard_signature(backend: str, failure: Failure) -> Signature:

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from fusecheck.eager.liveness import pruned
 from fusecheck.eager.trace import trace, written_inputs
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.finding import Signature
 from fusecheck.ir.layout import layout_traits
 from fusecheck.ir.verdict import Failure
 from fusecheck.triage import edits, input_edits
-from fusecheck.triage.features import dtype_feature, node_features, present_features
+from fusecheck.triage.features import dtype_feature, node_features, op_feature, present_features
 from fusecheck.triage.input_edits import STRIDE_TRAITS
-from fusecheck.triage.reductions import copying_a_row, echoed, failing_part
+from fusecheck.triage.reductions import copying_a_row, echoed, failing_part, family_members
 from fusecheck.triage.shrink import Check, Shrunk, built, repeats_for
 
 # One defect may spoil an output, an input it is stored in, or a shape further on.
@@ -33,6 +34,7 @@ _INCIDENTAL = frozenset(
     {
         *("any:pointwise", "op:clone", "op:copy", "op:to", "op:full", "op:unsqueeze", "op:squeeze"),
         *("layout:size-1", "layout:0-dim", "layout:odd-size-1-stride", "output:input"),
+        "size:medium",
     }
 )
 
@@ -47,11 +49,14 @@ def suspects(case: Case, failure: Failure, signatures: Iterable[Signature]) -> l
     alike = [s for s in signatures if s.features and same_symptom(s, failure)]
     if not alike:
         return []
-    present = present_features(built(partial(failing_part, case, failure)) or case)
-    if built(partial(echoed, case, failure)):
-        present |= {"op:clone"}
+    present = features_behind(case, failure)
     fitting = [s for s in alike if present.issuperset(s.features) and _is_specific(s)]
     return sorted(fitting, key=lambda s: (s.kind != failure.kind, -_weight(s), s.id))
+
+
+def features_behind(case: Case, failure: Failure) -> frozenset[str]:
+    present = present_features(built(partial(failing_part, case, failure)) or case)
+    return present | {"op:clone"} if built(partial(echoed, case, failure)) else present
 
 
 def leaves_some(signature: Signature, case: Case, failures: Iterable[Failure]) -> bool:
@@ -108,9 +113,8 @@ def covers(signature: Signature, shrunk: Shrunk) -> bool:
     if not same_symptom(signature, shrunk.failure):
         return False
     named = frozenset(signature.features)
-    core = named - _INCIDENTAL or named
     families = {f for node in shrunk.case.program.nodes for f in node_features(node)}
-    return core <= shrunk.features | families and shrunk.features - named <= _INCIDENTAL
+    return named <= shrunk.features | families and shrunk.features - named <= _INCIDENTAL
 
 
 def _key_feature(signature: Signature) -> str:
@@ -138,7 +142,22 @@ def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
     results = {node.name for node in case.program.nodes}
     returned = [n for n in outputs if n in results or "output:input" in features]
     case = edits.with_program(case, outputs=tuple(returned))
-    return _plain_inputs(case, features)
+    return _plain_inputs(_plain_ops(pruned(case), features), features)
+
+
+def _plain_ops(case: Case, features: frozenset[str]) -> Case:
+    """Where any op of a family will do, a plain one must, or this op has a defect of its own."""
+    for position, node in enumerate(case.program.nodes):
+        others = family_members(case, node)
+        if op_feature(node) in features or node.op in {other.op for other in others}:
+            continue
+        # One that reads the same tensors keeps the graph as it was.
+        for other in sorted(others, key=lambda other: -len(set(other.reads))):
+            swapped = edits.with_node(case, position, other)
+            if built(partial(replace, swapped)):
+                case = swapped
+                break
+    return case
 
 
 def _plain_inputs(case: Case, features: frozenset[str]) -> Case:
@@ -169,6 +188,10 @@ def _without(case: Case, feature: str) -> Case:
     program = case.program
     if group in ("op", "any"):
         positions = [i for i, node in enumerate(program.nodes) if feature in node_features(node)]
+        # What only those ops read must still be seen.
+        computed = {node.name for i, node in enumerate(program.nodes) if i not in positions}
+        read = [name for i in positions for name in program.nodes[i].reads if name in computed]
+        case = edits.with_program(case, outputs=tuple(dict.fromkeys([*program.outputs, *read])))
         return edits.cut(case, positions, keep_layouts=True)
     if group == "written":
         written = written_inputs(program, trace(program, case.calls[-1]))

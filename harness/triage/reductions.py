@@ -220,16 +220,12 @@ def sizes(case: Case, failure: Failure) -> Iterator[Candidate]:
         yield partial(resized_case, case, partial(_lookup, table))
 
 
-def stand_ins(case: Case, position: int) -> Iterator[tuple[Candidate, bool]]:
-    """Other ops of the node's family, each with whether it is plainer than the node's own."""
-    node = case.program.nodes[position]
+def family_members(case: Case, node: Node) -> list[Node]:
+    """The plain ops that could take the node's place, the plainest first."""
     op, infos = OPS[node.op], trace(case.program, case.calls[0])
     tensors = [name for name in node.reads if name in infos]
     others: list[Node] = []
     if op.writes:
-        yield partial(_copying, case, position), True
-        if any(other.name in node.reads[1:] for other in case.program.nodes):
-            yield partial(copying_a_row, case, position), True
         others = [make_node("", "neg_", node.target)]
         if len(tensors) == 2:
             others += [make_node("", name, *tensors) for name in ("copy_", "add_", "mul_")]
@@ -248,6 +244,17 @@ def stand_ins(case: Case, position: int) -> Iterator[tuple[Candidate, bool]]:
     elif op.family == "scan":
         dim = node.keywords["dim"]
         others = [make_node(node.name, name, tensors[0], dim=dim) for name in ("cumsum", "cummax")]
+    return others
+
+
+def stand_ins(case: Case, position: int) -> Iterator[tuple[Candidate, bool]]:
+    """Other ops of the node's family, each with whether it is plainer than the node's own."""
+    node = case.program.nodes[position]
+    op, others = OPS[node.op], family_members(case, node)
+    if op.writes:
+        yield partial(_copying, case, position), True
+        if any(other.name in node.reads[1:] for other in case.program.nodes):
+            yield partial(copying_a_row, case, position), True
     is_read = any(node.name in other.reads for other in case.program.nodes)
     if is_read and op.family != "view" and node.op not in ("neg", "bitwise_not"):
         yield partial(_merely_computed, case, position), True

@@ -133,7 +133,7 @@ class _Shrinker:
         for length in lengths.get(kind, ()):
             start = built(partial(edits.truncated, case, length))
             cause = self._verdict(start).failure if start else None
-            if start and cause and (kind == "crash" or cause.kind in ("shape", "dtype")):
+            if start and cause and _can_lead_to(cause, kind):
                 self._case, self._failure = start, cause
                 self._settle()
                 return
@@ -234,6 +234,12 @@ class _Shrinker:
     @staticmethod
     def _key(case: Case) -> str:
         return repr(edits.canonically_named(case))
+
+
+def _can_lead_to(cause: Failure, kind: str) -> bool:
+    """A merely wrong number breaks nothing further on."""
+    broken_graph = cause.kind in ("error", "crash") or cause.pattern == "never written"
+    return cause.kind in ("shape", "dtype") or (kind == "crash" and broken_graph)
 
 
 def _has_empty_value(case: Case) -> bool:

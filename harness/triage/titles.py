@@ -17,13 +17,26 @@ _CONDITIONS = {
     "written": "{} target",
     "dtype": "{}",
     "values": "extreme values",
-    "size": "large tensors",
+    "size": "{} tensors",
     "calls": "an earlier call",
     "input": "{} input",
     "option": "{}",
     "hazard": "{} hazard",
 }
 _TITLE_OPS = 4
+_SENTENCE_WORDS = 5
+# An identity keeps only the start of a long message, so its last word may be a stump.
+_CUT_SHORT = 105
+
+
+def _gist(error: str) -> str:
+    """The place, and an assert's sentence rather than its condition, ending on a whole word."""
+    place, colon, text = error.partition(": ")
+    if len(text) >= _CUT_SHORT:
+        text = text.rpartition(" ")[0] + " ..."
+    sentence = text.partition(" . ")[2]
+    text = sentence if len(sentence.split()) >= _SENTENCE_WORDS else text
+    return place + colon + text.removesuffix(" .")
 
 
 def title(case: Case | None, failure: Failure, signature: Signature) -> str:
@@ -31,12 +44,13 @@ def title(case: Case | None, failure: Failure, signature: Signature) -> str:
     subject = " + ".join(ops[:_TITLE_OPS]) + (" + ..." if len(ops) > _TITLE_OPS else "")
     subject = subject or ("a returned input" if case else "a function as written")
     if failure.kind == "error":
-        return f"Error from {subject}: {failure.error}"[:200]
+        return f"Error from {subject}: {_gist(failure.error)}"
     symptom = _SYMPTOMS.get(failure.kind) or f"Crash ({failure.error[:40]})"
+    unsaid = ("race", "medium") if "size:large" in signature.features else ("race",)
     conditions = [
         "two written inputs" if name == "several-inputs" else _CONDITIONS[group].format(name)
         for group, _, name in (feature.partition(":") for feature in signature.features)
-        if group in _CONDITIONS and name != "race"
+        if group in _CONDITIONS and name not in unsaid
     ]
     text = f"{symptom}{' (a race)' * bool(failure.race)} from {subject}"
     return text + (f" with {', '.join(conditions)}" if conditions else "")

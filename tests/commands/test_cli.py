@@ -65,6 +65,13 @@ def test_an_op_without_a_record_is_checked_as_written(cli, tmp_path):
     assert cli("check", "case.py", "--backend", "correct:identity")[0] == 0
 
 
+def test_an_error_found_as_written_can_be_replayed(cli, tmp_path):
+    (tmp_path / "case.py").write_text(UNTRACEABLE)
+    assert cli("check", "case.py", "--backend", "unruly:raises", "--out", "out")[0] == 1
+    assert [finding["kind"] for finding in findings(tmp_path / "out")] == ["error"]
+    assert cli("replay", "out")[0] == 1
+
+
 def test_a_translation_that_passes_does_not_excuse_the_function(cli, tmp_path):
     (tmp_path / "case.py").write_text(PADDED)
     assert cli("check", "case.py", "--backend", "unruly:only_as_written", "--out", "out")[0] == 1

@@ -125,3 +125,11 @@ def stores_early(function):
         return function(*(x.clone() for x in inputs))
 
     return compiled
+
+
+def crowded_and_wrong(function):
+    return FAULTS["product_off_by_a_ten_thousandth"][0](crowded(function))
+
+
+def raises(function):
+    raise RuntimeError("no")

@@ -137,3 +137,9 @@ def test_eager_outside_the_bounds_is_never_the_backends_fault(case_of, monkeypat
     real = torch.sin
     monkeypatch.setattr(torch, "sin", lambda x: real(x) + (x.dtype == torch.float32))
     assert verdict(case, lambda x: (x,)).status == "fault"
+
+
+def test_a_wrong_shape_does_not_excuse_another_output_from_the_aliasing_check(case_of):
+    case = case_of("return -x, x.clone()", x=RAMP)
+    kinds = [failure.kind for failure in verdict(case, lambda x: (-x[:1], x)).failures]
+    assert kinds == ["shape", "aliasing"]

@@ -46,3 +46,18 @@ def test_every_program_leaves_the_batcher_once_and_rare_kinds_do_not_starve():
     assert sorted(index for batch in batches for index, _ in batch) == list(range(150))
     assert all(len(batch) <= 4 and len({c.options for _, c in batch}) == 1 for batch in batches)
     assert max(waited) <= 30
+
+
+def test_a_member_that_fails_alone_does_not_hide_one_that_fails_in_company(case_of, tmp_path):
+    bodies = ("x * 3", "torch.nn.functional.pad(x, (1, 1), value=3.0)", "x.sum(0)")
+    batch = [(i, case_of(f"return {body}", x="torch.ones(4)")) for i, body in enumerate(bodies)]
+    backend = "unruly:crowded_and_wrong"
+    settings = settle([backend], "cpu", programs=3, known=["none"], out=str(tmp_path))
+    ledger = Ledger(settings, print)
+    with Checker(settings.target(backend)) as checker:
+        shard = Shard(settings, checker, ledger)
+        shard.check_batch(batch)
+        while shard.investigator.work_off(finishing=True):
+            pass
+    findings = [record.finding for record in ledger.records(shard.investigator.met)]
+    assert sorted((sorted(f.ops), f.hits) for f in findings) == [(["mul"], 1), (["pad", "sum"], 1)]

@@ -104,17 +104,18 @@ def test_an_error_that_follows_from_a_wrong_shape_is_reported_as_the_shape(case_
     assert (failure.kind, shrunk.failure.kind, shrunk.features) == ("error", "shape", {"op:mean"})
 
 
-def test_a_crash_whose_first_ops_fail_alone_is_reported_as_their_failure(case_of):
+@pytest.mark.parametrize(("first", "reported"), [("error", ("error", 2)), ("value", ("crash", 3))])
+def test_a_crash_is_traced_to_broken_first_ops_but_not_to_wrong_numbers(case_of, first, reported):
     def check(case, repeats):
         ops = [node.op for node in case.program.nodes]
         if ops == ["sin", "cumsum", "pad"]:
             return Verdict("failed", (Failure("crash", "died", error="SIGSEGV"),))
-        failures = (Failure("error", "lost", error="lost"),) * (ops == ["sin", "cumsum"])
+        failures = (Failure(first, "lost"),) * (ops == ["sin", "cumsum"])
         return Verdict("failed" if failures else "passed", failures)
 
     case = case_of("return torch.nn.functional.pad(x.sin().cumsum(0), (1, 1))", x="torch.ones(3)")
     shrunk = shrink(case, check(case, 1).failure, check)
-    assert (shrunk.failure.error, len(shrunk.case.program.nodes)) == ("lost", 2)
+    assert (shrunk.failure.kind, len(shrunk.case.program.nodes)) == reported
 
 
 @pytest.mark.parametrize("body", ["return x.abs()", "return -(-x)", "return x * 1"])
@@ -144,6 +145,22 @@ def test_a_store_that_needs_some_broadcast_is_one_defect_however_it_is_computed(
     signature = shrink(case, failure, check).signature("x")
     assert signature.features == ("any:write", "written:permuted")
     assert recognise.explains(signature, case, failure, check)
+
+
+def test_any_op_of_a_family_does_not_cover_an_op_with_a_defect_of_its_own(case_of):
+    check = Counted("round_half_away")
+    case = case_of("return x.round().sum(0)", x="torch.tensor([0.5, 2.5])")
+    broad, failure = Signature("x", "value", "", ("any:pointwise", "op:sum")), check(case).failure
+    assert not recognise.explains(broad, case, failure, check)
+    assert recognise.left_over(broad, case, failure, check)
+
+
+def test_an_entry_does_not_cover_a_case_that_needs_less():
+    check = Counted("pad_ignores_its_value")
+    shrunk = shrink(*check.failures(1)[0], check)
+    assert recognise.covers(shrunk.signature("x"), shrunk)
+    for more in ("any:pointwise", "size:medium"):
+        assert not recognise.covers(Signature("x", "value", "", (more, "op:pad")), shrunk)
 
 
 def test_shrinking_stops_at_its_deadline():

@@ -1,0 +1,97 @@
+"""The programs and seconds until a campaign first meets each of a set of defects.
+
+python benchmarks/recall.py RUN...                      from runs with the shipped known issues
+PYTHONPATH=tests/compilers python benchmarks/recall.py  the planted faults, over five seeds
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import torch
+
+from fusecheck.backends import driver_for
+from fusecheck.report.folder import read_run
+from fusecheck.runner.judge import judge
+from fusecheck.strategies.generate import campaign_case
+from fusecheck.triage.known import SHIPPED, read_entries
+
+# Defects that were known before fusecheck, each with the causes or ids of its shipped entries.
+KINDS = {
+    "nvfuser": {
+        "Update of a strided input": ["mutation-3ced515ecf"],
+        "Swap of two inputs": ["mutation-306b224dc4"],
+        "take_along_axis of a computed tensor": ["moving take_along_axis leaves stale uses"],
+        "Reduction beside an expanded axis": ["rfactor drops an expanded axis"],
+        "cat of an expanded tensor with itself": ["repeat rejects an expanded axis"],
+        "index_select plus its source": ["value-bfd66aa2d0"],
+        "Store of an input's own transpose": ["mutation-4f28a4c873"],
+    },
+    "inductor": {
+        "Copy, then update of its source": ["copy of a written input is removed"],
+        "index_copy into an expanded tensor": ["scatter writes into an expanded tensor"],
+        "Output that shares an input": ["aliasing-075ab28d8c", "aliasing-2dbe30f7e6"],
+        "slice_scatter, then a write to its base": ["value-f26e19924f"],
+        "Second call with overlapping inputs": ["mutation-19edeb1059", "value-8324495dca"],
+        "Rows shifted in place": ["reinplaced op reads its own target"],
+        "Update through unfold": ["unfold's inverse zeroes the gaps"],
+    },
+}
+SEEDS = range(5)
+MAX_PROGRAMS = 4000
+
+
+def cell(first):
+    return f"{first[0] + 1} ({first[1]:.0f} s)" if first else "-"
+
+
+def row(name, cells):
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def from_runs(folders):
+    summaries = [read_run(Path(folder))[0] for folder in folders]
+    causes = {entry.signature.id: entry.cause for entry in read_entries(SHIPPED)}
+    row("Seed", [str(summary.seed) for summary in summaries])
+    row("Whole run", [cell((s.lanes[0].programs - 1, s.lanes[0].seconds)) for s in summaries])
+    for kind, names in KINDS[summaries[0].lanes[0].backend].items():
+        sightings = [
+            [
+                (finding.first_program, finding.first_seconds)
+                for finding in summary.findings
+                if finding.id in names or causes.get(finding.id) in names
+            ]
+            for summary in summaries
+        ]
+        row(kind, [cell(min(found, default=None)) for found in sightings])
+
+
+def first_failure(compiler, seed, slow):
+    driver, start = driver_for(compiler), time.monotonic()
+    for index in range(MAX_PROGRAMS):
+        if judge(campaign_case(seed, index, driver.vocabulary(), slow), driver, "cpu").failure:
+            return index, time.monotonic() - start
+    return None
+
+
+def from_planted_faults():
+    from planted import FAULTS
+    from planted_faults import NEEDS_SLOW
+
+    torch.set_num_threads(1)
+    row("Seed", map(str, SEEDS))
+    for name, (compiler, _) in FAULTS.items():
+        row(name, [cell(first_failure(compiler, seed, name in NEEDS_SLOW)) for seed in SEEDS])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="*")
+    if runs := parser.parse_args().runs:
+        from_runs(runs)
+    else:
+        from_planted_faults()
+
+
+if __name__ == "__main__":
+    main()
