@@ -160,7 +160,7 @@ class Investigator:
 
     def _pin_down(self, pending: _Pending) -> None:
         case, failure = pending.seen.case, pending.seen.failure
-        check = self._repeats.counted(failure)
+        check = self._cheapest_check(case, failure)
         if pending.signature and hazard.HAZARD in pending.signature.features:
             check = hazard.while_it_has_one(check)
         # Whether it needs this process's past is known only once the shrunk case runs afresh.
@@ -181,6 +181,16 @@ class Investigator:
                 return
             confirmation = self._fresh(shrunk.case, shrunk.failure)
         self._report_shrunk(pending.identity, signature, shrunk, confirmation)
+
+    def _cheapest_check(self, case: Case, failure: Failure) -> Check:
+        """The stage before the backend's last compiles far faster, and often fails alike."""
+        for stage in self._checker.driver.stages[-1:] if failure.kind != "timeout" else ():
+            check = self._repeats.counted(failure, backend=stage)
+            others = check(case, repeats_for(case, failure)).failures
+            wanted = (failure.kind, failure.error, failure.value)
+            if any((other.kind, other.error, other.value) == wanted for other in others):
+                return check
+        return self._repeats.counted(failure)
 
     def _signature_if_new(self, pending: _Pending, shrunk: Shrunk) -> Signature | None:
         """None if the shrunk case is a defect on record, which then takes over the hits."""

@@ -43,14 +43,14 @@ class Repeats:
         # Failures that a recognised defect was hiding.
         self.uncovered: list[Sighting] = []
 
-    def counted(self, failure: Failure, fresh: bool = False) -> Check:
+    def counted(self, failure: Failure, fresh: bool = False, backend: str = "") -> Check:
         checker = self._checker
         timeout = min(checker.target.timeout, _HANG_SECONDS) if failure.kind == "timeout" else None
 
         def check(case: Case, repeats: int) -> Verdict:
             self.spent += 1
             run = checker.check_fresh if fresh else checker.check
-            return run(case, repeats=repeats, timeout=timeout)
+            return run(case, repeats=repeats, timeout=timeout, backend=backend)
 
         return check
 
