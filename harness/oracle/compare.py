@@ -129,6 +129,9 @@ def _storage_failures(
         # What the program does not write must keep every bit, a zero's sign included.
         wrong = (as_bytes(got) != as_bytes(before)).view(len(got), got.element_size()).any(1)
         if written is not None:
+            if got.is_floating_point():
+                # A compiler may store the rest of a written input too, and NaN has many spellings.
+                wrong &= ~(got.isnan() & before.isnan())
             wrong = torch.where(written, wrong_elements(got, expected), wrong)
         views = {name: view.layout for name, view in inputs.items() if view.storage == index}
         name = next(iter(views), "")

@@ -143,3 +143,18 @@ def test_a_wrong_shape_does_not_excuse_another_output_from_the_aliasing_check(ca
     case = case_of("return -x, x.clone()", x=RAMP)
     kinds = [failure.kind for failure in verdict(case, lambda x: (-x[:1], x)).failures]
     assert kinds == ["shape", "aliasing"]
+
+
+def test_a_nan_beside_a_write_may_change_its_bits_but_not_in_a_read_only_input(case_of):
+    def flips_the_nan(x):
+        x[1:].neg_()
+        return ()
+
+    def also_writes(x):
+        x[:1].neg_()
+        return flips_the_nan(x)
+
+    x = "torch.tensor([1.0, float('nan')])"
+    assert verdict(case_of("x[:1].neg_()", x=x), also_writes).status == "passed"
+    reads = case_of("return x[:1] + 1", x=x)
+    assert verdict(reads, lambda x: (*flips_the_nan(x), x[:1] + 1)).failure.kind == "mutation"
