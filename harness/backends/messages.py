@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from collections.abc import Mapping
 from pathlib import PurePath
 
 # Long enough to tell asserts apart, short enough to end before most dumps of the program.
@@ -32,6 +33,12 @@ def normalised(message: str) -> str:
     for pattern, replacement in _VARYING:
         message = pattern.sub(replacement, message)
     return message.strip()[:_IDENTITY_LENGTH].strip()
+
+
+def stated_reason(error: BaseException, reasons: Mapping[str, str]) -> str | None:
+    """The reason whose key the error's message holds."""
+    message = str(error)
+    return next((why for text, why in reasons.items() if text in message), None)
 
 
 def shortened(message: str) -> str:

@@ -6,6 +6,7 @@ import shutil
 import torch
 
 from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.messages import stated_reason
 from fusecheck.ir.case import Options
 
 _STAGES = ("eager", "aot_eager", "inductor")
@@ -57,7 +58,7 @@ class TorchCompileDriver(Driver):
             return "recompile limit"
         if isinstance(error, exceptions.Unsupported):
             return "graph break: " + str(error).partition("\n")[0][:80]
-        return next((why for text, why in _REFUSALS.items() if text in str(error)), None)
+        return stated_reason(error, _REFUSALS)
 
 
 class _DynamoCompiled(Compiled):

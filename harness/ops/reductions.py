@@ -7,6 +7,12 @@ from fusecheck.ops.pointwise import LIBM_ULPS
 from fusecheck.ops.record import Op
 
 
+def reduced_axes(attrs: dict[str, Any]) -> tuple[int, ...]:
+    """Some ops take several axes, and the others one."""
+    axes: tuple[int, ...] = attrs["dims"] if "dims" in attrs else (attrs["dim"],)
+    return axes
+
+
 def _reduction(name: str, rule: str, dtypes: frozenset[str], form: str, weight: float) -> Op:
     axes = "{dims}" if form == "reduce" else "{dim}"
     source = f"{{0}}.{name}({axes}, keepdim={{keepdim}})"

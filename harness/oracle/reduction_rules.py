@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fusecheck.ops.pointwise import DIVISION_ULPS
+from fusecheck.ops.reductions import reduced_axes
 from fusecheck.oracle.interval import (
     Interval,
     any_of,
@@ -28,17 +29,11 @@ from fusecheck.oracle.rounding import (
 from fusecheck.oracle.step import Rule, Step
 
 
-def _axes(step: Step) -> tuple[int, ...]:
-    attrs = step.attrs
-    axes: tuple[int, ...] = attrs["dims"] if "dims" in attrs else (attrs["dim"],)
-    return axes
-
-
 def _total(step: Step, values: Tensor) -> Tensor:
     """For each result element, the sum of `values` over the elements that it depends on."""
     if step.op.family == "scan":
         return values.cumsum(step.attrs["dim"])
-    return values.sum(_axes(step), keepdim=step.attrs["keepdim"])
+    return values.sum(reduced_axes(step.attrs), keepdim=step.attrs["keepdim"])
 
 
 def _any(step: Step, mask: Tensor) -> Tensor:
@@ -47,7 +42,7 @@ def _any(step: Step, mask: Tensor) -> Tensor:
 
 def _count(step: Step) -> int:
     shape = step.operands[0].shape
-    return math.prod(shape[axis] for axis in _axes(step)) if shape else 1
+    return math.prod(shape[axis] for axis in reduced_axes(step.attrs)) if shape else 1
 
 
 def _accumulator(step: Step) -> torch.dtype:
@@ -114,7 +109,9 @@ def _variance(step: Step) -> Interval:
         return forget(point(step.result), torch.ones_like(step.result, dtype=torch.bool))
     centre, radius = x.centre_and_radius()
     keepdim = step.attrs["keepdim"]
-    deviation = centre.std(_axes(step), correction=step.attrs["correction"], keepdim=keepdim)
+    deviation = centre.std(
+        reduced_axes(step.attrs), correction=step.attrs["correction"], keepdim=keepdim
+    )
     squares = _total(step, (centre.abs() + radius) ** 2)
     # Two-pass and Welford methods act as if each element were off by a few roundings of the
     # largest; the standard deviation moves by at most the length of that change.

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fusecheck.ir.case import Node
 from fusecheck.ops import OPS
+from fusecheck.ops.reductions import reduced_axes
 
 # A rule holds a dozen float64 temporaries of its operand's size. On a GPU they must fit in memory;
 # on a CPU they are far quicker while they fit in its cache.
@@ -39,7 +40,7 @@ def _independent_axes(node: Node, operands: list[Any], result: Tensor) -> dict[i
         return {axis: axis - result.ndim for axis in range(result.ndim)}
     if family != "reduction" or not (rank := operands[0].ndim):
         return {}
-    reduced = {dim % rank for dim in (attrs["dims"] if "dims" in attrs else (attrs["dim"],))}
+    reduced = {dim % rank for dim in reduced_axes(attrs)}
     free = [axis for axis in range(rank) if axis not in reduced]
     places = free if result.ndim == rank else range(result.ndim)
     return {place: axis - rank for place, axis in zip(places, free, strict=False)}

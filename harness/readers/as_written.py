@@ -36,14 +36,13 @@ def check_as_written(
     floats = decided = 0
     for call, inputs in enumerate(user.calls):
         initial = inputs.copied(device)
-        reference = _reference(user, call, initial)
+        reference, wanted = _reference(user, call, initial)
         for output in reference.outputs:
             if output.eager.is_floating_point() or output.eager.is_complex():
                 floats += output.eager.numel()
                 decided += decided_elements(output)
         guarded = [GuardedStorage(storage, device) for storage in initial]
         arguments = inputs.over([storage.flat for storage in guarded])
-        wanted = _geometries_after_eager(user, call, device)
         try:
             if compiled is None:
                 compiled = compile_function(flat_function(user, device))
@@ -66,15 +65,23 @@ def check_as_written(
     return Verdict("passed", (), "", len(user.calls), floats, decided)
 
 
-def _reference(user: PytorchCase, call: int, initial: list[Tensor]) -> Reference:
+def _reference(
+    user: PytorchCase, call: int, initial: list[Tensor]
+) -> tuple[Reference, list[compare.Geometry | None]]:
+    """Also the inputs' layouts afterwards, which a user's function may change, as t_() does."""
     inputs, count = user.calls[call], len(initial)
 
     def run(storages: list[Tensor]) -> list[Tensor]:
-        outputs = tensors_in(user.run_eagerly(call, inputs.over(storages)))
+        return run_on(storages, inputs.over(storages))
+
+    def run_on(storages: list[Tensor], arguments: list[Any]) -> list[Tensor]:
+        outputs = tensors_in(user.run_eagerly(call, arguments))
         return [*storages, *(output.detach().resolve_conj().resolve_neg() for output in outputs)]
 
     state = _random_state(user.device)
-    eager = run(inputs.copied(user.device))
+    storages = inputs.copied(user.device)
+    arguments = inputs.over(storages)
+    eager = run_on(storages, arguments)
     with poisoned_memory(eager[count:], user.device):
         again = run(inputs.copied(user.device))
     repeats = len(eager) == len(again) and all(map(same_bits, eager, again))
@@ -88,17 +95,7 @@ def _reference(user: PytorchCase, call: int, initial: list[Tensor]) -> Reference
         raise UsageError(f"{user.filename}: f returns a sparse tensor. Return its .to_dense().")
     expected = list(map(Expected, eager, estimated_bounds(run, initial, eager)))
     written = [_written(inputs, i, before, eager[i]) for i, before in enumerate(initial)]
-    return Reference(expected[count:], expected[:count], written)
-
-
-def _geometries_after_eager(
-    user: PytorchCase, call: int, device: str
-) -> list[compare.Geometry | None]:
-    """Unlike a program, a user's function may change an input's layout, as t_() does."""
-    inputs = user.calls[call]
-    arguments = inputs.over(inputs.copied(device))
-    user.run_eagerly(call, arguments)
-    return compare.geometries(arguments)
+    return Reference(expected[count:], expected[:count], written), compare.geometries(arguments)
 
 
 def _random_state(device: str) -> Tensor:

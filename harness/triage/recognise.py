@@ -65,7 +65,11 @@ def leaves_some(signature: Signature, case: Case, failures: Iterable[Failure]) -
 
 
 def _is_specific(signature: Signature) -> bool:
-    return bool(_key_feature(signature)) or any(f.startswith("op:") for f in signature.features)
+    return bool(_key_feature(signature)) or _names_an_op(signature.features)
+
+
+def _names_an_op(features: Iterable[str]) -> bool:
+    return any(feature.startswith("op:") for feature in features)
 
 
 def _weight(signature: Signature) -> int:
@@ -87,10 +91,12 @@ def _projections(case: Case, failure: Failure, features: frozenset[str]) -> Iter
         return
     yield reduced
     # Where any store would do, the shrinker too tries a broadcasting one.
-    any_store = "any:write" in features and not any(f.startswith("op:") for f in features)
-    if any_store and reduced.program.nodes and not reduced.program.nodes[-1].name:
-        row = built(partial(copying_a_row, reduced, len(reduced.program.nodes) - 1))
-        yield from [row] if row else []
+    any_store = "any:write" in features and not _names_an_op(features)
+    nodes = reduced.program.nodes
+    if not (any_store and nodes and not nodes[-1].name):
+        return
+    if row := built(partial(copying_a_row, reduced, len(nodes) - 1)):
+        yield row
 
 
 def left_over(

@@ -12,6 +12,7 @@ from fusecheck.ir.case import Case, Node, Options, View, make_node
 from fusecheck.ir.layout import Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
+from fusecheck.ops.reductions import reduced_axes
 from fusecheck.triage import edits, input_edits
 from fusecheck.triage.input_edits import STRIDE_TRAITS
 
@@ -236,7 +237,7 @@ def family_members(case: Case, node: Node) -> list[Node]:
         others += [make_node(node.name, name, *pair) for name in ("add", "mul") for pair in pairs]
     elif op.family == "reduction" and "keepdim" in op.attributes:
         attrs = node.keywords
-        dims = attrs["dims"] if "dims" in attrs else (attrs["dim"],)
+        dims = reduced_axes(attrs)
         others = [
             make_node(node.name, name, tensors[0], dims=dims, keepdim=attrs["keepdim"])
             for name in ("sum", "amax")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.messages import stated_reason
 from fusecheck.backends.nvfuser.definition import DATA_TYPES
 from fusecheck.backends.nvfuser.errors import REFUSALS, nvfuser_error_identity
 from fusecheck.backends.nvfuser.lower import LOWERINGS, lower
@@ -92,7 +93,7 @@ class NvfuserDriver(Driver):
         return _Fusions(script, device)
 
     def refusal(self, error: BaseException) -> str | None:
-        return next((why for text, why in REFUSALS.items() if text in str(error)), None)
+        return stated_reason(error, REFUSALS)
 
     def is_misuse(self, error: BaseException) -> bool:
         # The bindings found no overload for our arguments, or the text itself is wrong.
