@@ -5,8 +5,9 @@ import importlib.util
 import warnings
 
 from fusecheck.backends.base import Compiled, Driver, Script
-from fusecheck.backends.messages import normalised, stated_reason
-from fusecheck.backends.nvfuser.errors import MISSING_HEADERS, nvfuser_error_identity
+from fusecheck.backends.messages import normalised
+from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
+from fusecheck.backends.nvfuser.headers import header_refusal
 from fusecheck.ir.case import Options
 from fusecheck.ops.vocabulary import FEATURES, Vocabulary
 
@@ -51,7 +52,7 @@ class ThunderDriver(Driver):
             return "not implemented: " + normalised(str(error))[:60]
         if isinstance(error, AttributeError) and str(error).startswith("Unknown attribute"):
             return str(error)[:60]
-        return stated_reason(error, MISSING_HEADERS)
+        return header_refusal(error)
 
     def identify(self, error: BaseException) -> tuple[str, str]:
         return nvfuser_error_identity(str(error)) or super().identify(error)

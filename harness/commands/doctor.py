@@ -1,10 +1,9 @@
 """fusecheck doctor: which backends work here, shown by running a small program on each."""
 
 import argparse
-from pathlib import Path
 
 from fusecheck.backends import BUILT_IN, driver_named
-from fusecheck.backends.nvfuser.errors import CUDA_HEADERS
+from fusecheck.backends.nvfuser.headers import CUDA_HEADERS, lacks_headers
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
 from fusecheck.ir.layout import dense_layout
@@ -33,7 +32,7 @@ def main(options: argparse.Namespace) -> int:
             else f"works on {device}, version {driver_named(name).version()}"
         )
         print(f"{name}: {state}", flush=True)
-        if name == "nvfuser" and not problem and not Path(CUDA_HEADERS).is_dir():
+        if name == "nvfuser" and not problem and lacks_headers():
             print(f"  For fused scans and sorts, install CUDA's headers in {CUDA_HEADERS}.")
     return 0 if working else 2
 

@@ -11,6 +11,7 @@ from fusecheck.backends.base import Compiled, Driver, Script
 from fusecheck.backends.messages import stated_reason
 from fusecheck.backends.nvfuser.definition import DATA_TYPES
 from fusecheck.backends.nvfuser.errors import REFUSALS, nvfuser_error_identity
+from fusecheck.backends.nvfuser.headers import header_refusal
 from fusecheck.backends.nvfuser.lower import LOWERINGS, lower
 from fusecheck.ir.case import Case
 from fusecheck.ops import OPS
@@ -93,7 +94,7 @@ class NvfuserDriver(Driver):
         return _Fusions(script, device)
 
     def refusal(self, error: BaseException) -> str | None:
-        return stated_reason(error, REFUSALS)
+        return stated_reason(error, REFUSALS) or header_refusal(error)
 
     def is_misuse(self, error: BaseException) -> bool:
         # The bindings found no overload for our arguments, or the text itself is wrong.

@@ -4,14 +4,8 @@ import re
 
 from fusecheck.backends.messages import normalised, shortened
 
-# nvFuser looks for them nowhere else.
-CUDA_HEADERS = "/usr/local/cuda/include"
-MISSING_HEADERS = {
-    "could not open source file": f"fused scans need CUDA's headers in {CUDA_HEADERS}"
-}
 # Limits that nvFuser states while a definition is built, or before it schedules anything.
 REFUSALS = {
-    **MISSING_HEADERS,
     "No executor supports provided fusion": "an output computed from CPU scalars alone",
     "scan of expanded dimension is not yet implemented": "a scan along an expanded axis",
     "K should be broadcast in both": "a matrix product with one expanded inner axis",
