@@ -28,7 +28,20 @@ class _Block:
 
 def is_nvfuser_script(text: str) -> bool:
     named = re.search(r"FusionDefinition|def nvfuser_fusion\w*\(", text)
-    return bool(named and _RECORDS.search(text))
+    if not (named and _RECORDS.search(text)):
+        return False
+    # A PyTorch case may quote its nvFuser counterpart in a comment or a docstring.
+    tree = _parsed(text)
+    return isinstance(tree, SyntaxError) or any(
+        isinstance(node, ast.Call) and _RECORDS.search(_called_name(node))
+        for node in ast.walk(tree)
+    )
+
+
+def _called_name(call: ast.Call) -> str:
+    """Its last two attributes, as `_RECORDS` spells them."""
+    owner = getattr(call.func, "value", None)
+    return f".{getattr(owner, 'attr', '')}.{getattr(call.func, 'attr', '')}("
 
 
 def script_source(text: str, filename: str) -> str:

@@ -119,6 +119,12 @@ def test_a_pytorch_file_that_mentions_nvfuser_is_not_a_script():
     assert not is_nvfuser_script("# Fails in FusionDefinition.\ndef f(x):\n    return x + 1\n")
 
 
+@pytest.mark.parametrize("quotation", ["# {}", '"""{}"""'])
+def test_a_pytorch_file_that_quotes_a_definition_is_not_a_script(quotation):
+    remark = quotation.format("In a FusionDefinition, this is fd.ops.sum(T0).")
+    assert not is_nvfuser_script(f"{remark}\ndef f(x):\n    return x.sum()\n")
+
+
 def test_modules_are_restored_even_after_an_error(monkeypatch):
     installed = object()
     monkeypatch.setitem(sys.modules, "nvfuser_direct", installed)
