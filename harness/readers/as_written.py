@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import view_of
-from fusecheck.errors import UsageError
+from fusecheck.errors import Unsupported, UsageError
 from fusecheck.ir.case import View
 from fusecheck.ir.verdict import Verdict
 from fusecheck.oracle import compare
@@ -26,6 +26,11 @@ __all__ = ["as_written_repro", "check_as_written"]
 
 Function = Callable[..., Any]
 
+_NOTHING_TO_COMPARE = (
+    "f returns no tensor and changes no input, so there is nothing to compare. "
+    "Return its tensors, alone or in a tuple, list or dict."
+)
+
 
 def check_as_written(
     user: PytorchCase, compile_function: Callable[[Function], Function], device: str, aliasing: bool
@@ -34,9 +39,11 @@ def check_as_written(
     user = user.on(device)
     compiled = None
     floats = decided = 0
+    has_effect = False
     for call, inputs in enumerate(user.calls):
         initial = inputs.copied(device)
-        reference, wanted = _reference(user, call, initial)
+        reference, wanted, wrote = _reference(user, call, initial)
+        has_effect = has_effect or wrote or bool(reference.outputs)
         for output in reference.outputs:
             if output.eager.is_floating_point() or output.eager.is_complex():
                 floats += output.eager.numel()
@@ -62,13 +69,16 @@ def check_as_written(
         ):
             failures = tuple(replace(failure, call=call) for failure in found)
             return Verdict("failed", failures, "", call + 1, floats, decided)
+    # Only now, since such a function can still make a compiler raise or crash.
+    if not has_effect:
+        raise Unsupported(_NOTHING_TO_COMPARE)
     return Verdict("passed", (), "", len(user.calls), floats, decided)
 
 
 def _reference(
     user: PytorchCase, call: int, initial: list[Tensor]
-) -> tuple[Reference, list[compare.Geometry | None]]:
-    """Also the inputs' layouts afterwards, which a user's function may change, as t_() does."""
+) -> tuple[Reference, list[compare.Geometry | None], bool]:
+    """Also the inputs' layouts afterwards, which t_() changes, and whether f wrote to any input."""
     inputs, count = user.calls[call], len(initial)
 
     def run(storages: list[Tensor]) -> list[Tensor]:
@@ -81,6 +91,7 @@ def _reference(
     state = _random_state(user.device)
     storages = inputs.copied(user.device)
     arguments = inputs.over(storages)
+    versions = [storage._version for storage in storages]
     eager = run_on(storages, arguments)
     with poisoned_memory(eager[count:], user.device):
         again = run(inputs.copied(user.device))
@@ -91,11 +102,12 @@ def _reference(
             "so eager gives no single right answer. Make such values in make_inputs() and pass "
             "them to f."
         )
-    if any(output.layout != torch.strided for output in eager):
-        raise UsageError(f"{user.filename}: f returns a sparse tensor. Return its .to_dense().")
     expected = list(map(Expected, eager, estimated_bounds(run, initial, eager)))
     written = [_written(inputs, i, before, eager[i]) for i, before in enumerate(initial)]
-    return Reference(expected[count:], expected[:count], written), compare.geometries(arguments)
+    # A write may change no bit, and one through .data raises no version.
+    wrote = versions != [s._version for s in storages] or any(w is not None for w in written)
+    reference = Reference(expected[count:], expected[:count], written)
+    return reference, compare.geometries(arguments), wrote
 
 
 def _random_state(device: str) -> Tensor:

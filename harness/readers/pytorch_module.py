@@ -22,6 +22,7 @@ from fusecheck.readers.pytorch_text import text_for_device
 
 # Set before the file and each maker run, so that random inputs are the same in a repro script.
 SEED = 0
+_UNUSUAL_TENSOR = "a sparse, nested, quantized or meta tensor"
 _module_numbers = itertools.count()
 
 
@@ -44,7 +45,13 @@ class PytorchCase:
         with _blamed(
             self.filename, what, "Eager is the reference, so f must work without a compiler"
         ):
-            return self.function(*arguments)
+            result = self.function(*arguments)
+        if not all(map(_is_plain_tensor, tensors_in(result))):
+            raise UsageError(
+                f"{self.filename}: f returns {_UNUSUAL_TENSOR}, which cannot be compared. "
+                "Return an ordinary one, such as its .to_dense() or .dequantize()."
+            )
+        return result
 
 
 def run_module(text: str, filename: str, device: str) -> PytorchCase:
@@ -81,6 +88,8 @@ def _blamed(filename: str, what: str, fix: str) -> Iterator[None]:
         else:
             message = str(error).strip().partition("\n")[0].rstrip(".")
             cause = f"raised {type(error).__name__}" + (f": {message}" if message else "")
+        if isinstance(error, ModuleNotFoundError):
+            fix = "Install the module, or put its folder on PYTHONPATH"
         raise UsageError(f"{place}: {what} {cause}. {fix}.") from None
 
 
@@ -92,6 +101,13 @@ def _function(module: types.ModuleType, filename: str) -> Callable[..., Any]:
     function: Callable[..., Any] | None = getattr(module, "f", None)
     if not callable(function):
         raise UsageError(f"{filename} defines no function f. Name the function to check `f`.")
+    if inspect.isclass(function):
+        raise UsageError(f"{filename}: f is a class. Rename it, and make f an instance of it.")
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise UsageError(
+            f"{filename}: f is async or a generator, so calling it runs nothing. "
+            "Make it a plain function that returns its results."
+        )
     if hasattr(function, "_torchdynamo_orig_callable") or hasattr(function, "_orig_mod"):
         raise UsageError(
             f"{filename}: f is already compiled. Remove torch.compile: fusecheck needs the eager "
@@ -128,7 +144,7 @@ def _made_inputs(
     given = [value.item() if isinstance(value, np.generic) else value for value in given]
     for position, value in enumerate(given):
         if not isinstance(value, bool | int | float | complex) and not _is_plain_tensor(value):
-            what = "a sparse, nested, quantized or meta tensor" if isinstance(value, Tensor) else ""
+            what = _UNUSUAL_TENSOR if isinstance(value, Tensor) else ""
             raise UsageError(
                 f"{filename}: {label} gives {what or type(value).__name__} as input {position}. "
                 "Return a tuple of ordinary tensors and Python numbers."

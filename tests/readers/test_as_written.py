@@ -4,7 +4,7 @@ import runpy
 import pytest
 import torch
 
-from fusecheck.errors import UsageError
+from fusecheck.errors import Unsupported, UsageError
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.check import CallRaised
 from fusecheck.readers.as_written import as_written_repro, check_as_written
@@ -144,3 +144,16 @@ def test_inputs_that_a_case_cannot_hold_are_still_checked():
 def test_a_function_with_no_single_answer_is_refused(body):
     with pytest.raises(UsageError, match="no single right answer"):
         check(body, "torch.ones(3)", lambda f: f)
+
+
+@pytest.mark.parametrize("body", ["None", "x.sum().item()", "{x + 1}"])
+def test_a_function_with_nothing_to_compare_is_no_pass(body):
+    with pytest.raises(Unsupported, match="nothing to compare"):
+        check(body, "torch.ones(3)", lambda f: f)
+    with pytest.raises(CallRaised):
+        check(body, "torch.ones(3)", lambda f: 1 / 0)
+
+
+@pytest.mark.parametrize("write", ["x.add_(1)", "x.mul_(1)", "x.data.add_(1)", "x.t_()"])
+def test_a_write_is_something_to_compare(write):
+    assert check(f"{write} is None", "torch.ones(2, 3)", lambda f: f).status == "passed"
