@@ -9,6 +9,7 @@ from pathlib import PurePath
 _IDENTITY_LENGTH = 110
 _SHOWN_LINES = 12
 _SHOWN_LINE_LENGTH = 400
+_PACKAGE = PurePath(__file__).parents[1]
 
 _VARYING = (
     (re.compile(r"\x1b\[[0-9;]*m"), ""),
@@ -60,9 +61,13 @@ def python_error_identity(error: BaseException) -> tuple[str, str]:
         text = "\n".join([text.partition("\n")[0], *compiler_errors[:3]])
     headline = compiler_errors[0] if compiler_errors else text.partition("\n")[0]
     frames = traceback.extract_tb(error.__traceback__)
-    # Generated modules have hashes for names.
-    named = [f for f in frames if not re.search(r"[a-z0-9]{30}|^<", PurePath(f.filename).name)]
+    named = [frame for frame in frames if _identifies(PurePath(frame.filename))]
     site = f"{PurePath(named[-1].filename).name} {named[-1].name}: " if named else ""
     kind = type(error).__name__
     where = f"\nRaised in {site.removesuffix(': ')}" if site else ""
     return f"{site}{kind}: {normalised(headline)}".strip(), shortened(f"{kind}: {text}") + where
+
+
+def _identifies(file: PurePath) -> bool:
+    # Generated modules have hashes for names, and a stored identity must outlive our own names.
+    return not re.search(r"[a-z0-9]{30}|^<", file.name) and not file.is_relative_to(_PACKAGE)
