@@ -41,3 +41,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'fusecheck' has no attribute {name!r}")
     return getattr(importlib.import_module(f"fusecheck.{_HOMES.get(name, 'library')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

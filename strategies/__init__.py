@@ -22,11 +22,37 @@ __all__ = ["Layout", "Program", "cases", "layouts", "programs", "shapes", "tenso
 Shape = Sequence[int] | st.SearchStrategy[Sequence[int]] | None
 
 
+def _require_lists(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None and not isinstance(value, Iterable):
+            raise UsageError(f"{name} must be a list. Write [{value!r}].")
+
+
 def _layout_kinds(names: Iterable[str] | None) -> frozenset[str]:
+    _require_lists(layouts=names)
     kinds = frozenset(LAYOUTS) if names is None else checked_names("layout", names, LAYOUTS)
     if not kinds:
         raise UsageError(f"name at least one layout of {', '.join(LAYOUTS)}.")
     return kinds
+
+
+def _possible_kinds(shape: Sequence[int] | None, writable: bool) -> set[str]:
+    """For one tensor, which has nothing to share a storage with. None stands for any shape."""
+    impossible = {"shared", "expanded", "overlapping"} if writable else {"shared"}
+    if shape is not None:
+        long_axes = sum(size > 1 for size in shape)
+        suits = {
+            "permuted": long_axes > 1,
+            "overlapping": long_axes > 1,
+            "gapped": long_axes > 0,
+            "expanded": long_axes > 0,
+            "channels-last": len(shape) in (4, 5),
+            "size-1": 1 in shape,
+            "empty": 0 in shape,
+            "0-dim": not shape,
+        }
+        impossible |= {kind for kind, suitable in suits.items() if not suitable}
+    return set(LAYOUTS) - impossible
 
 
 def _shapes(kinds: frozenset[str], min_rank: int = 0) -> st.SearchStrategy[tuple[int, ...]]:
@@ -48,16 +74,24 @@ def layouts(
     *, shape: Shape = None, kinds: Iterable[str] | None = None, writable: bool = False
 ) -> st.SearchStrategy[Layout]:
     """Sizes, strides and offsets. With `writable`, no two elements share an address."""
-    allowed = _layout_kinds(kinds)
-    if shape is None:
-        needs = {"channels-last": 4, "permuted": 2, "overlapping": 2}
-        shape = _shapes(allowed, min(needs.get(kind, 0) for kind in allowed))
-    elif not isinstance(shape, st.SearchStrategy):
+    asked, fixed = _layout_kinds(kinds), None
+    if shape is not None and not isinstance(shape, st.SearchStrategy):
         if not isinstance(shape, Sequence) or not all(
             isinstance(size, int) and size >= 0 for size in shape
         ):
             raise UsageError(f"a shape is a sequence of sizes from 0 up, not {shape!r}.")
-        shape = st.just(tuple(shape))
+        fixed = tuple(shape)
+        shape = st.just(fixed)
+    possible = _possible_kinds(fixed, writable)
+    if not (allowed := asked & possible):
+        what = "a writable tensor" if writable else "a lone tensor"
+        what += "" if fixed is None else f" of shape {fixed}"
+        raise UsageError(
+            f"{what} cannot be {' or '.join(sorted(asked))}. Use: {', '.join(sorted(possible))}."
+        )
+    if shape is None:
+        needs = {"channels-last": 4, "permuted": 2, "overlapping": 2}
+        shape = _shapes(allowed, min(needs.get(kind, 0) for kind in allowed))
     sizes = shape
 
     @st.composite
@@ -77,10 +111,15 @@ def tensors(
     device: str = "cpu",
 ) -> st.SearchStrategy[torch.Tensor]:
     """Tensors with those layouts. `values` is "whole", "real" or "extreme"."""
+    _require_lists(dtypes=dtypes)
     names = sorted(checked_names("dtype", dtypes, ALL))
     checked_names("value kind", [values], ("whole", "real", "extreme"))
     if not names:
         raise UsageError("name at least one dtype.")
+    try:
+        torch.device(device)
+    except (RuntimeError, TypeError):
+        raise UsageError(f'{device!r} is no device. Use one such as "cpu" or "cuda".') from None
 
     def tensor(layout: Layout, dtype: str, seed: int) -> torch.Tensor:
         recipe = Values(values, seed)  # type: ignore[arg-type]
@@ -104,11 +143,13 @@ def cases(
     backend: object = None,
 ) -> st.SearchStrategy[Case]:
     """Programs with inputs for one or more calls. With `backend`, only what that backend has."""
-    if not 1 <= min_ops <= max_ops or max_calls < 1:
+    whole = all(isinstance(count, int) for count in (min_ops, max_ops, max_calls))
+    if not whole or not 1 <= min_ops <= max_ops or max_calls < 1:
         raise UsageError(
-            "need 1 <= min_ops <= max_ops and max_calls >= 1, "
+            "need whole numbers with 1 <= min_ops <= max_ops and max_calls >= 1, "
             f"not {min_ops=}, {max_ops=}, {max_calls=}."
         )
+    _require_lists(ops=ops, dtypes=dtypes, layouts=layouts)
     refuse_internal(backend)
     vocabulary = Vocabulary() if backend is None else driver_for(backend).vocabulary()
     vocabulary = vocabulary.restricted(ops, dtypes, layouts)

@@ -33,8 +33,16 @@ def case_json(case: Case) -> str:
     return codec.dumps({"format": FORMAT, **codec.encode(case)}) + "\n"
 
 
+def require_case(case: object) -> None:
+    if not isinstance(case, Case):
+        raise UsageError(
+            f"case must be a Case, as cases() and load_case() give, not {type(case).__name__}."
+        )
+
+
 def save_case(case: Case, path: Path | str) -> None:
     """Write a case.json, which `fusecheck replay` and `fusecheck check` take."""
+    require_case(case)
     replace_text(Path(path), case_json(case))
 
 
