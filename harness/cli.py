@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fusecheck.errors import UsageError
+from fusecheck.ir.codec import fusecheck_version
 
 _EXIT_STATUS = (
     "Exit status: 0, nothing new; 1, a new finding; 2, bad usage or input, a fault of "
@@ -31,6 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Differential testing of PyTorch fusion compilers against eager PyTorch.",
         epilog=_EXIT_STATUS,
     )
+    parser.add_argument("--version", action="version", version=f"fusecheck {fusecheck_version()}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
@@ -73,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "merge runs, whole or cut short, into one report")
     report.add_argument("runs", nargs="+", metavar="DIR")
     report.add_argument("--out", metavar="DIR", help="default: a new folder under reports/")
+    _add_imports(report)
 
     accept = command("accept", "add findings to a known-issues file")
     accept.add_argument(
@@ -81,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     accept.add_argument("--known", metavar="FILE", help="default: known-issues.toml")
     accept.add_argument("--title", help="default: the finding's")
     accept.add_argument("--upstream", metavar="URL", help="the issue that you filed")
+    _add_imports(accept)
 
     command("doctor", "say which backends work here, and how to get the rest")
     return parser
@@ -91,7 +95,11 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
     add("--backend", action="append", default=[], metavar="NAME", help=_BACKENDS)
     add("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     add("--timeout", type=float, metavar="S", help="for one program; default: 120")
-    add(
+    _add_imports(parser)
+
+
+def _add_imports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--import",
         dest="imports",
         action="append",
@@ -108,7 +116,7 @@ def _add_triage(parser: argparse.ArgumentParser) -> None:
         "--known",
         action="append",
         default=[],
-        metavar="FILE|none",
+        metavar="FILE|shipped|none",
         help="default: the shipped known issues and ./known-issues.toml",
     )
     add("--out", metavar="DIR", help="default: a new folder under reports/")

@@ -46,7 +46,8 @@ class CampaignShard:
         new = [finding for finding in findings if finding.status == "new"]
         if new:
             folder = self.ledger.folder_path()
-            pytest.fail("\n".join(finding_line(finding, folder) for finding in new), pytrace=False)
+            lines = (finding_line(finding, folder, self.settings.imports) for finding in new)
+            pytest.fail("\n".join(lines), pytrace=False)
         if problem := self.ledger.problem(self.backend):
             pytest.fail(problem, pytrace=False)
         if findings:
@@ -67,7 +68,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fuzz-seed", type=int, metavar="N")
     add("--fuzz-programs", type=int, metavar="N", help="programs for each backend")
     add("--fuzz-seconds", type=float, metavar="S", help="seconds for each backend")
-    add("--fuzz-known", action="append", default=[], metavar="FILE|none", help="known issues")
+    add(
+        "--fuzz-known",
+        action="append",
+        default=[],
+        metavar="FILE|shipped|none",
+        help="known issues",
+    )
     add("--fuzz-out", metavar="DIR", help="default: a new folder under reports/")
     add("--fuzz-import", action="append", default=[], metavar="MODULE", help="registers ops")
 
@@ -147,11 +154,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     # Every worker starts on its shard, so that all share the same stretch of time.
     items.sort(key=lambda item: not _SHARD_ID.search(item.nodeid))
-
-
-@pytest.fixture(scope="session")
-def fuzz_settings(pytestconfig: pytest.Config) -> Settings:
-    return pytestconfig.stash[_CAMPAIGN].settings
 
 
 class _OneShardEach(LoadScopeScheduling):  # type: ignore[misc]

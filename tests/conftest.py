@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from fusecheck.plugin import _CAMPAIGN
 from fusecheck.readers.pytorch_case import load_pytorch_case, traced_case
 
 COMPILERS = Path(__file__).parent / "compilers"
@@ -17,6 +18,11 @@ COMPILERS = Path(__file__).parent / "compilers"
 @pytest.fixture(scope="session", autouse=True)
 def _one_thread():
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def fuzz_settings(pytestconfig):
+    return pytestconfig.stash[_CAMPAIGN].settings
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,21 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
 from fusecheck.report.folder import Record, read_record, read_run
 from fusecheck.report.page import printable
-from fusecheck.triage.known import LOCAL, append_entry, entry_for
+from fusecheck.triage.known import LOCAL, WORDS, append_entry, entry_for
 
 
 def main(options: argparse.Namespace) -> int:
+    if options.known in WORDS:
+        raise UsageError(
+            f"accept cannot add to {options.known!r}. Give --known a file of your own, "
+            f"or leave it out for {LOCAL}."
+        )
+    for module in options.imports:
+        import_user_module(module)
     file = Path(options.known or LOCAL)
     records = [record for name in options.paths for record in _records(Path(name))]
     if len(records) > 1 and (options.title or options.upstream):

@@ -3,14 +3,17 @@
 import argparse
 from pathlib import Path
 
+from fusecheck.backends.custom import import_user_module
 from fusecheck.report.folder import append_job_summary
 from fusecheck.report.merge import merge_runs
 from fusecheck.report.terminal import closing_lines, exit_status
 
 
 def main(options: argparse.Namespace) -> int:
+    for module in options.imports:
+        import_user_module(module)
     out = Path(options.out) if options.out else None
-    summary, folder = merge_runs([Path(run) for run in options.runs], out)
+    summary, folder = merge_runs([Path(run) for run in options.runs], out, options.imports)
     append_job_summary(summary)
-    print(*closing_lines(summary, folder), sep="\n")
+    print(*closing_lines(summary, folder, options.imports), sep="\n")
     return exit_status(summary)

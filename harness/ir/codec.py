@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.metadata
 import json
 import math
 import types
@@ -20,6 +21,14 @@ MAX_FILE_BYTES = 32 * 2**20
 MAX_NESTING = 32
 _LINE_WIDTH = 100
 _NON_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
+
+
+def fusecheck_version() -> str:
+    """The writer of a file. A plain copy of the sources has no metadata to say."""
+    try:
+        return importlib.metadata.version("fusecheck")
+    except importlib.metadata.PackageNotFoundError:
+        return "unknown"
 
 
 def encode(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -107,10 +108,13 @@ class RunFolder:
     def save_summary(self, summary: Summary) -> None:
         storage.replace_text(self.path / "summary.json", _document(summary))
 
-    def save_page(self, summary: Summary, records: list[Record]) -> None:
+    def save_page(
+        self, summary: Summary, records: list[Record], imports: Sequence[str] = ()
+    ) -> None:
         cases = {record.finding.id: record.case for record in records if record.case}
         repros = {record.finding.id: record.repro for record in records}
-        storage.replace_text(self.path / "index.html", render_page(summary, cases, repros))
+        page = render_page(summary, cases, repros, imports)
+        storage.replace_text(self.path / "index.html", page)
 
 
 def append_job_summary(summary: Summary) -> None:

@@ -57,8 +57,8 @@ def issue_markdown(finding: Finding, case: Case | None, repro: str) -> str:
         items.append(f"Already reported: {_link(finding.upstream)}")
     if items:
         blocks += ["## Notes", _bullets(items)]
-    if finding.environment:
-        versions = (f"{_prose(key)}: {_prose(value)}" for key, value in finding.environment.items())
+    if facts := {key: value for key, value in finding.environment.items() if key != "fusecheck"}:
+        versions = (f"{_prose(key)}: {_prose(value)}" for key, value in facts.items())
         blocks += ["## Environment", _bullets(versions)]
     return "\n\n".join(blocks) + "\n"
 

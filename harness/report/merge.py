@@ -1,6 +1,7 @@
 """One report from several runs, whole or cut short."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -8,7 +9,9 @@ from fusecheck.ir.finding import Lane, Summary
 from fusecheck.report.folder import Record, RunFolder, in_reading_order, read_run
 
 
-def merge_runs(runs: list[Path], out: Path | None) -> tuple[Summary, Path]:
+def merge_runs(
+    runs: list[Path], out: Path | None, imports: Sequence[str] = ()
+) -> tuple[Summary, Path]:
     loaded = [read_run(run) for run in {run.resolve(): run for run in runs}.values()]
     summaries = [summary for summary, _ in loaded]
     records: dict[str, Record] = {}
@@ -36,7 +39,7 @@ def merge_runs(runs: list[Path], out: Path | None) -> tuple[Summary, Path]:
     for record in ordered:
         folder.save(record)
     folder.save_summary(summary)
-    folder.save_page(summary, ordered)
+    folder.save_page(summary, ordered, imports)
     return summary, folder.path
 
 

@@ -3,7 +3,7 @@
 import functools
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from urllib.parse import quote
 
@@ -38,7 +38,12 @@ class Argument:
     remark: str = ""
 
 
-def render_page(summary: Summary, cases: Mapping[str, Case], repros: Mapping[str, str]) -> str:
+def render_page(
+    summary: Summary,
+    cases: Mapping[str, Case],
+    repros: Mapping[str, str],
+    imports: Sequence[str] = (),
+) -> str:
     """One page that needs no network and no script. `cases` and `repros` are by finding id."""
     # A case file edited since the run may have lost the failing call. That must not cost the page.
     fitting = {
@@ -53,7 +58,13 @@ def render_page(summary: Summary, cases: Mapping[str, Case], repros: Mapping[str
         known=findings_with_status(summary, "known"),
         cases=fitting,
         repros=repros,
+        imports=imports,
     )
+
+
+def replay_command(folder: str, imports: Sequence[str]) -> str:
+    flags = (word for module in imports for word in ("--import", module))
+    return shlex.join(["fusecheck", "replay", folder, *flags])
 
 
 def findings_with_status(summary: Summary, status: str) -> list[Finding]:
@@ -226,12 +237,10 @@ def _templates() -> jinja2.Environment:
     )
     functions = (
         *(headline, run_warnings, seed_text, lane_rates, counted, clipped, is_web_address),
-        *(caveats, circumstances, failing_arguments, function_source),
+        *(caveats, circumstances, failing_arguments, function_source, replay_command),
         *(graph_picture.graph_picture, memory_picture.storage_grids, memory_picture.output_grid),
     )
     environment.globals.update({function.__name__: function for function in functions})
-    environment.globals.update(
-        relative_link=_relative_link, shell_word=shlex.quote, box_height=graph_picture.BOX_HEIGHT
-    )
+    environment.globals.update(relative_link=_relative_link, box_height=graph_picture.BOX_HEIGHT)
     environment.filters.update(grouped="{:,}".format, allowed_range=allowed_range)
     return environment

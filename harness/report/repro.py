@@ -34,7 +34,7 @@ def repro_source(
     imports = dict.fromkeys(line for s in (script, *(s for _, s in earlier)) for line in s.imports)
     summary = [
         failure.message.partition("\n")[0][:200],
-        ", ".join(f"{k} {v}" for k, v in environment.items()),
+        ", ".join(f"{k} {v}" for k, v in environment.items() if k != "fusecheck"),
     ]
     head = "".join(f"# {line}\n" for text in summary if text for line in textwrap.wrap(text, 98))
     head += "\n".join([*sorted(standard), *[""] * bool(standard), "import torch", *imports])

@@ -1,10 +1,10 @@
 """What a run prints, and its exit status."""
 
-import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from fusecheck.ir.finding import Finding, Lane, Summary
-from fusecheck.report.page import caveats, headline, printable, run_warnings
+from fusecheck.report.page import caveats, headline, printable, replay_command, run_warnings
 
 
 def progress_line(lane: Lane, findings: list[Finding]) -> str:
@@ -16,16 +16,16 @@ def progress_line(lane: Lane, findings: list[Finding]) -> str:
     )
 
 
-def finding_line(finding: Finding, run: Path) -> str:
-    folder = shlex.quote(str(run / finding.path))
+def finding_line(finding: Finding, run: Path, imports: Sequence[str] = ()) -> str:
+    command = replay_command(str(run / finding.path), imports)
     marks = "".join(f" [{caveat}]" for caveat in caveats(finding))
     return (
         f"{'NEW  ' if finding.status == 'new' else 'known'} {finding.backend} x{finding.hits}"
-        f"{marks} {printable(finding.title)} | fusecheck replay {folder}"
+        f"{marks} {printable(finding.title)} | {command}"
     )
 
 
-def closing_lines(summary: Summary, run: Path) -> list[str]:
+def closing_lines(summary: Summary, run: Path, imports: Sequence[str] = ()) -> list[str]:
     lines = []
     for lane in summary.lanes:
         line = progress_line(lane, [f for f in summary.findings if f.backend == lane.backend])
@@ -33,7 +33,7 @@ def closing_lines(summary: Summary, run: Path) -> list[str]:
             line += f"; {lane.decided_elements / lane.float_elements:.1%} of float elements decided"
         lines.append(line)
     # New ones last, where the eye lands.
-    lines += [finding_line(finding, run) for finding in reversed(summary.findings)]
+    lines += [finding_line(finding, run, imports) for finding in reversed(summary.findings)]
     lines += [
         f"fixed {issue.backend} {printable(issue.title)} | its case passes now; remove {issue.id}"
         for issue in summary.fixed

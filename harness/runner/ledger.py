@@ -43,7 +43,7 @@ class Ledger:
         self.settings, self._say = settings, say
         self._born = self._said = self._saved = time.monotonic()
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
-        issues = [issue for path in settings.known for issue in load_known(path)]
+        issues = [issue for path in settings.known for issue in load_known(path, settings.backends)]
         self._lanes = {backend: self._new_lane(backend, issues) for backend in settings.backends}
         self._records: dict[str, Record] = {}
         # Known issues whose case fails here, until the campaign itself meets them.
@@ -275,13 +275,13 @@ class Ledger:
         summary = self._summary(complete=not (interrupted or self.error))
         lines: list[str] = []
         with contextlib.suppress(UsageError):
-            lines = closing_lines(summary, self.folder.path)
+            lines = closing_lines(summary, self.folder.path, self.settings.imports)
         try:
             records = list(self._records.values())
             self.folder.save_summary(summary)
             for record in records:
                 self.folder.save_finding(record.finding)
-            self.folder.save_page(summary, records)
+            self.folder.save_page(summary, records, self.settings.imports)
             append_job_summary(summary)
         except UsageError as error:
             self.abort(str(error))

@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 import torch
 
+from fusecheck.ir.codec import fusecheck_version
+
 _GIB = 2**30
 # A worker is three processes with torch loaded; a slow one also holds large tensors and bounds.
 HOST_BYTES = {False: 2 * _GIB, True: 4 * _GIB}
@@ -34,7 +36,11 @@ def gpu_environment(worker: int) -> dict[str, str]:
 
 
 def describe(device: str) -> dict[str, str]:
-    facts = {"torch": str(torch.__version__), "python": platform.python_version()}
+    facts = {
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+        "fusecheck": fusecheck_version(),
+    }
     if device == "cpu":
         return {**facts, "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"}
     return {**facts, "cuda": str(torch.version.cuda), "gpu": torch.cuda.get_device_name(0)}

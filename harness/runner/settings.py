@@ -14,7 +14,7 @@ from fusecheck.errors import UsageError
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.runner import machine
 from fusecheck.runner.checker import Target
-from fusecheck.triage.known import default_files
+from fusecheck.triage.known import known_files
 
 QUICK_SEED = 0
 QUICK_PROGRAMS = {"cpu": 64, "cuda": 512}
@@ -112,7 +112,7 @@ def settle(
         slow,
         timeout or DEFAULT_TIMEOUT,
         shrink,
-        tuple(Path(name) for name in known if name != "none") if known else default_files(),
+        known_files(known),
         Path(out) if out else None,
         _names(ops),
         _names(dtypes),

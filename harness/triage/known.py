@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,8 @@ MAX_ENTRIES = 10_000
 _OBSERVED_LENGTH = 240
 SHIPPED = Path(__file__).parent.parent / "known" / "issues.toml"
 LOCAL = Path("known-issues.toml")
+# What --known takes besides files.
+WORDS = {"shipped": (SHIPPED,), "none": ()}
 
 _HEADER = f"""\
 # Defects that fusecheck counts as known, so that only new ones fail a run.
@@ -69,8 +72,10 @@ class KnownIssue:
     case: Case | None
 
 
-def default_files() -> tuple[Path, ...]:
-    return tuple(path for path in (LOCAL, SHIPPED) if path.exists())
+def known_files(names: Sequence[str]) -> tuple[Path, ...]:
+    if not names:
+        return tuple(path for path in (LOCAL, SHIPPED) if path.exists())
+    return tuple(path for name in names for path in WORDS.get(name, (Path(name),)))
 
 
 def read_entries(path: Path) -> tuple[Entry, ...]:
@@ -84,6 +89,11 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
                 f"{path}: the entry {entry.title!r} names the backend {entry.backend!r}. "
                 f"Use {', '.join(BUILT_IN)} or module:attribute."
             )
+        if entry.device not in ("", "cpu", "cuda"):
+            raise UsageError(
+                f"{path}: the entry {entry.title!r} names the device {entry.device!r}. "
+                "Use cpu or cuda, or leave it out."
+            )
         if not (entry.error or entry.features or entry.case):
             raise UsageError(
                 f"{path}: the entry {entry.title!r} has no error, features or case, so nothing "
@@ -92,10 +102,12 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
     return entries
 
 
-def load_known(path: Path) -> list[KnownIssue]:
+def load_known(path: Path, backends: Collection[str] | None = None) -> list[KnownIssue]:
+    """Only for `backends`, if given: another's case may use an op that is not registered here."""
     return [
         KnownIssue(entry, load_case(path.parent / entry.case) if entry.case else None)
         for entry in read_entries(path)
+        if backends is None or entry.backend in backends
     ]
 
 

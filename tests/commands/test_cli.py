@@ -1,8 +1,16 @@
 import errno
+import importlib.metadata
 import json
 import os
+import sys
+from pathlib import Path
 
 import pytest
+
+from fusecheck.ops import OPS
+from fusecheck.runner import machine
+from fusecheck.runner.settings import settle
+from fusecheck.triage.known import SHIPPED
 
 PADDED = """\
 import torch
@@ -120,6 +128,8 @@ def test_a_changed_layout_is_shrunk_and_reported(cli, tmp_path):
         (("check", "broken.py"), "line 1"),
         (("replay", "taken"), "holds no case.json"),
         (("report", "taken", "--out", "new"), "no summary.json"),
+        (("accept", "taken", "--known", "none"), "cannot add to 'none'"),
+        (("accept", "taken", "--known", "shipped"), "cannot add to 'shipped'"),
         (("frobnicate",), "invalid choice"),
     ],
 )
@@ -152,3 +162,72 @@ def test_doctor_says_what_works_and_how_to_get_the_rest(cli):
     assert status == 0
     assert "inductor: works on cpu" in output
     assert "torch 2.10.0" in output.partition("nvfuser: not available")[2].splitlines()[0]
+
+
+@pytest.fixture
+def forget_op():
+    """Undoes the import of own_ops, as a new process would."""
+
+    def forget():
+        OPS.pop("hypot", None)
+        sys.modules.pop("own_ops", None)
+
+    yield forget
+    forget()
+
+
+def test_a_finding_with_a_registered_op_is_merged_and_accepted(cli, tmp_path, forget_op):
+    (tmp_path / "own_ops.py").write_text(
+        "import fusecheck\nfusecheck.register_op('hypot', 'torch.hypot({0}, {1})', ulps=4)\n"
+        "def compiler(f):\n    return None if 'hypot' in f.__code__.co_names else f\n"
+    )
+    (tmp_path / "case.py").write_text(
+        "import torch\ndef f(x):\n    return torch.hypot(x, x)\n"
+        "def make_inputs():\n    return [torch.ones(2)]\n"
+    )
+    own = ("--import", "own_ops")
+    _, checked = cli("check", "case.py", "--backend", "own_ops:compiler", *own, "--out", "out")
+    (finding,) = findings(tmp_path / "out")
+    assert finding["ops"] == ["hypot"]
+    assert finding["signature"]["error"] == "TypeError: 'NoneType' object is not callable"
+    forget_op()
+    assert "pass --import" in cli("report", "out", "--out", "merged")[1]
+    _, merged = cli("report", "out", "--out", "merged", *own)
+    pages = [(tmp_path / run / "index.html").read_text() for run in ("out", "merged")]
+    for text in (checked, merged, *pages):
+        assert f"{finding['path']} --import own_ops" in text
+    forget_op()
+    assert cli("accept", "merged", *own)[0] == 0
+
+    # The entry is another backend's, so its op is not needed.
+    forget_op()
+    (tmp_path / "case.py").write_text(PADDED)
+    assert cli("check", "case.py", "--backend", "correct:identity")[0] == 0
+
+
+def test_the_shipped_issues_can_be_named_beside_a_file():
+    settings = settle(["correct:identity"], "cpu", known=["mine.toml", "shipped"])
+    assert settings.known == (Path("mine.toml"), SHIPPED)
+
+
+def test_a_known_issue_needs_a_real_device(cli, tmp_path):
+    (tmp_path / "known-issues.toml").write_text(
+        'format = 1\n[[issue]]\ntitle = "t"\nbackend = "inductor"\nkind = "error"\n'
+        'error = "e"\ndevice = "gpu"\n'
+    )
+    status, output = cli("run", "--backend", "correct:identity")
+    assert (status, "names the device 'gpu'" in output) == (2, True), output
+
+
+def test_the_version_is_printed_and_recorded(shell):
+    version = importlib.metadata.version("fusecheck")
+    assert shell.run("fusecheck", "--version") == (0, f"fusecheck {version}\n")
+    assert machine.describe("cpu")["fusecheck"] == version
+
+
+def test_a_plain_copy_has_an_unknown_version(monkeypatch):
+    def missing(name):
+        raise importlib.metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(importlib.metadata, "version", missing)
+    assert machine.describe("cpu")["fusecheck"] == "unknown"
