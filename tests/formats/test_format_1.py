@@ -1,0 +1,170 @@
+"""What format 1 means. Users keep such files, so never edit the folder 1 to make a test pass.
+
+A new field needs a new FORMAT, with a folder of its own beside this one.
+"""
+
+import dataclasses
+import hashlib
+import json
+import typing
+from pathlib import Path
+
+import pytest
+import torch
+
+from fusecheck import Case, assert_matches_eager, case_inputs, load_case, save_case
+from fusecheck.backends.messages import normalised
+from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
+from fusecheck.ir.finding import Summary
+from fusecheck.ops import OPS, casefile
+from fusecheck.report import folder
+from fusecheck.triage import known
+from fusecheck.triage.features import needed_features
+
+STORED = Path(__file__).parent / "1"
+IDS = ["error-16825f6bae", "value-19a66607c3"]
+FIELDS = {
+    "Case": "program calls options history",
+    "Program": "inputs nodes outputs",
+    "Input": "name dtype kind",
+    "Node": "name op args attrs",
+    "Call": "args storages",
+    "View": "storage layout",
+    "Layout": "sizes strides offset",
+    "Storage": "dtype length values",
+    "Values": "kind seed low high literal",
+    "Options": "symbolic_sizes stride_zero_as_ordinary_axis threads enable",
+    "Summary": "seed lanes findings fixed complete slow started merged_seeds",
+    "Lane": "backend device programs calls unsupported failed invalid out_of_memory faults "
+    "float_elements decided_elements repeats repeat_compiles seconds first_result_seconds "
+    "environment coverage",
+    "FixedIssue": "id backend title upstream",
+    "Finding": "id backend kind status hits ops path title device signature failure confirmed "
+    "repro_fails shrunk shrink_compiles as_written location notes upstream environment "
+    "first_program first_seconds",
+    "Signature": "backend kind error features",
+    "Failure": "kind message call error value output storage shape wrong pattern elements "
+    "positions tolerance race",
+    "WrongElement": "index got expected low high",
+    "Entry": "title backend kind error features case device versions upstream note cause observed",
+}
+
+
+def records_in(hint):
+    parts = typing.get_args(hint)
+    if dataclasses.is_dataclass(hint):
+        yield hint
+        parts = [part for name, part in typing.get_type_hints(hint).items() if name != "history"]
+    for part in parts:
+        yield from records_in(part)
+
+
+def documents(run):
+    return {path.relative_to(run): json.loads(path.read_text()) for path in run.rglob("*.json")}
+
+
+def test_the_fields_are_those_of_format_1():
+    assert casefile.FORMAT == folder.FORMAT == known.FORMAT == 1
+    fields = {
+        record.__name__: " ".join(field.name for field in dataclasses.fields(record))
+        for record in records_in(Case | Summary | known.Entry)
+    }
+    assert fields == FIELDS
+
+
+def test_ops_keep_their_operands_and_leave_plain_names_to_users():
+    plain = [
+        " ".join([name, "any" if op.arity is None else str(op.arity), *sorted(op.attributes)])
+        for name, op in sorted(OPS.items())
+        if "." not in name
+    ]
+    advice = "Name a new built-in op with a dot, as in aten.hypot."
+    assert plain == (STORED / "ops.txt").read_text().splitlines(), advice
+
+
+def test_a_case_opens_whole_and_runs(tmp_path):
+    case = load_case(STORED / "case.json")
+    save_case(case, tmp_path / "case.json")
+    assert documents(tmp_path) == {Path("case.json"): documents(STORED)[Path("case.json")]}
+    assert_matches_eager(case, backend=lambda function: function)
+
+
+def test_recipes_give_the_same_inputs():
+    inputs = [
+        [
+            (str(x.dtype), x.stride(), x.storage_offset(), x.tolist()) if torch.is_tensor(x) else x
+            for x in arguments
+        ]
+        for arguments in case_inputs(load_case(STORED / "case.json"))
+    ]
+    assert hashlib.sha256(repr(inputs).encode()).hexdigest()[:16] == "6f7e88fb3e901a0f"
+
+
+def test_a_run_opens_whole_and_makes_a_report(cli, tmp_path):
+    assert cli("report", STORED / "run", "--out", "again")[0] == 1
+    assert documents(tmp_path / "again") == documents(STORED / "run")
+    page = (tmp_path / "again/index.html").read_text()
+    assert all(identity in page for identity in IDS)
+    assert [record.finding.signature.id for record in folder.read_run(STORED / "run")[1]] == IDS
+
+
+def test_known_issues_open_whole(tmp_path):
+    issues = known.load_known(STORED / "known-issues.toml")
+    assert [issue.entry.signature.id for issue in issues] == IDS
+    for issue in issues:
+        known.append_entry(tmp_path / "again.toml", issue.entry, issue.case)
+    assert known.load_known(tmp_path / "again.toml") == issues
+
+
+def test_features_keep_their_names():
+    features = needed_features(load_case(STORED / "case.json"), interchangeable=[1])
+    assert sorted(features) == [
+        "any:pointwise",
+        "any:write",
+        "calls:history",
+        "calls:several",
+        "dtype:complex64",
+        "dtype:float64",
+        "dtype:half",
+        "dtype:integer",
+        "input:scalar",
+        "input:shared-storage",
+        "layout:0-dim",
+        "layout:expanded",
+        "layout:permuted",
+        "op:add",
+        "op:mul",
+        "op:slice",
+        "op:sum",
+        "op:to",
+        "option:id_model",
+        "option:ordinary-stride-0",
+        "option:symbolic-sizes",
+        "option:threads",
+        "output:input",
+        "values:extreme",
+        "written:gapped",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("message", "identity"),
+    [
+        ("expected size 3==4, stride -1.5e3 at 0x7f3a", "expected size N==N, stride N at N"),
+        ("got [2, 3] and (4, 5) of  bfloat16", "got [N] and [N] of DTYPE"),
+        ("cannot open /some/folder/file.so", "cannot open PATH"),
+        ("x" * 200, "x" * 110),
+    ],
+)
+def test_messages_keep_their_identity(message, identity):
+    assert normalised(message) == identity
+
+
+def test_nvfuser_errors_keep_their_identity():
+    message = (
+        'Error from segmentation group 2:  INTERNAL ASSERT FAILED at "/Fuser/csrc/ir/nodes.cpp":41'
+        ", please report a bug with repro script to NVFuser at https://github.com/NVIDIA/Fuser/"
+        "issues. Expected 2 axes in T3_g_float[iS4{8}]\n"
+        "Exception raised from merge at /Fuser/csrc/ir/nodes.cpp:41 (most recent call first):"
+    )
+    assert nvfuser_error_identity(message)[0] == "ir/nodes.cpp merge: Expected N axes in"
