@@ -118,3 +118,21 @@ def test_an_errors_identity_leaves_out_the_program():
     assert identity == "ir/nodes.cpp check: Expected a . Bad axis"
     assert "iS3{8}" in shown
     assert "frame" not in shown
+
+
+def test_the_variance_of_a_scalar_is_still_a_variance(case_of):
+    case = case_of("return x.var(0, correction=0)", x="torch.tensor(3.0)")
+    assert "fd.ops.var(" in text(case)
+
+
+def test_only_an_output_of_cpu_scalars_alone_is_declined(case_of):
+    def with_cpu_scalar(body):
+        case = case_of(body, x="torch.tensor(3.0)", y="torch.ones(2)")
+        x, *others = case.program.inputs
+        inputs = (replace(x, kind="cpu_scalar"), *others)
+        return replace(case, program=replace(case.program, inputs=inputs))
+
+    assert "is_cpu=True" in text(with_cpu_scalar("return -x * y"))
+    with pytest.raises(Unsupported, match="CPU scalars alone"):
+        lower(with_cpu_scalar("return -x, -y"))
+    assert NVFUSER.refusal(RuntimeError("No executor supports provided fusion.")) is None

@@ -6,7 +6,6 @@ from fusecheck.backends.messages import normalised, shortened
 
 # Limits that nvFuser states while a definition is built, or before it schedules anything.
 REFUSALS = {
-    "No executor supports provided fusion": "an output computed from CPU scalars alone",
     "scan of expanded dimension is not yet implemented": "a scan along an expanded axis",
     "K should be broadcast in both": "a matrix product with one expanded inner axis",
 }

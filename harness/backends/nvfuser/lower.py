@@ -94,6 +94,7 @@ class _Lowerer:
         self._inputs = dict(self._terms)
 
     def body(self) -> list[str]:
+        self._require_an_executor()
         endings = []
         for node in self._program.nodes:
             if node.name:
@@ -104,6 +105,16 @@ class _Lowerer:
         if not endings:
             raise Unsupported("a program with no output and no write")
         return self._d.finished(endings)
+
+    def _require_an_executor(self) -> None:
+        """nvFuser states that it has none for an output computed from CPU scalars alone."""
+        on_cpu = {p.name for p in self._program.inputs if p.kind == "cpu_scalar"}
+        for node in self._program.nodes:
+            tensors = [name for name in node.reads if name in self._infos]
+            if tensors and on_cpu.issuperset(tensors):
+                on_cpu.add(node.target)
+        if not on_cpu.isdisjoint(self._program.outputs):
+            raise Unsupported("an output computed from CPU scalars alone")
 
     def _handle(self, name: str) -> Handle:
         handle = self._terms[name]

@@ -128,7 +128,7 @@ LOWERINGS: dict[str, Lowering] = {
     "div": named("truediv"),
     "div_trunc": _div_trunc,
     "floor_divide": _floor_divide,
-    "fmod": lambda d, site: pointwise(d, site, "fmod" if site.dtype in FLOAT else "mod"),
+    "fmod": named("fmod"),
     "square": _square,
     "addcmul": _addcmul,
     "complex": _complex,

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from fusecheck.backends.nvfuser.definition import Definition, Handle, Site, working
 from fusecheck.backends.nvfuser.lower_pointwise import Lowering
+from fusecheck.ops.reductions import reduced_axes
 
 
 def _dims(site: Site) -> list[int]:
-    return list(site.attrs["dims"]) if "dims" in site.attrs else [site.attrs["dim"]]
+    return list(reduced_axes(site.attrs))
 
 
 def _widened(d: Definition, site: Site) -> Handle:
@@ -33,6 +34,9 @@ def _reduction(op: str) -> Lowering:
 def _variance(op: str) -> Lowering:
     def lower(d: Definition, site: Site) -> Handle:
         x, attrs = _widened(d, site), site.attrs
+        if not x.shape:
+            row = d.tensor("broadcast", (1,), x.dtype, x, is_broadcast_dim=[True])
+            return _reduced(d, op, row, [0], keepdim=False, correction=attrs["correction"])
         return _reduced(d, op, x, _dims(site), attrs["keepdim"], correction=attrs["correction"])
 
     return lower
