@@ -9,6 +9,10 @@ Kind = Literal["value", "shape", "dtype", "mutation", "aliasing", "error", "cras
 # out-of-memory: the machine's limit. fault: ours or eager's, never the backend's.
 Status = Literal["passed", "failed", "unsupported", "invalid", "out-of-memory", "fault"]
 
+# Patterns of a store that has the right values and the wrong strides.
+WITHOUT_GAPS = "stored without the target's gaps"
+ROW_MAJOR = "stored in row-major order"
+
 
 @dataclass(frozen=True)
 class WrongElement:

@@ -11,8 +11,9 @@ from fusecheck.eager.arguments import view_of
 from fusecheck.ir.case import Number, View
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.elements import explained, wrong_elements
-from fusecheck.oracle.memory import GuardedStorage, as_bytes
+from fusecheck.oracle.memory import GuardedStorage, as_bytes, changed_elements
 from fusecheck.oracle.reference import Expected, Reference
+from fusecheck.oracle.stray_stores import stray_store
 
 WRONG_DEVICE = "wrong device"
 LAYOUT_CHANGED = "input's layout changed"
@@ -126,21 +127,24 @@ def _storage_failures(
         unchanged = torch.equal(as_bytes(got), as_bytes(before))
         if written is None and unchanged and intact:
             continue
-        # What the program does not write must keep every bit, a zero's sign included.
-        wrong = (as_bytes(got) != as_bytes(before)).view(len(got), got.element_size()).any(1)
-        if written is not None:
-            if got.is_floating_point():
-                # A compiler may store the rest of a written input too, and NaN has many spellings.
-                wrong &= ~(got.isnan() & before.isnan())
-            wrong = torch.where(written, wrong_elements(got, expected), wrong)
         views = {name: view.layout for name, view in inputs.items() if view.storage == index}
+        viewed = torch.zeros_like(got, dtype=torch.bool)
+        for layout in views.values():
+            view_of(viewed, layout).fill_(True)
+        # What the program does not write must keep every bit, a zero's sign included.
+        wrong = changed_elements(got, before)
+        if written is not None:
+            if got.is_floating_point() or got.is_complex():
+                # A compiler may compute the rest of a written input too, as it does a result.
+                wrong &= ~(viewed & ((got == before) | (got.isnan() & before.isnan())))
+            wrong = torch.where(written, wrong_elements(got, expected), wrong)
         name = next(iter(views), "")
         label = f"the storage of input {' and '.join(views)}"
         if wrong.any():
-            viewed = torch.zeros_like(wrong)
-            for layout in views.values():
-                view_of(viewed, layout).fill_(True)
-            if (wrong & ~viewed).any() or not intact:
+            stored = written is not None and intact and not unchanged
+            if stored and (stray := stray_store(got, before, expected, views.values())):
+                pattern = stray
+            elif (wrong & ~viewed).any() or not intact:
                 pattern = "written outside the view"
             elif unchanged:
                 pattern = "input unchanged"

@@ -15,7 +15,7 @@ from fusecheck.oracle.reference import Expected
 SHOWN_ELEMENTS = 5
 # Enough to mark every wrong element in a report's picture of memory.
 KEPT_POSITIONS = 1024
-# A bound wider than this share of its magnitude (or of 1) is still enforced, but decides little.
+# A bound wider than this share of its magnitude is still enforced, but decides little.
 DECIDED_WIDTH = 1 / 8
 
 
@@ -55,7 +55,10 @@ def _decided(bounds: Interval, dtype: torch.dtype) -> Tensor:
     # An overflow may be kept as the largest value or rounded to infinity; that is still narrow.
     limit = torch.finfo(dtype).max
     finite = bounds.map(lambda end: end.clamp(-limit, limit))
-    narrow = finite.hi - finite.lo <= DECIDED_WIDTH * finite.magnitude().clamp(min=1)
+    size = finite.magnitude()
+    # Near zero, a bound is measured against the tensor's other elements.
+    floor = size.masked_fill(bounds.non_finite(), 0).amax().clamp(max=1) if size.numel() else 0
+    narrow = finite.hi - finite.lo <= DECIDED_WIDTH * size.clamp(min=floor)
     return narrow | bounds.lo.isnan()
 
 

@@ -20,6 +20,12 @@ def as_bytes(flat: Tensor) -> Tensor:
     return flat.view(torch.uint8) if flat.numel() else flat.new_empty(0, dtype=torch.uint8)
 
 
+def changed_elements(now: Tensor, before: Tensor) -> Tensor:
+    """Of two flat tensors, bit for bit."""
+    bits = getattr(torch, f"int{8 * now.itemsize}")
+    return now.view(bits) != before.view(bits)
+
+
 class GuardedStorage:
     """A copy of `contents` on `device`, with guard bands just outside its storage."""
 

@@ -104,15 +104,20 @@ def _lgamma(step: Step, x: Interval) -> Interval:
     return forget(_finished(step, around(centre.lgamma(), slack)), x.non_finite() | (x.lo <= 0))
 
 
+def _gated(step: Step, x: Interval, gate: Interval) -> Interval:
+    """The product is made within the library, which may flush it as oneDNN does."""
+    return approximated(arithmetic("mul", x, gate, step.dtype), 0, step.dtype)
+
+
 def _silu(step: Step, x: Interval) -> Interval:
     gate = corners(torch.sigmoid, widened(x, epsilon(working_dtype(step.dtype))))
-    return arithmetic("mul", x, _finished(step, gate), step.dtype)
+    return _gated(step, x, _finished(step, gate))
 
 
 def _gelu(step: Step, x: Interval) -> Interval:
     gate = corners(lambda v: (1 + torch.erf(v / math.sqrt(2))) / 2, x)
     slack = step.op.ulps * epsilon(working_dtype(step.dtype))
-    result = arithmetic("mul", x, rounded(widened(gate, 0, slack), step.dtype), step.dtype)
+    result = _gated(step, x, rounded(widened(gate, 0, slack), step.dtype))
     # x * (1 + erf) may overflow before it is halved.
     return forget(result, x.magnitude() > torch.finfo(step.dtype).max / 4)
 
@@ -145,14 +150,13 @@ def _modulo(step: Step, a: Interval, b: Interval) -> Interval:
 
 
 def _power(step: Step, base: Interval, exponent: Interval) -> Interval:
-    result = corners(step.apply, base, exponent)
+    ends = corners(step.apply, base, exponent)
     counting = ~exponent.inexact() & (exponent.lo == exponent.lo.floor())
     near_zero = (base.lo <= 0) & (base.hi >= 0)
     result = Interval(
-        torch.where(near_zero, result.lo.clamp(max=0), result.lo),
-        torch.where(near_zero, result.hi.clamp(min=0), result.hi),
+        torch.where(near_zero, ends.lo.clamp(max=0), ends.lo),
+        torch.where(near_zero, ends.hi.clamp(min=0), ends.hi),
     )
-    result = hull(result, corners(step.apply, base, exponent))
     # Some exponents are computed as sqrt or rsqrt, which differ from pow at -0 and -inf.
     smooth = (counting & (exponent.lo > 0)) | (counting & ~near_zero) | (base.lo > 0)
     plain = ~base.inexact() & ~exponent.inexact() & base.lo.isfinite() & (base.lo < 0)

@@ -45,15 +45,30 @@ def _count(step: Step) -> int:
     return math.prod(shape[axis] for axis in reduced_axes(step.attrs)) if shape else 1
 
 
+def _terms(step: Step) -> Tensor:
+    """How many elements each result element depends on. In a scan that grows along the axis."""
+    like = step.bounds[0].lo.new_empty((), dtype=torch.float64)
+    if step.op.family != "scan" or not step.result.ndim:
+        return like.fill_(_count(step))
+    shape = [1] * step.result.ndim
+    shape[step.attrs["dim"]] = _count(step)
+    return _total(step, like.new_ones(shape))
+
+
 def _accumulator(step: Step) -> torch.dtype:
     # Eager's own scans and products of half types round every partial result.
     dtype = step.result.dtype.to_real()
     return dtype if step.op.family == "scan" or step.op.rule == "product" else working_dtype(dtype)
 
 
-def _growth(roundings: float, dtype: torch.dtype) -> float:
+def _growth(roundings: float | Tensor, dtype: torch.dtype) -> Tensor:
     """The relative error after this many roundings in a row."""
-    return math.expm1(min(max(roundings, 0) * epsilon(dtype) / 2, 700))
+    count = torch.as_tensor(roundings, dtype=torch.float64)
+    return (count * epsilon(dtype) / 2).clamp(0, 700).expm1()
+
+
+def _keeping_nan(nan: Tensor, result: Interval) -> Interval:
+    return choose(nan, point(result.lo.new_full((), math.nan)), result)
 
 
 def _integer_result(step: Step, x: Interval, size: Tensor) -> Interval:
@@ -69,12 +84,12 @@ def _float_sum(step: Step, x: Interval) -> Interval:
     size = _total(step, x.magnitude().masked_fill(x.non_finite(), 0))
     exact = ~_any(step, ~is_whole(x)) & (size <= exact_below)
     # A float64 reference errs as much as the compiler may.
-    roundings = (_count(step) - 1) * (2 if accumulator == torch.float64 else 1)
+    roundings = (_terms(step) - 1) * (2 if accumulator == torch.float64 else 1)
     error = (size * _growth(roundings, accumulator)).masked_fill(exact, 0)
     total = Interval(_total(step, x.lo) - error, _total(step, x.hi) + error)
     overflows = ~(size + error < torch.finfo(accumulator).max)
     unsure = overflows | _any(step, x.non_finite() & x.inexact())
-    return choose(_any(step, x.lo.isnan()), point(size * math.nan), forget(total, unsure))
+    return _keeping_nan(_any(step, x.lo.isnan()), forget(total, unsure))
 
 
 def _sum(step: Step) -> Interval:
@@ -99,7 +114,8 @@ def _running_mean(step: Step) -> Interval:
     error = _total(step, radius) / count + size * _growth(8, working_dtype(dtype))
     mean = approximated(around(_total(step, centre) / count, error), DIVISION_ULPS, dtype)
     overflows = size > torch.finfo(working_dtype(dtype)).max / 4
-    return forget(mean, _any(step, x.non_finite()) | overflows | (not _count(step)))
+    mean = forget(mean, _any(step, x.non_finite()) | overflows | (not _count(step)))
+    return _keeping_nan(_any(step, x.lo.isnan()), mean)
 
 
 def _variance(step: Step) -> Interval:
@@ -119,7 +135,8 @@ def _variance(step: Step) -> Interval:
     moved = moved / math.sqrt(freedom)
     spread = Interval((deviation - moved).clamp(min=0) ** 2, (deviation + moved) ** 2)
     result = approximated(widened(spread, _growth(count + 4, work)), DIVISION_ULPS, dtype)
-    return forget(result, _any(step, x.non_finite()) | ~(squares < torch.finfo(work).max / 8))
+    result = forget(result, _any(step, x.non_finite()) | ~(squares < torch.finfo(work).max / 8))
+    return _keeping_nan(_any(step, x.lo.isnan()), result)
 
 
 def _product(step: Step) -> Interval:
@@ -134,12 +151,12 @@ def _product(step: Step) -> Interval:
     most = step.apply(size)
     # nvFuser raises to a power along an expanded axis, which costs a library call's error.
     error = (
-        most - step.apply(centre.abs()) + most * _growth(2 * _count(step) + 16, _accumulator(step))
+        most - step.apply(centre.abs()) + most * _growth(2 * _terms(step) + 16, _accumulator(step))
     )
     out_of_range = ~(highest < info.max / 2) | (lowest < 2 * info.tiny)
     result = rounded(around(step.apply(centre), error), dtype)
     result = forget(result, out_of_range | _any(step, x.non_finite()))
-    return choose(_any(step, x.lo.isnan()), point(most * math.nan), result)
+    return _keeping_nan(_any(step, x.lo.isnan()), result)
 
 
 def _extremum(step: Step) -> Interval:
@@ -168,21 +185,25 @@ def _ranking(step: Step) -> Interval:
     tangled = x.hi.gather(dim, order).narrow(dim, 0, length) >= lo.narrow(dim, 1, length)
     unsure = _rows_with(step, x.inexact()) & _rows_with(step, tangled)
     # Sorting by bits puts -0 before 0, and a NaN first or last by its sign.
-    zeros = (x.lo == 0).sum(dim, keepdim=True) > 1
+    zero = x.lo == 0
+    zeros = zero.sum(dim, keepdim=True) > 1
+    if x.signed_zeros:
+        zeros &= _rows_with(step, zero & x.lo.signbit())
     by_bits = _rows_with(step, x.lo.isnan()) | zeros & x.lo.is_floating_point()
     return forget(point(step.result), unsure | by_bits | _rows_with(step, x.unknown()))
 
 
 def _winner(step: Step) -> Interval:
-    """argmax and argmin are decided where one element beats all others whatever the rounding."""
+    """Decided where no rounding can change the winner. Of equal ones, PyTorch takes the first."""
     x, dim = step.bounds[0], step.attrs["dim"]
     if step.op.name == "argmax":
         rivals = x.hi >= x.lo.amax(dim, keepdim=True)
     else:
         rivals = x.lo <= x.hi.amin(dim, keepdim=True)
     nans = _total(step, x.lo.isnan())
-    alone = torch.where(nans > 0, nans, _total(step, rivals)) == 1
-    return forget(point(step.result), ~alone | _any(step, x.unknown()))
+    settled = (_total(step, rivals) == 1) | ~_any(step, rivals & x.inexact())
+    decided = torch.where(nans > 0, nans == 1, settled)
+    return forget(point(step.result), ~decided | _any(step, x.unknown()))
 
 
 def _softmax(step: Step) -> Interval:
@@ -206,7 +227,7 @@ def _softmax(step: Step) -> Interval:
         result = corners(torch.exp, result)
     unsure = _rows_with(step, (x.non_finite() & ~masked) | ~(gap < torch.finfo(work).max / 4))
     result = forget(approximated(result, DIVISION_ULPS, dtype), unsure)
-    return choose(_rows_with(step, x.lo.isnan()), point(gap * math.nan), result)
+    return _keeping_nan(_rows_with(step, x.lo.isnan()), result)
 
 
 def _matmul(step: Step) -> Interval:

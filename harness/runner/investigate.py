@@ -16,7 +16,7 @@ from fusecheck.runner.known_trials import KnownTrials
 from fusecheck.runner.ledger import Ledger
 from fusecheck.runner.recorder import Recorder
 from fusecheck.runner.repeats import Repeats, Sighting
-from fusecheck.triage import hazard, locate
+from fusecheck.triage import hazard, locate, stores
 from fusecheck.triage.edits import canonically_named
 from fusecheck.triage.features import family_feature
 from fusecheck.triage.reductions import fewer
@@ -83,7 +83,8 @@ class Investigator:
         history, repeats = self._checker.earlier, self._repeats
         repeats.spent = 0
         known = frozenset(self._ledger.signatures(self._backend))
-        if repeats.by_projection(found, known):
+        store = stores.store_signature(self._backend, found.failure)
+        if (store and repeats.by_identity(found, store)) or repeats.by_projection(found, known):
             return
         seen, signature = self._classified(found)
         if signature and repeats.by_identity(seen, signature):
@@ -133,6 +134,8 @@ class Investigator:
         case, failure = seen.case, seen.failure
         if failure.kind == "error":
             return seen, signature_of(self._backend, failure)
+        if store := stores.store_signature(self._backend, failure):
+            return seen, store
         if self._checker.driver.orders_writes or not hazard.could_explain(case, failure):
             return seen, None
         last = replace(case, calls=case.calls[: failure.call + case.options.threads])
@@ -144,9 +147,11 @@ class Investigator:
         if verdict.status == "passed":
             # After a crash this is another process, in which the case itself might pass too.
             steady = failure.kind != "crash" or same_failure(check(last, repeats), failure)
-            return seen, hazard.hazard_signature(self._backend, failure) if steady else None
+            known = self._ledger.signatures(self._backend)
+            return seen, hazard.hazard_signature(self._backend, failure, known) if steady else None
         if verdict.failure and verdict.failure.kind in ("value", "mutation"):
-            return Sighting(separate, verdict.failures, seen.index), None
+            store = stores.store_signature(self._backend, verdict.failure)
+            return Sighting(separate, verdict.failures, seen.index), store
         return seen, None
 
     def _is_recognised_now(self, pending: _Pending) -> bool:
@@ -163,6 +168,8 @@ class Investigator:
         check = self._cheapest_check(case, failure)
         if pending.signature and hazard.HAZARD in pending.signature.features:
             check = hazard.while_it_has_one(check)
+        elif stores.store_signature(self._backend, failure):
+            check = stores.while_it_shows(failure.pattern, check)
         # Whether it needs this process's past is known only once the shrunk case runs afresh.
         shrunk = self._shrink(case, failure, check)
         signature = self._signature_if_new(pending, shrunk)

@@ -57,7 +57,7 @@ class Repeats:
     def by_identity(self, seen: Sighting, signature: Signature) -> Signature | None:
         """For a failure whose signature is known without shrinking. Returns who got the hit."""
         if self._known.stands(signature, seen.case, seen.failure):
-            return signature if self._hit(signature, seen) else None
+            return signature if self._count(signature, seen) else None
         cause = self._ledger.cause_of(signature)
         if cause and recognise.features_behind(seen.case, seen.failure).issuperset(cause.features):
             return cause if self._is_explained(seen, cause) else None
@@ -91,11 +91,8 @@ class Repeats:
         rest = None
         if seen.index is None or recognise.leaves_some(signature, case, seen.failures[1:]):
             rest = recognise.left_over(signature, case, failure, self.counted(failure))
-        counted = self._hit(signature, seen)
+        self.met.add(signature.id)
+        counted = self._ledger.hit(signature, self.spent, seen.index)
         if counted and rest:
             self.uncovered.append(Sighting(*rest, seen.index))
         return counted
-
-    def _hit(self, signature: Signature, seen: Sighting) -> bool:
-        self.met.add(signature.id)
-        return self._ledger.hit(signature, self.spent, seen.index)

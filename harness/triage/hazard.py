@@ -4,6 +4,7 @@ A backend whose graph has no program order gets these wrong in countless shapes,
 reason. So they are told by a test of their own, and reported as one class.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from fusecheck.ir.finding import Signature
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.ops import OPS
 from fusecheck.triage.edits import fresh_name
+from fusecheck.triage.recognise import same_symptom
 from fusecheck.triage.shrink import Check, built
 
 HAZARD = "hazard:old-value"
@@ -31,9 +33,12 @@ def could_explain(case: Case, failure: Failure) -> bool:
     return failure.kind in ("value", "mutation") or (failure.kind == "crash" and indexes)
 
 
-def hazard_signature(backend: str, failure: Failure) -> Signature:
+def hazard_signature(backend: str, failure: Failure, known: Collection[Signature]) -> Signature:
+    """Old contents may end in an output or in another input, so either kind on record will do."""
     features = (HAZARD, "hazard:race") if failure.race else (HAZARD,)
-    return Signature(backend, failure.kind, failure.error, features)
+    own = Signature(backend, failure.kind, failure.error, features)
+    alike = (s for s in known if s.features == features and same_symptom(s, failure))
+    return own if own in known else next(alike, own)
 
 
 def _functional(case: Case) -> Program:

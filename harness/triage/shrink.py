@@ -11,7 +11,7 @@ from fusecheck.eager.trace import is_small, largest_value
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.finding import Signature
-from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Failure, Verdict
 from fusecheck.ops.casefile import validate_case
 from fusecheck.triage import edits, input_edits, reductions
 from fusecheck.triage.features import needed_features
@@ -30,6 +30,8 @@ MISPLACED_WRITES = (
     "written outside the view",
     "written outside the storage",
     "read-only input changed",
+    WITHOUT_GAPS,
+    ROW_MAJOR,
 )
 
 
@@ -127,10 +129,8 @@ class _Shrinker:
     def _trace_upstream(self) -> None:
         """Where the first ops of a minimal case fail by themselves, the rest only passes it on."""
         case, kind = self._case, self._failure.kind
-        count = len(case.program.nodes)
         # Each op objects to a wrong shape in its own words, and each can crash on a broken graph.
-        lengths = {"error": range(max(count - 1, 1), count), "crash": range(1, count)}
-        for length in lengths.get(kind, ()):
+        for length in range(1, len(case.program.nodes)) if kind in ("error", "crash") else ():
             start = built(partial(edits.truncated, case, length))
             cause = self._verdict(start).failure if start else None
             if start and cause and _can_lead_to(cause, kind):
@@ -238,8 +238,8 @@ class _Shrinker:
 
 def _can_lead_to(cause: Failure, kind: str) -> bool:
     """A merely wrong number breaks nothing further on."""
-    broken_graph = cause.kind in ("error", "crash") or cause.pattern == "never written"
-    return cause.kind in ("shape", "dtype") or (kind == "crash" and broken_graph)
+    malformed = cause.kind in ("shape", "dtype") or cause.pattern == "never written"
+    return malformed or (kind == "crash" and cause.kind in ("error", "crash"))
 
 
 def _has_empty_value(case: Case) -> bool:

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import torch
+from operator_modes import replacing
 from planted import FAULTS
 
 from fusecheck import Backend, Unsupported
@@ -125,6 +126,15 @@ def stores_early(function):
         return function(*(x.clone() for x in inputs))
 
     return compiled
+
+
+@replacing
+def stores_densely_and_pads_with_zeros(name, run, args):
+    if name.endswith("_") and not args[0].is_contiguous():
+        stored = run(args[0].clone(), *args[1:])
+        args[0].as_strided(stored.shape, stored.contiguous().stride()).copy_(stored)
+        return args[0]
+    return run(*args[:2]) if name == "constant_pad_nd" else None
 
 
 def crowded_and_wrong(function):

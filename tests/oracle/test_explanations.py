@@ -158,3 +158,33 @@ def test_a_nan_beside_a_write_may_change_its_bits_but_not_in_a_read_only_input(c
     assert verdict(case_of("x[:1].neg_()", x=x), also_writes).status == "passed"
     reads = case_of("return x[:1] + 1", x=x)
     assert verdict(reads, lambda x: (*flips_the_nan(x), x[:1] + 1)).failure.kind == "mutation"
+
+
+def test_a_zero_beside_a_write_may_change_its_sign_but_not_in_a_gap(case_of):
+    def compiled(x, stride):
+        x.as_strided((3,), (stride,)).add_(0.0)[:1].add_(1)
+        return ()
+
+    case = case_of("x[:1].add_(1)", x="torch.tensor([1.0, -0.0, -0.0, 2, 3])[::2]")
+    assert verdict(case, lambda x: compiled(x, 2)).status == "passed"
+    assert verdict(case, lambda x: compiled(x, 1)).failure.pattern == "written outside the view"
+
+
+@pytest.mark.parametrize(
+    ("x", "strides", "pattern"),
+    [
+        (f"{RAMP}.view(2, 4)[:, 1:]", (3, 1), "stored without the target's gaps"),
+        (f"{RAMP}.view(2, 4)[:, 1:].T", (1, 3), "stored without the target's gaps"),
+        (f"{RAMP}.view(2, 4)[:, 1:].T", (2, 1), "stored in row-major order"),
+        (f"{RAMP}.view(2, 4).T", (2, 1), "stored in row-major order"),
+    ],
+)
+def test_a_store_with_other_strides_is_named_only_if_its_values_are_right(
+    case_of, x, strides, pattern
+):
+    def storing(factor):
+        return lambda x: (x.as_strided(x.shape, strides).copy_(x * factor),)[:0]
+
+    case = case_of("x.mul_(0.1)", x=x)
+    assert verdict(case, storing(0.1)).failure.pattern == pattern
+    assert verdict(case, storing(0.2)).failure.pattern != pattern

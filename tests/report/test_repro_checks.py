@@ -34,9 +34,9 @@ def then(act):
     [
         ("x.copy_(x.sin())", RAMP, then(overruns), then(rounds), "mutation"),
         (
-            "x[1:].copy_(x[1:].sin())",
-            "torch.arange(8.0)",
-            then(lambda x: x[0].neg_()),
+            "x.copy_(x.sin())",
+            "torch.arange(8.0)[1:]",
+            then(lambda x: x.as_strided((), (), 0).neg_()),
             then(rounds),
             "mutation",
         ),

@@ -1,0 +1,48 @@
+"""Results that look plausible, and that the bounds must still tell from right ones."""
+
+import pytest
+import torch
+from correct import identity
+
+from fusecheck.backends import driver_for
+from fusecheck.runner.judge import judge
+
+TIES = "torch.tensor([0.0, 3, 0, 3])"
+NAN = "torch.tensor([1.0, float('nan'), 2])"
+
+
+def status(case, result):
+    return judge(case, driver_for(lambda _: lambda x: (result(x),)), "cpu").status
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "wrong"),
+    [
+        ("x.argmax(0)", TIES, lambda x: torch.tensor(3)),
+        ("x.argsort(dim=0, stable=True)", TIES, lambda x: torch.tensor([2, 0, 1, 3])),
+        ("x.var(0)", NAN, lambda x: torch.tensor(0.0)),
+        ("torch.var_mean(x, 0)[1]", NAN, lambda x: torch.tensor(0.0)),
+        ("x.cumsum(0)", "torch.linspace(-1, 1, 256).bfloat16()", torch.zeros_like),
+    ],
+)
+def test_caught(case_of, body, x, wrong):
+    case = case_of(f"return {body}", x=x)
+    assert judge(case, driver_for(identity), "cpu").status == "passed"
+    assert status(case, wrong) == "failed"
+
+
+def test_a_tie_that_rounding_could_break_is_left_open(case_of):
+    assert (
+        status(case_of("return x.sin().argmax(0)", x=TIES), lambda x: torch.tensor(3)) == "passed"
+    )
+
+
+@pytest.mark.parametrize("op", ["gelu", "silu"])
+def test_an_activation_may_flush_a_subnormal(case_of, op):
+    case = case_of(f"return torch.nn.functional.{op}(x)", x="torch.tensor([3e-39]).bfloat16()")
+    assert status(case, torch.zeros_like) == "passed"
+
+
+def test_a_wide_bound_on_small_numbers_does_not_count_as_decided(case_of):
+    case = case_of("return x.softmax(0)", x="torch.zeros(2**20)")
+    assert judge(case, driver_for(identity), "cpu").decided_elements == 0
