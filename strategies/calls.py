@@ -35,6 +35,7 @@ class CallDrawer:
         self.first = first
         self._infos = trace(program, first)
         self._written = written_inputs(program, self._infos)
+        self.writes_inputs = bool(self._written)
         # as_strided reads an input's storage, and distinct indices depend on their layout.
         pinned = {node.reads[0] for node in program.nodes if node.op == "as_strided"}
         pinned |= index_inputs(program)
@@ -113,7 +114,10 @@ class CallDrawer:
         pairs = [(p, q) for p in positions for q in positions if p != q and kinds[p] == kinds[q]]
         if not pairs:
             return None
-        host, guest = self._choose.pick(pairs)
+        # Sharing changes what a program computes only where one of the two is written.
+        host, guest = self._choose.weighted(
+            {pair: 1 + 7 * any(inputs[p].name in self._written for p in pair) for pair in pairs}
+        )
         there, layout = self._movable[host], self._movable[guest].layout
         extent = there.layout.extent
         for offset in self._choose.shuffled((there.layout.offset, 1, extent // 2, extent)):
@@ -173,15 +177,18 @@ def draw_calls(
 ) -> list[Call]:
     """About `count` calls. Most change only the data, which costs no compile."""
     cheap, layouts = vocabulary.cheap_calls, vocabulary.layouts
+    shares_writes = drawer.writes_inputs and "shared-writes" in vocabulary.features
     variations: dict[Callable[[], Call | None], float] = {
         drawer.new_sizes: 5 if symbolic else 2 * (not cheap),
         drawer.new_alignment: 1.5 * ("offset" in layouts),
         drawer.new_strides: 1.5 * ("gapped" in layouts),
-        drawer.shared: 2 * ("shared" in layouts),
+        drawer.shared: (8 if shares_writes else 2) * ("shared" in layouts),
         drawer.new_numbers: 0.01 + 3 * (len(drawer.first.views) < len(drawer.first.args)),
     }
     calls = [drawer.first]
-    varied = choose.weighted({0: 4, 1: 2, 2: 1.5, 3: 0.5} if cheap else {0: 5, 1: 1})
+    varied = choose.weighted(
+        {0: 4, 1: 2, 2: 1.5, 3: 0.5} if cheap else {0: 5, 1: 1 + shares_writes}
+    )
     for _ in range(varied):
         if call := choose.weighted(variations)():
             calls.append(call)

@@ -68,7 +68,7 @@ def cast(b: Builder, op: Op) -> Value:
 
 def where(b: Builder, op: Op) -> Value:
     x = subject(b, op)
-    condition = mask(b, x, into=True)
+    condition = mask(b, x, into=b.choose.chance(0.7))
     other: Value | Number = (
         number(b, x.dtype) if b.choose.chance(0.3) else partner(b, x, compatible_dtypes(op, x))
     )

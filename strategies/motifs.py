@@ -1,6 +1,7 @@
 """Runs of ops that single random ops would seldom line up: write hazards and model fragments."""
 
 from collections.abc import Callable
+from typing import Any
 
 from fusecheck.ir.dtypes import FLOAT
 from fusecheck.ops import OPS
@@ -8,6 +9,7 @@ from fusecheck.ops.record import Op
 from fusecheck.strategies.builder import Builder, DeadEnd, Value
 from fusecheck.strategies.forms import add_op
 from fusecheck.strategies.operands import apart_from, axis, index, partner, subject, with_size
+from fusecheck.strategies.view_forms import window
 
 Motif = Callable[[Builder], object]
 
@@ -28,7 +30,7 @@ def _target(b: Builder) -> Value:
 
 def _derived(b: Builder, x: Value) -> Value:
     """A new tensor of the shape of `x`, computed from it."""
-    route = b.choose.weighted({"clone": 2, "pointwise": 3, "moved": 3, "transposed": 2})
+    route = b.choose.weighted({"clone": 2, "pointwise": 3, "moved": 4, "transposed": 2})
     if route == "clone":
         return b.emit("clone", x)
     if route == "moved":
@@ -51,6 +53,30 @@ def write_through_view(b: Builder) -> None:
     add_op(b, _writes(b), x)
 
 
+def _overwrite(b: Builder, x: Value) -> None:
+    """A write that often has no use for the old contents, and so no edge from what read them."""
+    blind = {name: float(b.allows(name)) for name in ("copy_", "fill_")}
+    add_op(b, blind if b.choose.chance(0.6) else _writes(b), x)
+
+
+def write_to_window(b: Builder) -> None:
+    x = _target(b)
+    _overwrite(b, b.emit("slice", x, **window(b, x)))
+
+
+def shift(b: Builder) -> None:
+    """One window of a tensor moves to another that overlaps it, as in a ring buffer."""
+    x = subject(b, OPS["copy_"], 1, lambda value: max(value.shape) > 2)
+    # Along an inner axis, one vector load often takes in the whole overlap.
+    dim = b.choose.weighted({dim: 3**-dim for dim, size in enumerate(x.shape) if size > 2})
+    by = b.choose.integer(1, min((x.shape[dim] - 1) // 2, 4))
+    ends: list[dict[str, Any]] = [{"start": 0, "stop": -by}, {"start": by, "stop": None}]
+    source, target = ends if b.choose.chance(0.6) else ends[::-1]
+    part = b.emit("slice", x, dim=dim, step=1, **source)
+    part = b.emit("clone", part) if b.choose.chance(0.6) else _derived(b, part)
+    b.emit("assign_slice", x, part, dim=dim, step=1, **target)
+
+
 def write_back(b: Builder) -> None:
     """A write that reads its own target."""
     x = _target(b)
@@ -63,7 +89,7 @@ def write_back(b: Builder) -> None:
 def old_value(b: Builder) -> None:
     """Something taken from a tensor is used after that tensor is written."""
     x = _target(b)
-    other = b.new_input(x.shape, x.dtype, writable=True) if b.choose.chance(0.6) else None
+    other = b.new_input(x.shape, x.dtype, writable=True) if b.choose.chance(0.5) else None
     if other and b.choose.chance(0.4):
         b.emit("copy_", other, x)
         add_op(b, _writes(b), x)
@@ -72,9 +98,11 @@ def old_value(b: Builder) -> None:
     if other and b.choose.chance(0.6):
         b.emit("copy_", x, other)
     else:
-        add_op(b, _writes(b), x)
+        _overwrite(b, x)
     if other:
         b.emit("copy_", other, old)
+    else:
+        b.returned.append(old)
 
 
 def write_chain(b: Builder) -> None:
@@ -154,8 +182,10 @@ def optimiser_step(b: Builder) -> None:
 
 WRITE_MOTIFS: dict[Motif, float] = {
     write_through_view: 3,
+    write_to_window: 1.5,
+    shift: 1.5,
     write_back: 2,
-    old_value: 3,
+    old_value: 4,
     write_chain: 1,
     optimiser_step: 0.5,
 }
