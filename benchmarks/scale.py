@@ -14,6 +14,8 @@ import psutil
 import torch
 
 from fusecheck.backends import driver_for
+from fusecheck.eager.arguments import make_arguments
+from fusecheck.eager.execute import eager_function
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ops.vocabulary import Vocabulary
@@ -58,7 +60,14 @@ def normalisation(rows):
 
 
 def size_seconds(rows):
-    return timed(lambda: judge(normalisation(rows), EAGER, "cpu", repeats=3))[0]
+    """Of checking, and of running the same program in eager alone. Each is the best of three."""
+    case = normalisation(rows)
+    function = eager_function(case.program, "cpu")
+    works = (
+        lambda: judge(case, EAGER, "cpu", repeats=3),
+        lambda: function(*make_arguments(case.program, case.calls[0])),
+    )
+    return [min(timed(work)[0] for _ in range(3)) for work in works]
 
 
 def report_seconds(findings):
@@ -103,8 +112,9 @@ def main():
     print(f"generating, 40 ops against 4: {long[0] / short[0]:.1f} times")
     print(f"checking, 40 ops against 4: {long[1] / short[1]:.1f} times")
     size_seconds(2)
-    ratio = size_seconds(10_000) / size_seconds(1000)
-    print(f"checking, 5,120,000 elements against 512,000: {ratio:.1f} times")
+    small, large = size_seconds(1000), size_seconds(10_000)
+    for name, before, after in zip(("checking", "eager alone"), small, large, strict=True):
+        print(f"{name}, 5,120,000 elements against 512,000: {after / before:.1f} times")
     report_seconds(2)
     print(
         f"reporting, 500 findings against 50: {report_seconds(500) / report_seconds(50):.1f} times"

@@ -20,6 +20,7 @@ from fusecheck.eager.arguments import make_arguments
 from fusecheck.errors import Unsupported
 from fusecheck.report.folder import read_run
 from fusecheck.runner import machine
+from fusecheck.runner.batching import Batcher, combined
 from fusecheck.runner.checker import Checker, Target
 from fusecheck.runner.sandbox import ChildLost
 from fusecheck.strategies.generate import campaign_case
@@ -38,11 +39,13 @@ def compile_and_run(backend, device, case, script):
         return False
 
 
-def bare_seconds(options, device):
+def bare_seconds(options, device, batch=1):
     """Generating and lowering happen before the clock starts."""
-    driver, jobs = driver_named(options.backend), []
+    driver, batcher, batches, jobs = driver_named(options.backend), Batcher(batch), [], []
     for index in range(options.programs):
-        case = campaign_case(options.seed, index, driver.vocabulary())
+        batches += batcher.add(index, campaign_case(options.seed, index, driver.vocabulary()))
+    for members in batches + batcher.rest():
+        case = combined([case for _, case in members]) if len(members) > 1 else members[0][1]
         with contextlib.suppress(Unsupported):
             jobs.append((case, driver.script(case)))
     jobs = iter(jobs)
@@ -90,6 +93,14 @@ def main():
     with empty_kernel_cache():
         bare = bare_seconds(options, machine.default_device())
     print(f"bare loop: {60 * options.programs / bare:.0f} programs a minute", flush=True)
+    if (batch := driver_named(options.backend).batch) > 1:
+        with empty_kernel_cache():
+            batched = bare_seconds(options, machine.default_device(), batch)
+        print(
+            f"bare loop over batches: {60 * options.programs / batched:.0f} programs a minute, "
+            f"ratio {bare / batched:.2f}",
+            flush=True,
+        )
     for shrink in (False, True)[: 1 + options.shrink]:
         name = "shrinking" if shrink else "no-shrinking"
         with empty_kernel_cache() as scratch:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from fusecheck.ir.layout import Layout
@@ -138,5 +138,11 @@ def fitted_call(args: list[View | Number], storages: list[Storage]) -> Call:
     position = {old: new for new, old in enumerate(extents)}
     return Call(
         tuple(View(position[a.storage], a.layout) if isinstance(a, View) else a for a in args),
-        tuple(Storage(storages[i].dtype, n, storages[i].values) for i, n in extents.items()),
+        tuple(_with_length(storages[i], n) for i, n in extents.items()),
     )
+
+
+def _with_length(storage: Storage, length: int) -> Storage:
+    numbers = max(length, 1) * (2 if storage.dtype == "complex64" else 1)
+    values = replace(storage.values, literal=storage.values.literal[:numbers])
+    return Storage(storage.dtype, length, values)

@@ -88,7 +88,7 @@ class Vocabulary:
 
 
 def checked_names(what: str, names: Iterable[object], known: Collection[str]) -> frozenset[str]:
-    if isinstance(names, str):
+    if isinstance(names, str) or not isinstance(names, Iterable):
         raise UsageError(f"{what}s must be a list of names. Write [{names!r}].")
     asked = frozenset(str(name).removeprefix("torch.") for name in names)
     for name in sorted(asked - set(known)):

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+import torch
+
 from fusecheck.backends import driver_named
 from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
@@ -26,6 +28,8 @@ Result = TypeVar("Result")
 
 def run_shard(settings: Settings, backend: str, ledger: Ledger, worker: int = 0) -> set[str]:
     """Take work until none is left. Returns the ids of the findings that this worker met."""
+    # There is one worker for each core, and idle OpenMP threads spin on the others' cores.
+    torch.set_num_threads(1)
     for module in settings.imports:
         import_user_module(module)
     start_fork_server(name for each in settings.backends for name in driver_named(each).preload)

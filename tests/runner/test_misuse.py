@@ -45,8 +45,6 @@ def test_the_plugin_shares_a_projects_own_slow_option(shell):
         'pytest_plugins = ["fusecheck.plugin"]\n'
         "def pytest_addoption(parser):\n    parser.addoption('--slow', action='store_true')\n"
     )
-    (shell.folder / "test_own.py").write_text(
-        "def test_own(fuzz_settings):\n    assert fuzz_settings.slow\n"
-    )
+    (shell.folder / "test_own.py").write_text("def test_own():\n    pass\n")
     status, output = shell.run("pytest", "--slow")
-    assert status == 0, output
+    assert (status, ", slow, " in output) == (0, True), output
