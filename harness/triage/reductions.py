@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from fusecheck.eager.resize import resized_case
-from fusecheck.eager.trace import trace, written_inputs
+from fusecheck.eager.trace import is_small, trace, written_inputs
 from fusecheck.errors import InvalidCase
-from fusecheck.ir.case import Case, Node, Options, View, make_node
+from fusecheck.ir.case import Case, Input, Node, Options, View, make_node
 from fusecheck.ir.layout import Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
@@ -107,6 +107,18 @@ def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
         for operand in dict.fromkeys(node.reads):
             if operand in infos and len(program.nodes) > 1:
                 yield partial(edits.bypassed, case, position, operand)
+
+
+def any_read(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """A defect of a cache or of a launch needs certain calls or sizes, but no particular op."""
+    if failure.kind == "value" and (len(case.calls) > 1 or not is_small(case.calls[-1])):
+        for parameter in case.program.inputs:
+            read = _negation(edits.fresh_name(case.program), parameter)
+            yield partial(edits.with_program, case, nodes=(read,), outputs=(read.name,))
+
+
+def _negation(name: str, operand: Input) -> Node:
+    return make_node(name, "bitwise_not" if operand.dtype == "bool" else "neg", operand.name)
 
 
 def options(case: Case, failure: Failure) -> Iterator[Candidate]:
@@ -268,9 +280,8 @@ def stand_ins(case: Case, position: int) -> Iterator[tuple[Candidate, bool]]:
 def _merely_computed(case: Case, position: int) -> Case:
     """Many defects need only that an operand is not an input."""
     name = case.program.nodes[position].name
-    case, source = edits.with_input_like(case, name)
-    op = "bitwise_not" if case.program.inputs[-1].dtype == "bool" else "neg"
-    return edits.with_node(case, position, make_node(name, op, source))
+    case, _ = edits.with_input_like(case, name)
+    return edits.with_node(case, position, _negation(name, case.program.inputs[-1]))
 
 
 def _copying(case: Case, position: int) -> Case:

@@ -101,6 +101,8 @@ class _Shrinker:
         if not is_small(self._case.calls[-1]):
             self._exhaust(reductions.sizes)
         self._settle()
+        if self._step(reductions.any_read):
+            self._settle()
         self._trace_upstream()
         interchangeable = self._generalise()
         case, failure = edits.canonically_named(self._case), self._failure

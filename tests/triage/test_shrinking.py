@@ -56,6 +56,18 @@ def test_the_earlier_call_that_a_failure_needs_is_kept():
     assert (len(shrunk.case.calls), shrunk.failure.call) == (2, 1)
 
 
+@pytest.mark.parametrize("body", ["x.sum(0)", "x.diagonal()", "torch.cat([x, x])", "x"])
+def test_a_stale_cache_is_one_defect_whichever_op_reads_the_input(case_of, body):
+    dense, gapped = (
+        case_of(f"return {body}", x=f"torch.arange({3 * width}.0).view(3, {width})[:, :3]")
+        for width in (3, 4)
+    )
+    case = replace(dense, calls=dense.calls + gapped.calls)
+    check = Counted("cache_key_leaves_out_strides")
+    shrunk = shrink(case, check(case).failure, check)
+    assert shrunk.features == {"any:pointwise", "calls:several", "layout:gapped"}
+
+
 def test_a_repeat_costs_at_most_two_compiles():
     check = Counted("sum_skips_expanded_axes")
     signature = Signature("x", "value", "", ("layout:expanded", "op:sum"))
