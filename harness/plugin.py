@@ -28,6 +28,7 @@ from fusecheck.runner.remote import LedgerServer, RemoteLedger
 from fusecheck.runner.settings import Settings, header_lines, settle, slow_from_environment
 
 _SHARD_ID = re.compile(r"-(shard\d+)\]$")
+_BARE_OPTION = re.compile(r"--fuzz-[a-z]+")
 _SAME_INTERRUPT_SECONDS = 1.0
 
 
@@ -102,7 +103,20 @@ def pytest_configure(config: pytest.Config) -> None:
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
         config.pluginmanager.register(controller)
+        typed = config.invocation_params
+        config.invocation_params = replace(typed, args=_with_values_attached(typed.args))
         config.stash[_CAMPAIGN] = CampaignShard(controller.ledger.settings, controller.ledger, 1)
+
+
+def _with_values_attached(args: tuple[str, ...]) -> tuple[str, ...]:
+    """Workers parse these again, and would take the output folder, by then made, for a test."""
+    attached: list[str] = []
+    for arg in args:
+        if attached and _BARE_OPTION.fullmatch(attached[-1]):
+            attached[-1] += f"={arg}"
+        else:
+            attached.append(str(arg))
+    return tuple(attached)
 
 
 def _controller_from_options(config: pytest.Config) -> "Controller":

@@ -38,6 +38,15 @@ def test_programs_do_not_depend_on_the_worker_count(shell):
     ]
 
 
+def test_the_output_folder_may_lie_outside_the_project(shell, tmp_path_factory):
+    (shell.folder / "conftest.py").write_text('pytest_plugins = ["fusecheck.plugin"]\n')
+    (shell.folder / "test_fuzz.py").write_text("from fusecheck.campaign_tests import *\n")
+    out = tmp_path_factory.mktemp("elsewhere") / "run"
+    arguments = ("--fuzz-backend", "correct:identity", "--fuzz-programs", 2, "--fuzz-out", out)
+    status, output = shell.run("pytest", "-n", 1, *arguments)
+    assert (status, shell.summary(out)["lanes"][0]["programs"]) == (0, 2), output
+
+
 def test_findings_come_back_from_a_remote_worker(shell, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("remote")
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -49,7 +58,7 @@ def test_findings_come_back_from_a_remote_worker(shell, tmp_path_factory):
         try:
             server.stdout.readline()
             status, output = shell.run(
-                "pytest", *CAMPAIGN, *FAULTY, "-d", "--tx", f"socket={address}", "--fuzz-out=out"
+                "pytest", *CAMPAIGN, *FAULTY, "-d", "--tx", f"socket={address}", "--fuzz-out", "out"
             )
         finally:
             server.kill()
