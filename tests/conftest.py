@@ -11,6 +11,11 @@ import torch
 
 from fusecheck.plugin import _CAMPAIGN
 from fusecheck.readers.pytorch_case import load_pytorch_case, traced_case
+from fusecheck.report.folder import read_run
+from fusecheck.runner.campaign import Shard
+from fusecheck.runner.checker import Checker
+from fusecheck.runner.ledger import Ledger
+from fusecheck.runner.settings import settle
 
 COMPILERS = Path(__file__).parent / "compilers"
 
@@ -122,5 +127,25 @@ def campaign(tmp_path):
             patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
             status, _ = ledger.finish()
         return status, read_run(out)[0], out
+
+    return run
+
+
+@pytest.fixture
+def investigated(tmp_path):
+    """Takes cases through a campaign's triage, one at a time. Gives the summary."""
+
+    def run(backend, *cases, **options):
+        out = tmp_path / "investigated"
+        settings = settle([backend], "cpu", known=["none"], out=str(out), **options)
+        ledger = Ledger(settings, print)
+        with Checker(settings.target(backend)) as checker:
+            shard = Shard(settings, checker, ledger)
+            for index, case in enumerate(cases):
+                shard.check(case, index)
+                while shard.investigator.work_off(finishing=True):
+                    pass
+        ledger.finish()
+        return read_run(out)[0]
 
     return run

@@ -18,7 +18,7 @@ from fusecheck.runner.recorder import Recorder
 from fusecheck.runner.repeats import Repeats, Sighting
 from fusecheck.triage import hazard, locate, stores
 from fusecheck.triage.edits import canonically_named
-from fusecheck.triage.features import family_feature
+from fusecheck.triage.features import family_feature, needed_features
 from fusecheck.triage.reductions import fewer
 from fusecheck.triage.shrink import (
     MAX_SECONDS,
@@ -177,7 +177,12 @@ class Investigator:
             return
         confirmation = self._fresh(shrunk.case, shrunk.failure)
         if confirmation is None:
-            alone = self._fresh(case, failure) is not None
+            alone = self._fresh(case, failure)
+            if alone and failure.kind == "timeout":
+                # Shrinking went by a shorter limit, and would again end at a merely slow case.
+                whole = Shrunk(case, failure, needed_features(case, ()), shrunk.compiles, False)
+                self._report_shrunk(pending.identity, whole.signature(self._backend), whole, alone)
+                return
             needy = case if alone else self._with_history(case, failure, pending.history)
             if needy is None:
                 self._report_unconfirmed(pending.identity, case, failure)

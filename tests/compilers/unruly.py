@@ -137,6 +137,12 @@ def stores_densely_and_pads_with_zeros(name, run, args):
     return run(*args[:2]) if name == "constant_pad_nd" else None
 
 
+def slower_with_each_cat(function):
+    cats = inspect.getsource(function).count("torch.cat")
+    time.sleep(600 if cats > 1 else 1.5 * cats)
+    return function
+
+
 def crowded_and_wrong(function):
     return FAULTS["product_off_by_a_ten_thousandth"][0](crowded(function))
 

@@ -3,11 +3,8 @@ import pytest
 from fusecheck.backends import driver_named
 from fusecheck.eager.trace import evaluate
 from fusecheck.errors import InvalidCase
-from fusecheck.runner.campaign import Shard
-from fusecheck.runner.checker import Checker
-from fusecheck.runner.ledger import Ledger
-from fusecheck.runner.settings import settle
-from fusecheck.triage.hazard import HAZARD, with_separate_targets
+from fusecheck.ir.verdict import Failure
+from fusecheck.triage.hazard import HAZARD, hazard_signature, with_separate_targets
 
 INPUTS = {"x": "torch.arange(4.0).view(2, 2)", "y": "torch.ones(2, 2)"}
 
@@ -29,16 +26,17 @@ def test_an_update_in_place_is_no_hazard(case_of, body):
         with_separate_targets(case_of(body, **INPUTS))
 
 
-def test_a_hazard_that_shows_only_once_shrunk_joins_its_class(case_of, tmp_path, monkeypatch):
+def test_a_hazard_that_shows_only_once_shrunk_joins_its_class(case_of, investigated, monkeypatch):
     monkeypatch.setattr(driver_named("unruly:stores_early"), "orders_writes", False)
     # The twins make a fourth input, on which this compiler raises, so the first test says nothing.
     case = case_of("old = -x; x.copy_(y); return old, z + 1", **INPUTS, z="torch.ones(2)")
-    settings = settle(["unruly:stores_early"], "cpu", known=["none"], out=str(tmp_path / "run"))
-    ledger = Ledger(settings, print)
-    with Checker(settings.target(settings.backends[0])) as checker:
-        shard = Shard(settings, checker, ledger)
-        shard.check(case)
-        while shard.investigator.work_off(finishing=True):
-            pass
-    (record,) = ledger.records(shard.investigator.met)
-    assert record.finding.signature.features == (HAZARD,)
+    (finding,) = investigated("unruly:stores_early", case).findings
+    assert finding.signature.features == (HAZARD,)
+
+
+def test_old_contents_in_an_output_or_in_an_input_are_one_hazard():
+    in_output = hazard_signature("nvfuser", Failure("value", ""), [])
+    in_input, race = Failure("mutation", ""), Failure("mutation", "", race=(1, 10))
+    assert hazard_signature("nvfuser", in_input, [in_output]) == in_output
+    assert hazard_signature("nvfuser", in_input, []) != in_output
+    assert hazard_signature("nvfuser", race, [in_output]) != in_output
