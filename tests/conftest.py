@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import torch
 from fusecheck.plugin import _CAMPAIGN
 from fusecheck.readers.pytorch_case import load_pytorch_case, traced_case
 from fusecheck.report.folder import read_run
-from fusecheck.runner.campaign import Shard
+from fusecheck.runner.campaign import Shard, run_shard
 from fusecheck.runner.checker import Checker
 from fusecheck.runner.ledger import Ledger
 from fusecheck.runner.settings import settle
@@ -107,12 +108,6 @@ def cli(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def campaign(tmp_path):
     """Run one worker's campaign here. Returns its exit status, summary and folder."""
-    from dataclasses import replace
-
-    from fusecheck.report.folder import read_run
-    from fusecheck.runner.campaign import run_shard
-    from fusecheck.runner.ledger import Ledger
-    from fusecheck.runner.settings import settle
 
     def run(backend, programs, known="none", **more):
         out = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
@@ -132,8 +127,9 @@ def campaign(tmp_path):
 
 
 @pytest.fixture
-def investigated(tmp_path):
+def investigated(tmp_path, monkeypatch):
     """Takes cases through a campaign's triage, one at a time. Gives the summary."""
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
 
     def run(backend, *cases, **options):
         out = tmp_path / "investigated"
