@@ -28,7 +28,7 @@ from fusecheck.runner.remote import LedgerServer, RemoteLedger
 from fusecheck.runner.settings import Settings, header_lines, settle, slow_from_environment
 
 _SHARD_ID = re.compile(r"-(shard\d+)\]$")
-_BARE_OPTION = re.compile(r"--fuzz-[a-z]+")
+_BARE_OPTION = re.compile(r"--fuzz-(?:out|known|backend|import)")
 _SAME_INTERRUPT_SECONDS = 1.0
 
 

@@ -22,14 +22,7 @@ __all__ = ["Layout", "Program", "cases", "layouts", "programs", "shapes", "tenso
 Shape = Sequence[int] | st.SearchStrategy[Sequence[int]] | None
 
 
-def _require_lists(**arguments: object) -> None:
-    for name, value in arguments.items():
-        if value is not None and not isinstance(value, Iterable):
-            raise UsageError(f"{name} must be a list. Write [{value!r}].")
-
-
 def _layout_kinds(names: Iterable[str] | None) -> frozenset[str]:
-    _require_lists(layouts=names)
     kinds = frozenset(LAYOUTS) if names is None else checked_names("layout", names, LAYOUTS)
     if not kinds:
         raise UsageError(f"name at least one layout of {', '.join(LAYOUTS)}.")
@@ -111,7 +104,6 @@ def tensors(
     device: str = "cpu",
 ) -> st.SearchStrategy[torch.Tensor]:
     """Tensors with those layouts. `values` is "whole", "real" or "extreme"."""
-    _require_lists(dtypes=dtypes)
     names = sorted(checked_names("dtype", dtypes, ALL))
     checked_names("value kind", [values], ("whole", "real", "extreme"))
     if not names:
@@ -149,7 +141,6 @@ def cases(
             "need whole numbers with 1 <= min_ops <= max_ops and max_calls >= 1, "
             f"not {min_ops=}, {max_ops=}, {max_calls=}."
         )
-    _require_lists(ops=ops, dtypes=dtypes, layouts=layouts)
     refuse_internal(backend)
     vocabulary = Vocabulary() if backend is None else driver_for(backend).vocabulary()
     vocabulary = vocabulary.restricted(ops, dtypes, layouts)
