@@ -6,12 +6,9 @@ It has no entry point, so installing fusecheck changes no other project's pytest
 
 import argparse
 import contextlib
-import math
 import os
 import pickle
 import re
-import signal
-import time
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -23,13 +20,13 @@ from fusecheck.errors import UsageError
 from fusecheck.report.terminal import finding_line
 from fusecheck.runner import machine
 from fusecheck.runner.campaign import run_shard
+from fusecheck.runner.interrupts import Interrupts
 from fusecheck.runner.ledger import Ledger
 from fusecheck.runner.remote import LedgerServer, RemoteLedger
 from fusecheck.runner.settings import Settings, header_lines, settle, slow_from_environment
 
 _SHARD_ID = re.compile(r"-(shard\d+)\]$")
 _BARE_OPTION = re.compile(r"--fuzz-(?:out|known|backend|import)")
-_SAME_INTERRUPT_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -186,8 +183,7 @@ class Controller:
         self.status: int | None = None
         self.lines: list[str] = []
         self._server = LedgerServer(ledger)
-        self._handlers: dict[signal.Signals, Any] = {}
-        self._interrupted = -math.inf
+        self._interrupts = Interrupts()
 
     def pytest_report_header(self) -> list[str]:
         return header_lines(self.ledger.settings)
@@ -213,23 +209,20 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
-        # A runner's cancel should leave a report behind, as Ctrl-C does.
-        self._stop_on(signal.SIGTERM)
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            self._stop_on(signal.SIGINT)
+        self._interrupts.install()
 
-    def _stop_on(self, number: signal.Signals) -> None:
-        self._handlers[number] = signal.signal(number, self._interrupt)
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        # xdist starts a replacement next, which dies with a traceback if it is left half started.
+        if error:
+            self._interrupts.hold()
 
-    def _interrupt(self, *_: object) -> None:
-        # `timeout` signals twice at once, and the second would break into the clean-up.
-        if time.monotonic() - self._interrupted > _SAME_INTERRUPT_SECONDS:
-            self._interrupted = time.monotonic()
-            raise KeyboardInterrupt
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_newgateway(self) -> None:
+        self._interrupts.release()
 
     def pytest_unconfigure(self) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+        self._interrupts.uninstall()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:

@@ -72,3 +72,26 @@ def test_a_hung_compiler_and_its_children_die_with_the_run(shell):
     process.kill()
     process.communicate(timeout=60)
     wait_for(lambda: all(map(is_gone, family)), 30)
+
+
+def test_a_signal_while_a_lost_worker_is_replaced_ends_the_run_cleanly(shell):
+    # The second worker's process exists by then, but has not been sent its start-up code.
+    (shell.folder / "signals_at_restart.py").write_text(
+        "import os, signal, execnet.gateway_bootstrap as start\n"
+        "started, bootstrap = [], start.bootstrap\n"
+        "def signalling(*arguments):\n"
+        "    if started:\n"
+        "        os.kill(os.getpid(), signal.SIGTERM)\n"
+        "    started.append(arguments[1])\n"
+        "    return bootstrap(*arguments)\n"
+        "start.bootstrap = signalling\n"
+    )
+    process = shell.start(
+        "fusecheck", *RUN, "unruly:slow_and_wrong", "--import", "signals_at_restart"
+    )
+    wait_for(lambda: list(shell.folder.glob("out/findings/[!.]*/case.json")))
+    psutil.Process(process.pid).children()[0].kill()
+    output, _ = process.communicate(timeout=60)
+    assert "Traceback" not in output
+    assert "incomplete" in output
+    assert (shell.folder / "out/index.html").exists()
