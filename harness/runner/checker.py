@@ -12,7 +12,7 @@ from fusecheck.backends.base import Script
 from fusecheck.backends.messages import normalised, shortened
 from fusecheck.eager.execute import run_source
 from fusecheck.ir.case import Case
-from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ir.verdict import Failure, Kind, Verdict
 from fusecheck.runner import child
 from fusecheck.runner.judge import judge
 from fusecheck.runner.machine import gpu_environment
@@ -21,6 +21,8 @@ from fusecheck.runner.sandbox import ChildLost, Sandbox, start_fork_server
 # Compilers keep what they have built. A new child bounds that, and the history that can matter.
 RECYCLE_AFTER_CASES = 250
 RECYCLE_ABOVE_BYTES = 4 * 2**30
+# Once a hang has been seen, a case like it that takes this long counts as hanging too.
+_HANG_SECONDS = 20.0
 _TELLING_OUTPUT = re.compile(
     r"what\(\):.*|Assertion.*failed.*|(?:free|malloc|munmap_chunk)\(\): .*"
 )
@@ -34,6 +36,9 @@ class Target:
     device: str
     timeout: float
     imports: tuple[str, ...] = ()
+
+    def timeout_when_seeking(self, kind: Kind) -> float:
+        return min(self.timeout, _HANG_SECONDS) if kind == "timeout" else self.timeout
 
 
 class Checker:

@@ -32,8 +32,9 @@ class KnownTrials:
     def try_issue(self, issue: KnownIssue) -> bool:
         entry = issue.entry
         assert issue.case is not None
+        timeout = self._checker.target.timeout_when_seeking(entry.kind)
         for _ in range(_COMPILES_BEFORE_FIXED):
-            verdict = self._checker.check(issue.case, repeats=RACE_REPEATS)
+            verdict = self._checker.check(issue.case, repeats=RACE_REPEATS, timeout=timeout)
             alike = (f for f in verdict.failures if recognise.same_symptom(entry.signature, f))
             failure = next(alike, None)
             if verdict.status != "passed":

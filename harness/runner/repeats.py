@@ -14,8 +14,6 @@ from fusecheck.triage.shrink import Check, Shrunk
 
 # Each costs a compile, far less than a shrink.
 _SUSPECTS_TRIED = 3
-# While shrinking a hang, a case that takes this long counts as hanging. The result is confirmed.
-_HANG_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Repeats:
 
     def counted(self, failure: Failure, fresh: bool = False, backend: str = "") -> Check:
         checker = self._checker
-        timeout = min(checker.target.timeout, _HANG_SECONDS) if failure.kind == "timeout" else None
+        timeout = checker.target.timeout_when_seeking(failure.kind)
 
         def check(case: Case, repeats: int) -> Verdict:
             self.spent += 1

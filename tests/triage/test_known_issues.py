@@ -41,6 +41,16 @@ def test_accepted_findings_are_expected_until_fixed_and_hide_nothing(campaign, c
     )
 
 
+def test_a_known_hang_is_tried_under_a_short_limit(campaign, case_of, tmp_path, monkeypatch):
+    monkeypatch.setattr("fusecheck.runner.checker._HANG_SECONDS", 1)
+    file, backend = tmp_path / "known.toml", "unruly:slower_with_each_cat"
+    entry = Entry("Hangs on cat", backend, "timeout", features=("op:cat",), case="cat.json")
+    # It takes 1.5 s, so under the run's own limit it would pass and count as fixed.
+    append_entry(file, entry, case_of("return torch.cat([x, x])", x="torch.ones(2)"))
+    status, summary, _ = campaign(backend, 1, file, ops=["neg"])
+    assert (status, summary.fixed) == (0, ())
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
