@@ -30,7 +30,7 @@ from fusecheck.oracle.rounding import (
 )
 from fusecheck.oracle.step import Rule, Step
 
-# Eager's vectorised float32 erf is a polynomial with an absolute error of 1.5e-7.
+# ATen's vectorised erf is a float32 polynomial with an absolute error of 1.5e-7.
 _ERF_ABSOLUTE_ULPS = 4
 _MAY_OVERFLOW = frozenset({"add", "sub", "mul", "neg", "abs", "square", "pow", "gcd"})
 
@@ -77,7 +77,11 @@ def _exponential(step: Step, x: Interval) -> Interval:
 
 
 def _erf(step: Step, x: Interval) -> Interval:
-    slack = _ERF_ABSOLUTE_ULPS * epsilon(working_dtype(step.dtype))
+    # Eager takes that polynomial for half types, and for float32 only where it lacks MKL.
+    working = working_dtype(step.dtype)
+    if step.dtype == working and (working == torch.float64 or torch.backends.mkl.is_available()):
+        return _monotone(step, x)
+    slack = _ERF_ABSOLUTE_ULPS * epsilon(working)
     return _finished(step, widened(corners(step.apply, x), 0, slack))
 
 

@@ -23,6 +23,16 @@ def status(case, result):
         ("x.var(0)", NAN, lambda x: torch.tensor(0.0)),
         ("torch.var_mean(x, 0)[1]", NAN, lambda x: torch.tensor(0.0)),
         ("x.cumsum(0)", "torch.linspace(-1, 1, 256).bfloat16()", torch.zeros_like),
+        ("x.erfc()", "torch.tensor([5.0])", lambda x: 1 - x.erf()),
+        ("x.erf()", "torch.tensor([1e-17], dtype=torch.float64)", torch.zeros_like),
+        pytest.param(
+            "x.erf()",
+            "torch.tensor([1e-7])",
+            torch.zeros_like,
+            marks=pytest.mark.skipif(
+                not torch.backends.mkl.is_available(), reason="eager's own erf is coarse here"
+            ),
+        ),
     ],
 )
 def test_caught(case_of, body, x, wrong):
@@ -41,6 +51,13 @@ def test_a_tie_that_rounding_could_break_is_left_open(case_of):
 def test_an_activation_may_flush_a_subnormal(case_of, op):
     case = case_of(f"return torch.nn.functional.{op}(x)", x="torch.tensor([3e-39]).bfloat16()")
     assert status(case, torch.zeros_like) == "passed"
+
+
+@pytest.mark.parametrize("op", ["erf", "erfc"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_eager_error_functions_keep_their_bounds_at_every_magnitude(case_of, op, dtype):
+    case = case_of(f"return x.{op}()", x=f"torch.logspace(-44, 1.5, 256).to(torch.{dtype})")
+    assert judge(case, driver_for(identity), "cpu").status == "passed"
 
 
 def test_a_wide_bound_on_small_numbers_does_not_count_as_decided(case_of):
