@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
+from fusecheck.eager.arguments import literal_storage, storage_contents
 from fusecheck.eager.resize import index_inputs
 from fusecheck.eager.trace import trace
 from fusecheck.ir.case import Call, Case, Number, Storage, Values, View, fitted_call, make_node
@@ -126,6 +127,20 @@ def with_plain_values(case: Case, kind: str = "ramp", names: Collection[str] | N
             storages[arg.storage] = replace(storages[arg.storage], values=values)
         calls.append(replace(call, storages=tuple(storages)))
     return replace(case, calls=tuple(calls))
+
+
+def filled_from(case: Case, index: tuple[int, ...]) -> Case:
+    """Each input filled with the element that it broadcasts to `index` of a result."""
+    (call,) = case.calls
+    storages = list(call.storages)
+    for view in (view for view in call.views if view.layout.numel):
+        layout = view.layout
+        axes = zip(index[::-1], layout.sizes[::-1], layout.strides[::-1], strict=False)
+        place = layout.offset + sum(i % size * stride for i, size, stride in axes)
+        storage = call.storages[view.storage]
+        one = literal_storage(storage_contents(storage)[place : place + 1])
+        storages[view.storage] = replace(storage, values=one.values)
+    return replace(case, calls=(replace(call, storages=tuple(storages)),))
 
 
 def _index_limits(case: Case, call: Call) -> dict[str, int]:

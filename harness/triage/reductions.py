@@ -173,6 +173,10 @@ def values(case: Case, failure: Failure) -> Iterator[Candidate]:
         yield partial(input_edits.with_plain_values, case)
     if not kinds <= {"ramp", "distinct", "whole"}:
         yield partial(input_edits.with_plain_values, case, "whole")
+        # A failure that needs one particular number would lose it to any smaller size.
+        pointwise = all(OPS[node.op].family == "pointwise" for node in case.program.nodes)
+        if pointwise and failure.kind == "value" and failure.elements and len(case.calls) == 1:
+            yield partial(input_edits.filled_from, case, failure.elements[0].index)
 
 
 def axes(case: Case, failure: Failure) -> Iterator[Candidate]:
@@ -300,5 +304,6 @@ def copying_a_row(case: Case, position: int) -> Case:
     return edits.with_node(case, position, make_node("", "copy_", target, source))
 
 
-STRUCTURE: tuple[Pass, ...] = (results, ends, nodes)
+# Results again, since cutting off an op that is an output leaves a returned input.
+STRUCTURE: tuple[Pass, ...] = (results, ends, nodes, results)
 INPUTS: tuple[Pass, ...] = (options, layouts, dtypes, values, axes, sizes, offsets)

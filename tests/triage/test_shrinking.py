@@ -1,8 +1,10 @@
 from dataclasses import replace
 
 import pytest
+from operator_modes import replacing
 from planted import FAULTS
 
+from fusecheck import case_inputs
 from fusecheck.backends import driver_for
 from fusecheck.eager.trace import trace
 from fusecheck.ir.finding import Signature
@@ -48,6 +50,32 @@ def test_different_programs_shrink_to_one_signature(name, ops, features):
         assert ([node.op for node in shrunk.case.program.nodes], shrunk.features) == (ops, features)
         assert check(shrunk.case).failure.kind == shrunk.failure.kind
         assert max(view.layout.numel for view in shrunk.case.calls[0].views) <= 12
+
+
+def test_a_failure_that_needs_one_number_keeps_only_that(case_of):
+    @replacing
+    def wrong_near_a_third(name, run, args):
+        return run(*args) + ((args[0] - 0.33).abs() < 0.01) if name == "sin" else None
+
+    def check(case, repeats=1):
+        return judge(case, driver_for(wrong_near_a_third), "cpu")
+
+    case = case_of("return x.sin()", x="torch.linspace(-2, 0.33, 35).view(7, 5)")
+    ((x,),) = case_inputs(shrink(case, check(case).failure, check).case)
+    assert x.tolist() == pytest.approx([0.33, 0.33])
+
+
+def test_an_output_that_was_cut_off_is_not_left_as_a_returned_input(case_of):
+    def fails_if_sin_reads_memory(case, repeats=1):
+        program = case.program
+        stored = {*program.outputs, *(parameter.name for parameter in program.inputs)}
+        if any(node.op == "sin" and node.args[0] in stored for node in program.nodes):
+            return Verdict("failed", (Failure("value", "wrong"),))
+        return Verdict("passed")
+
+    case = case_of("t = x.cos(); return t, t.sin()", x="torch.ones(2)")
+    shrunk = shrink(case, fails_if_sin_reads_memory(case).failure, fails_if_sin_reads_memory)
+    assert shrunk.features == {"op:sin"}
 
 
 def test_the_earlier_call_that_a_failure_needs_is_kept():
