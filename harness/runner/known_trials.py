@@ -42,10 +42,12 @@ class KnownTrials:
         if failure:
             self._ledger.keep_issue(self._known_record(issue, issue.case, failure))
         elif verdict.status != "out-of-memory":
-            same_device = entry.device in ("", self._checker.target.device)
-            self._ledger.drop_issue(
-                entry.signature, fixed=verdict.status == "passed" and same_device
+            device, environment = (
+                self._checker.target.device,
+                self._ledger.environment(entry.backend),
             )
+            fixed = verdict.status == "passed" and entry.is_fixed_by_a_pass(device, environment)
+            self._ledger.drop_issue(entry.signature, fixed)
         return failure is not None
 
     def _known_record(self, issue: KnownIssue, case: Case, failure: Failure) -> Record:

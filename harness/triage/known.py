@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +42,8 @@ class Entry:
     # The path of its case.json, relative to the file, and the device that it fails on.
     case: str = ""
     device: str = ""
+    # That device's GPU model or vector instructions, on which a failure may depend.
+    hardware: str = ""
     # The backend's versions in which it was seen. "2.13" stands for 2.13.0, 2.13.1 and so on.
     versions: tuple[str, ...] = ()
     upstream: str = ""
@@ -59,6 +61,17 @@ class Entry:
         parts = version.replace("+", ".").split(".")
         listed = (known.replace("+", ".").split(".") for known in self.versions)
         return not self.versions or any(parts[: len(known)] == known for known in listed)
+
+    def is_fixed_by_a_pass(self, device: str, environment: Mapping[str, str]) -> bool:
+        """A version that fails on other hardware has not been fixed by passing on this."""
+        if self.device not in ("", device):
+            return False
+        same_hardware = self.hardware in ("", _hardware(environment))
+        return same_hardware or not self.lists(environment.get(self.backend, ""))
+
+
+def _hardware(environment: Mapping[str, str]) -> str:
+    return environment.get("gpu") or environment.get("cpu", "")
 
 
 @dataclass(frozen=True)
@@ -143,6 +156,7 @@ def entry_for(finding: Finding, has_case: bool, folder: str) -> Entry:
         signature.features,
         f"{folder}/{signature.id}.json" if has_case else "",
         finding.device,
+        _hardware(finding.environment),
         (version,) if version else (),
         finding.upstream,
         observed=_observed(finding.failure),

@@ -46,7 +46,8 @@ FIELDS = {
     "Failure": "kind message call error value output storage shape wrong pattern elements "
     "positions tolerance race",
     "WrongElement": "index got expected low high",
-    "Entry": "title backend kind error features case device versions upstream note cause observed",
+    "Entry": "title backend kind error features case device hardware versions upstream note cause "
+    "observed",
 }
 
 

@@ -41,6 +41,19 @@ def test_accepted_findings_are_expected_until_fixed_and_hide_nothing(campaign, c
     )
 
 
+@pytest.mark.parametrize(
+    ("hardware", "versions", "fixed"),
+    [("another CPU", ("1.2",), False), ("another CPU", ("1.1",), True), ("", ("1.2",), True)],
+)
+def test_a_pass_on_other_hardware_is_a_fix_only_with_another_version(
+    campaign, case_of, tmp_path, hardware, versions, fixed
+):
+    file, backend = tmp_path / "known.toml", "unruly:LostWrite"
+    entry = Entry("t", backend, "value", case="neg.json", hardware=hardware, versions=versions)
+    append_entry(file, entry, case_of("return -x", x="torch.ones(2)"))
+    assert bool(campaign(backend, 1, file, ops=["neg"])[1].fixed) == fixed
+
+
 def test_a_known_hang_is_tried_under_a_short_limit(campaign, case_of, tmp_path, monkeypatch):
     monkeypatch.setattr("fusecheck.runner.checker._HANG_SECONDS", 1)
     file, backend = tmp_path / "known.toml", "unruly:slower_with_each_cat"
