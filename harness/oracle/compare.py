@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusecheck.eager.arguments import view_of
+from fusecheck.eager.arguments import layout_of, view_of
 from fusecheck.ir.case import Number, View
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.elements import explained, wrong_elements
@@ -16,6 +16,13 @@ from fusecheck.oracle.reference import Expected, Reference
 from fusecheck.oracle.stray_stores import stray_store
 
 WRONG_DEVICE = "wrong device"
+OVERRUN = "reaches beyond its storage"
+# How a repro script tests its tensor `got` for that.
+OVERRUN_CHECK = (
+    "last = got.storage_offset() + sum((n - 1) * s for n, s in zip(got.shape, got.stride()))",
+    "held = got.untyped_storage().nbytes() // got.element_size()",
+    'assert last < held, f"the output ends at element {last} of a storage of {held}"',
+)
 LAYOUT_CHANGED = "input's layout changed"
 _TELLING_FIRST = ("shape", "dtype", "mutation", "value", "aliasing")
 
@@ -82,6 +89,8 @@ def _output_failures(
         elif device and _is_misplaced(got, device):
             message = f"{label} is on {got.device}, in a run on {device}"
             yield Failure("dtype", message, pattern=WRONG_DEVICE, **place)
+        elif overrun := _overrun(got):
+            yield Failure("shape", f"{label} {overrun}", pattern=OVERRUN, **place)
         else:
             got = got.detach().to(eager.device)
             if (wrong := wrong_elements(got, expected)).any():
@@ -93,6 +102,15 @@ def _is_misplaced(output: Tensor, device: str) -> bool:
     if device == "cpu":
         return not output.is_cpu
     return output.dim() > 0 if output.is_cpu else output.is_meta
+
+
+def _overrun(output: Tensor) -> str:
+    """To read such a tensor is to read memory that is not its own."""
+    if type(output) is not Tensor or output.layout != torch.strided or not output.numel():
+        return ""
+    needed = layout_of(output).extent
+    held = output.untyped_storage().nbytes() // output.element_size()
+    return f"{OVERRUN}: its strides span {needed} elements of {held}" if needed > held else ""
 
 
 def geometries(arguments: Sequence[Any]) -> list[Geometry | None]:

@@ -5,6 +5,7 @@ import math
 import re
 
 from fusecheck.ir.verdict import Failure
+from fusecheck.oracle.compare import OVERRUN, OVERRUN_CHECK
 from fusecheck.oracle.memory import GUARD_BYTE, GUARD_BYTES
 from fusecheck.readers.pytorch_module import SEED
 from fusecheck.readers.pytorch_text import text_for_device
@@ -121,6 +122,8 @@ def _checks(failure: Failure) -> list[str]:
         return lines + _value_checks(failure)
     if failure.kind == "aliasing":
         return lines + _aliasing_checks(failure)
+    if failure.pattern == OVERRUN:
+        return [*lines, *OVERRUN_CHECK]
     field = failure.kind
     message = f'f"{{got.{field}}}, where eager gives {{expected.{field}}}"'
     return [*lines, f"assert got.{field} == expected.{field}, {message}"]

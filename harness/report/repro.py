@@ -8,7 +8,7 @@ from fusecheck.ir.case import Call, Case, View
 from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
-from fusecheck.oracle.compare import LAYOUT_CHANGED, WRONG_DEVICE
+from fusecheck.oracle.compare import LAYOUT_CHANGED, OVERRUN, OVERRUN_CHECK, WRONG_DEVICE
 from fusecheck.oracle.memory import GUARD_BYTES
 from fusecheck.report.input_source import fills_its_storage, inputs_source, recipe_sources
 
@@ -154,6 +154,8 @@ def _check(call: Call, failure: Failure, guard: int) -> list[str]:
         got, want = f"inputs[{position}]{whole}", f"expected_inputs[{position}]{whole}"
     elif failure.output is None:
         return ["assert len(outputs) == len(expected), outputs"]
+    elif failure.pattern == OVERRUN:
+        return [f"got = {got}", *OVERRUN_CHECK]
     elif failure.kind != "value":
         field = "device" if failure.pattern == WRONG_DEVICE else failure.kind
         return [

@@ -3,6 +3,7 @@
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Signature
 from fusecheck.ir.verdict import Failure
+from fusecheck.oracle.compare import OVERRUN
 
 _SYMPTOMS = {
     "value": "Wrong values",
@@ -46,6 +47,7 @@ def title(case: Case | None, failure: Failure, signature: Signature) -> str:
     if failure.kind == "error":
         return f"Error from {subject}: {_gist(failure.error)}"
     symptom = _SYMPTOMS.get(failure.kind) or f"Crash ({failure.error[:40]})"
+    symptom = "An output beyond its storage" if failure.pattern == OVERRUN else symptom
     unsaid = ("race", "medium") if "size:large" in signature.features else ("race",)
     conditions = [
         "two written inputs" if name == "several-inputs" else _CONDITIONS[group].format(name)

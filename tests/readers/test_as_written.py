@@ -40,9 +40,15 @@ def fill_a_gap(x, values, view):
     return values, view
 
 
+def shorten_a_storage(x, values, view):
+    values.untyped_storage().resize_(4)
+    return values, view
+
+
 FAULTS = {
     "value": lambda x, values, view: (values * 1.001, view),
     "shape": lambda x, values, view: (values[None], view),
+    "shape beyond the storage": shorten_a_storage,
     "dtype": lambda x, values, view: (values.double(), view),
     "aliasing": lambda x, values, view: (values, view.clone()),
     "mutation in a gap": fill_a_gap,

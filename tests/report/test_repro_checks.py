@@ -21,6 +21,12 @@ def overruns(x):
     torch.empty(0).set_(torch._C._construct_storage_from_data_pointer(address, x.device, 4)).zero_()
 
 
+def cut_short(x):
+    output = -x
+    output.untyped_storage().resize_(output.nbytes - 4)
+    return (output,)
+
+
 def rounds(x):
     x[1] = x[1].nextafter(x[1] + 1)
 
@@ -51,6 +57,7 @@ def then(act):
             "mutation",
         ),
         ("return -x", RAMP, lambda f: lambda x: (x.to("meta"),), then(id), "dtype"),
+        ("return -x", RAMP, lambda f: cut_short, then(id), "shape"),
     ],
 )
 def test_a_repro_fails_until_the_fix(case_of, body, x, faulty, fixed, kind):
