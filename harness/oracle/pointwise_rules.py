@@ -161,6 +161,11 @@ def _power(step: Step, base: Interval, exponent: Interval) -> Interval:
         torch.where(near_zero, ends.lo.clamp(max=0), ends.lo),
         torch.where(near_zero, ends.hi.clamp(min=0), ends.hi),
     )
+    exponent_given = step.operands[1]
+    in_two_steps = not torch.is_tensor(exponent_given) and exponent_given in (3, -2, -0.5)
+    if in_two_steps and step.dtype == torch.bfloat16:
+        # Eager on the CPU rounds the square, or the square root, to bfloat16 on the way.
+        result = widened(result, epsilon(step.dtype) / 2)
     # Some exponents are computed as sqrt or rsqrt, which differ from pow at -0 and -inf.
     smooth = (counting & (exponent.lo > 0)) | (counting & ~near_zero) | (base.lo > 0)
     plain = ~base.inexact() & ~exponent.inexact() & base.lo.isfinite() & (base.lo < 0)

@@ -114,8 +114,8 @@ def _running_mean(step: Step) -> Interval:
     error = _total(step, radius) / count + size * _growth(8, working_dtype(dtype))
     mean = approximated(around(_total(step, centre) / count, error), DIVISION_ULPS, dtype)
     overflows = size > torch.finfo(working_dtype(dtype)).max / 4
-    mean = forget(mean, _any(step, x.non_finite()) | overflows | (not _count(step)))
-    return _keeping_nan(_any(step, x.lo.isnan()), mean)
+    mean = forget(mean, _any(step, x.non_finite()) | overflows)
+    return _keeping_nan(_any(step, x.lo.isnan()) | (not _count(step)), mean)
 
 
 def _variance(step: Step) -> Interval:

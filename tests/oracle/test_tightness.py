@@ -22,6 +22,7 @@ def status(case, result):
         ("x.argsort(dim=0, stable=True)", TIES, lambda x: torch.tensor([2, 0, 1, 3])),
         ("x.var(0)", NAN, lambda x: torch.tensor(0.0)),
         ("torch.var_mean(x, 0)[1]", NAN, lambda x: torch.tensor(0.0)),
+        ("torch.var_mean(x, 0)[1]", "torch.ones(0)", lambda x: torch.tensor(0.0)),
         ("x.cumsum(0)", "torch.linspace(-1, 1, 256).bfloat16()", torch.zeros_like),
         ("x.erfc()", "torch.tensor([5.0])", lambda x: 1 - x.erf()),
         ("x.erf()", "torch.tensor([1e-17], dtype=torch.float64)", torch.zeros_like),
@@ -57,6 +58,14 @@ def test_an_activation_may_flush_a_subnormal(case_of, op):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_eager_error_functions_keep_their_bounds_at_every_magnitude(case_of, op, dtype):
     case = case_of(f"return x.{op}()", x=f"torch.logspace(-44, 1.5, 256).to(torch.{dtype})")
+    assert judge(case, driver_for(identity), "cpu").status == "passed"
+
+
+@pytest.mark.parametrize("exponent", [2, 3, 4, 0.5, 1.5, -0.5, -1.0, -2.0])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_eager_powers_of_half_types_keep_their_bounds(case_of, exponent, dtype):
+    x = f"torch.arange(0x2000, 0x5000, dtype=torch.int16).view(torch.{dtype})"
+    case = case_of(f"return x.pow({exponent})", x=x)
     assert judge(case, driver_for(identity), "cpu").status == "passed"
 
 
