@@ -1,6 +1,6 @@
 """Findings against correct compilers whose numbers differ from eager's. There should be none.
 
-PYTHONPATH=tests/compilers python benchmarks/oracle_false_alarms.py [--programs N] [--seed N]
+PYTHONPATH=tests/compilers python benchmarks/oracle_false_alarms.py [--programs N] [--slow]
 """
 
 import argparse
@@ -20,13 +20,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--slow", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     drivers = list(map(driver_for, NUMERICALLY_DIFFERENT))
     statuses, floats, decided = Counter(), 0, 0
     for index in range(options.programs):
-        case = campaign_case(options.seed, index, Vocabulary())
+        case = campaign_case(options.seed, index, Vocabulary(), options.slow)
         for number, driver in enumerate(drivers):
             verdict = judge(case, driver, "cpu")
             statuses[verdict.status] += 1

@@ -158,6 +158,8 @@ class Builder:
             raise DeadEnd
         layout = layout or draw_layout(self.choose, shape, kinds, writable=writable)
         values = replace(values or Values(self.style.values), seed=self.choose.seed())
+        if self.style.values == "wide" and values.kind == "real":
+            values = replace(values, kind="wide")
         storage = Storage(dtype, layout.extent, values)
         name = self._declare(dtype, "tensor", (layout, storage))
         tensor = view_of(storage_contents(storage), layout)

@@ -61,7 +61,8 @@ def cast(b: Builder, op: Op) -> Value:
     x = subject(b, op)
     dtypes = b.style.vocabulary.dtypes
     dtype = b.dtype(dtypes) if b.choose.chance(0.4) else b.choose.pick(sorted(dtypes))
-    if x.dtype in FLOAT and dtype in INT and (dtype == "uint8" or b.style.values == "extreme"):
+    may_overflow = dtype == "uint8" or b.style.values in ("extreme", "wide")
+    if x.dtype in FLOAT and dtype in INT and may_overflow:
         x = b.emit("clamp", x, 0, 100)
     return b.emit(op.name, x, dtype=dtype)
 

@@ -16,7 +16,7 @@ from fusecheck.strategies.builder import Builder, DeadEnd
 from fusecheck.strategies.calls import CallDrawer, draw_calls, spread
 from fusecheck.strategies.choices import Choices, seeded_choices
 from fusecheck.strategies.forms import add_op
-from fusecheck.strategies.motifs import READ_MOTIFS, WRITE_MOTIFS
+from fusecheck.strategies.motifs import READ_MOTIFS, SLOW_MOTIFS, WRITE_MOTIFS
 from fusecheck.strategies.style import Style, draw_style
 
 USUAL_MAX_OPS = 12
@@ -71,7 +71,7 @@ def draw_case(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> Case:
 
 def _draw_single_call(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> tuple[Style, Case]:
     for _ in range(_STYLES):
-        style = draw_style(choose, vocabulary)
+        style = draw_style(choose, vocabulary, reach.slow)
         b = Builder(choose, style, reach.max_ops)
         _grow(b, reach)
         # Seldom cuts anything, but lets Hypothesis shrink into the middle of a motif.
@@ -91,6 +91,7 @@ def _grow(b: Builder, reach: Reach) -> None:
     choose = b.choose
     writes = any(OPS[name].writes for name in b.style.ops)
     motifs = {**READ_MOTIFS, **{m: 2 * weight for m, weight in WRITE_MOTIFS.items() if writes}}
+    motifs |= SLOW_MOTIFS if reach.slow else {}
     # A coin for each step, not a count up front, lets Hypothesis delete one step at a time.
     go_on = 1 - 2.5 / (reach.max_ops - reach.min_ops + 4)
     dead_ends = 0

@@ -8,7 +8,15 @@ from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
 from fusecheck.strategies.builder import Builder, DeadEnd, Value
 from fusecheck.strategies.forms import add_op
-from fusecheck.strategies.operands import apart_from, axis, index, partner, subject, with_size
+from fusecheck.strategies.operands import (
+    apart_from,
+    axis,
+    index,
+    number,
+    partner,
+    subject,
+    with_size,
+)
 from fusecheck.strategies.view_forms import window
 
 Motif = Callable[[Builder], object]
@@ -127,6 +135,24 @@ def reshaped_then_consumed(b: Builder) -> None:
     add_op(b, _some(b, lambda op: op.family in families and not op.writes), x)
 
 
+def folded_constants(b: Builder) -> None:
+    """Ops on a tensor that is known while compiling, which a compiler evaluates by other rules."""
+    x = add_op(b, {name: b.style.vocabulary.weight(name) for name in ("arange", "full")})
+    arithmetic = ("fmod", "remainder", "floor_divide", "div", "add", "sub", "mul", "pow")
+    families = ("pointwise", "scan", "reduction")
+    for _ in range(b.choose.integer(1, 3)):
+        route = b.choose.weighted({"cast": 3, "number": 3, "any": 3})
+        if route == "cast":
+            x = b.emit("to", x, dtype=b.choose.pick(sorted(b.style.vocabulary.dtypes)))
+        elif route == "number":
+            op = OPS[b.choose.pick(arithmetic)]
+            if x.dtype not in op.dtypes:
+                raise DeadEnd
+            x = b.emit(op.name, x, number(b, x.dtype, "nonzero"))
+        else:
+            x = add_op(b, _some(b, lambda op: op.family in families and not op.writes), x)
+
+
 def _activations(b: Builder, min_rank: int = 1) -> Value:
     return subject(b, OPS["softmax"], min_rank, lambda value: value.tensor.numel() > 1)
 
@@ -196,3 +222,4 @@ READ_MOTIFS: dict[Motif, float] = {
     rotary: 1,
     cross_entropy: 1,
 }
+SLOW_MOTIFS: dict[Motif, float] = {folded_constants: 3}

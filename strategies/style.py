@@ -46,6 +46,7 @@ _DTYPE_WEIGHTS = {
     "uint8": 0.5,
 }
 _VALUE_WEIGHTS: dict[ValueKind, float] = {"whole": 5, "real": 3, "extreme": 2}
+_SLOW_VALUE_WEIGHTS: dict[ValueKind, float] = {**_VALUE_WEIGHTS, "wide": 2}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Style:
     scalars: bool
 
 
-def draw_style(choose: Choices, vocabulary: Vocabulary) -> Style:
+def draw_style(choose: Choices, vocabulary: Vocabulary, slow: bool) -> Style:
     allowed = vocabulary.layouts
     layouts = frozenset(
         kind for kind, share in _LAYOUT_SHARES.items() if kind in allowed and choose.chance(share)
@@ -69,7 +70,7 @@ def draw_style(choose: Choices, vocabulary: Vocabulary) -> Style:
         layouts = allowed
     weights = {name: w for name, w in _DTYPE_WEIGHTS.items() if name in vocabulary.dtypes}
     dtypes = [choose.weighted(weights) for _ in range(choose.weighted({1: 6, 2: 3, 3: 1}))]
-    values = choose.weighted(_VALUE_WEIGHTS)
+    values = choose.weighted(_SLOW_VALUE_WEIGHTS if slow else _VALUE_WEIGHTS)
     families = {name for name, (share, _) in _FAMILIES.items() if choose.chance(share)}
     # Library functions end exactness, which is what whole numbers are for.
     rounding = 0.15 if values == "whole" else 1.0

@@ -50,7 +50,8 @@ def recipe_for(storage: Storage) -> Recipe:
     length, dtype = min(storage.length, BLOCK_LENGTH), storage.dtype
     if dtype == "complex64":
         length, dtype = 2 * length, "float32"
-    if (kind == "real" and dtype not in FLOAT) or (kind == "extreme" and dtype == "bool"):
+    needs_floats = kind in ("real", "wide")
+    if (needs_floats and dtype not in FLOAT) or (kind == "extreme" and dtype == "bool"):
         kind = "whole"
     if dtype == "bool":
         low, high = 0, 1

@@ -34,6 +34,17 @@ def extreme(length: int, dtype: torch.dtype, seed: int, low: int, high: int) -> 
     return values.index_put_((places,), torch.tensor(rare, dtype=dtype)[picks])
 
 
+def wide(length: int, dtype: torch.dtype, seed: int, low: int, high: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(seed)
+    fractions, scales, picks = torch.rand(3, length, dtype=torch.float64, generator=generator)
+    values = low + (high - low) * fractions
+    span = 12 if dtype == torch.float16 else 40
+    # A formula in place of a library function loses its digits near 0, near 1 or far out.
+    scaled = values * 2 ** (span * (2 * scales - 1)).round()
+    near_one = values.sign() * (1 + (picks - 1 / 6) * 2 ** (-span * scales).round())
+    return torch.where(picks < 1 / 3, near_one, scaled).to(dtype)
+
+
 def ramp(length: int, dtype: torch.dtype, seed: int, low: int, high: int) -> torch.Tensor:
     return (low + (torch.arange(length) + seed) % (high - low + 1)).to(dtype)
 

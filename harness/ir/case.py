@@ -11,7 +11,7 @@ Number = bool | int | float
 Operand = str | Number  # A string names an input or an earlier node.
 Attribute = bool | int | float | str | tuple[int, ...] | None  # A string names a dtype.
 InputKind = Literal["tensor", "cpu_scalar", "number"]
-ValueKind = Literal["whole", "real", "extreme", "ramp", "distinct", "literal"]
+ValueKind = Literal["whole", "real", "extreme", "wide", "ramp", "distinct", "literal"]
 
 
 @dataclass(frozen=True)

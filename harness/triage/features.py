@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from fusecheck.eager.arguments import storage_contents
 from fusecheck.eager.trace import largest_value, trace, written_inputs
 from fusecheck.ir.case import Call, Case, Node, Storage, View
-from fusecheck.ir.dtypes import FLOAT, INT
+from fusecheck.ir.dtypes import COMPLEX, FLOAT, INT
 from fusecheck.ir.layout import layout_traits
 from fusecheck.ops import OPS
 from fusecheck.triage.input_edits import structural_inputs
@@ -128,6 +128,8 @@ def _call_features(case: Case, call: Call) -> Iterator[str]:
 
 
 def _has_extremes(storage: Storage) -> bool:
+    if storage.values.kind == "wide":
+        return storage.dtype in FLOAT | COMPLEX
     if storage.values.kind != "literal" or storage.dtype not in FLOAT | INT:
         return storage.values.kind == "extreme" and storage.dtype != "bool"
     sizes = storage_contents(storage).double().abs()

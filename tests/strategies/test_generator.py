@@ -63,6 +63,7 @@ def test_what_slow_runs_add():
     assert max(len(case.program.nodes) for case in cases) > 30
     assert max(largest_value(trace(case.program, case.calls[0])) for case in cases) > 2 * 10**6
     assert any(case.options.enable for case in cases)
+    assert "wide" in {storage.values.kind for case in cases for storage in case.calls[0].storages}
 
 
 def test_a_case_depends_on_its_seed_and_index_alone():
