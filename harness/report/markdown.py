@@ -30,7 +30,7 @@ _SYMPTOMS = {
 _PLAIN_WORD = re.compile(
     r"""(?!.*(?:gh-\d|www\.))[("']*[^\W_]+(?:[-+_'./,=][^\W_]+)*%?[)"']*[.,;:?!]?""", re.IGNORECASE
 )
-_LIST_NUMBER = re.compile(r"\d+[.)]")
+_LIST_MARKER = re.compile(r"\d+[.)]|\+")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./)\]<>-])(?:/[\w.+@~-]+){2,}")
 _PACKAGE_ROOT = re.compile(r".*/(?:site|dist)-packages/|.*?/(?=csrc/)")
 
@@ -163,8 +163,8 @@ def _link(address: str) -> str:
 def _prose(text: str) -> str:
     """One line that GitHub shows as it is written."""
     words = page.clipped(_without_local_paths(page.printable(text)), MAX_LINE).split()
-    plain = [_PLAIN_WORD.fullmatch(word) is not None for word in words]
-    if words and _LIST_NUMBER.fullmatch(words[0]):
+    plain = [word == "+" or _PLAIN_WORD.fullmatch(word) is not None for word in words]
+    if words and _LIST_MARKER.fullmatch(words[0]):
         plain[0] = False
     runs = []
     for is_plain, pairs in groupby(zip(plain, words, strict=True), key=lambda pair: pair[0]):

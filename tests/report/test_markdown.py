@@ -73,6 +73,13 @@ def test_a_title_cannot_notify_anyone_or_link_an_issue(sample_finding):
     assert title == "# ask `@me` on `#12`, or `GH-3` about `copy_` in aot_eager"
 
 
+def test_a_title_keeps_its_plus_signs_plain(sample_finding):
+    finding = replace(sample_finding, title="Wrong values from slice + neg_ + clone")
+    assert issue_markdown(finding, None, "").startswith(
+        "# Wrong values from slice + `neg_` + clone"
+    )
+
+
 def test_a_huge_error_still_fits_an_issue(sample_finding):
     finding = replace(sample_finding, failure=Failure("error", "line\n" * 10**5))
     assert len(issue_markdown(finding, None, "f()")) < 65_536
