@@ -1,8 +1,6 @@
 """From one failure to a hit on a known defect, or to a new finding that is shrunk and confirmed."""
 
 import hashlib
-import math
-import time
 from collections import deque
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +14,7 @@ from fusecheck.runner.known_trials import KnownTrials
 from fusecheck.runner.ledger import Ledger
 from fusecheck.runner.recorder import Recorder
 from fusecheck.runner.repeats import Repeats, Sighting
+from fusecheck.runner.shrink_budget import ShrinkBudget
 from fusecheck.triage import hazard, locate, stores
 from fusecheck.triage.edits import canonically_named
 from fusecheck.triage.features import family_feature, needed_features
@@ -31,12 +30,6 @@ from fusecheck.triage.shrink import (
     signature_of,
 )
 
-# Under a time budget, shrinking gets this share of it, so that new programs are still checked.
-_SHRINKING_SHARE = 0.25
-# Failures that still wait at the end get this long, or this share of the run if that is more.
-# One left unshrunk counts as new even if it is known, and an Inductor shrink can take a minute.
-_GRACE_SECONDS = 120.0
-_GRACE_SHARE = 0.15
 _HISTORY_TRIES = 16
 _DEFECTS_IN_ONE_CASE = 3
 
@@ -63,7 +56,7 @@ class Investigator:
         self._repeats = Repeats(checker, ledger, self.known)
         self.met = self._repeats.met
         self._pending: deque[_Pending] = deque()
-        self._began, self._shrinking_seconds = time.monotonic(), 0.0
+        self._budget = ShrinkBudget()
 
     def investigate(
         self, case: Case, failures: tuple[Failure, ...], index: int | None = None
@@ -109,25 +102,19 @@ class Investigator:
 
     def work_off(self, *, finishing: bool) -> bool:
         """Shrink one waiting failure, if time allows. Returns whether it did."""
-        now, left = time.monotonic(), self._ledger.seconds_left(self._backend)
+        left = self._ledger.seconds_left(self._backend)
         if finishing:
-            allowed = left + self._grace() > 0
+            allowed = self._budget.is_within_grace(left)
         else:
-            within_share = self._shrinking_seconds <= _SHRINKING_SHARE * (now - self._began)
-            allowed = within_share or left == math.inf
+            allowed = self._budget.comes_first(len(self._pending), left)
         if not self._pending or not (allowed or finishing):
             return False
-        try:
+        with self._budget.charged():
             pending = self._pending.popleft()
             if not self._is_recognised_now(pending) and allowed:
                 self._pin_down(pending)
             self._sort_uncovered()
-        finally:
-            self._shrinking_seconds += time.monotonic() - now
         return True
-
-    def _grace(self) -> float:
-        return max(_GRACE_SECONDS, _GRACE_SHARE * (time.monotonic() - self._began))
 
     def _classified(self, seen: Sighting) -> tuple[Sighting, Signature | None]:
         """The failure without any old-value hazard, or with the signature that already fits it."""
@@ -261,8 +248,8 @@ class Investigator:
         self._ledger.revise(record.finding.id, record.changed(confirmed=confirmed))
 
     def _shrink(self, case: Case, failure: Failure, check: Check) -> Shrunk:
-        left = self._ledger.seconds_left(self._backend) + self._grace()
-        return shrink(case, failure, check, min(MAX_SECONDS, max(left, 0) + _GRACE_SECONDS / 2))
+        limit = self._budget.seconds_for_one(self._ledger.seconds_left(self._backend))
+        return shrink(case, failure, check, min(MAX_SECONDS, limit))
 
     def _fresh(self, case: Case, failure: Failure) -> Verdict | None:
         verdict = self._checker.check_fresh(case, repeats=3 * repeats_for(case, failure) - 2)
