@@ -7,7 +7,7 @@ from pathlib import Path
 from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
 from fusecheck.report.folder import Record, read_record, read_run
-from fusecheck.report.page import printable
+from fusecheck.report.text import printable
 from fusecheck.triage.known import LOCAL, WORDS, append_entry, entry_for
 
 

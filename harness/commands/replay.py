@@ -13,7 +13,7 @@ from fusecheck.ir.codec import read_text
 from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.casefile import load_case
 from fusecheck.report.folder import finding_folders, read_finding
-from fusecheck.report.page import printable
+from fusecheck.report.text import printable
 from fusecheck.runner import machine
 from fusecheck.runner.checker import Checker, Target
 from fusecheck.runner.settings import settle

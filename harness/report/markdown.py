@@ -9,7 +9,8 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Finding, Summary
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
-from fusecheck.report import page
+from fusecheck.report import statements
+from fusecheck.report.text import clipped, is_web_address, printable
 
 # A job summary is for a glance; index.html has the rest.
 MAX_LISTED = 20
@@ -49,9 +50,9 @@ def issue_markdown(finding: Finding, case: Case | None, repro: str) -> str:
     blocks += _failure_blocks(failure)
     if finding.location.strip():
         blocks += ["## Where the fault lies", _prose(finding.location)]
-    notes = [*page.caveats(finding).values(), *finding.notes]
+    notes = [*statements.caveats(finding).values(), *finding.notes]
     if case is not None:
-        notes = [*page.circumstances(case, failure), *notes]
+        notes = [*statements.circumstances(case, failure), *notes]
     items = [_prose(note) for note in notes if note.strip()]
     if finding.upstream:
         items.append(f"Already reported: {_link(finding.upstream)}")
@@ -64,12 +65,12 @@ def issue_markdown(finding: Finding, case: Case | None, repro: str) -> str:
 
 
 def job_summary(summary: Summary) -> str:
-    new, known = (page.findings_with_status(summary, status) for status in ("new", "known"))
+    new, known = (statements.findings_with_status(summary, status) for status in ("new", "known"))
     totals = f"{len(new)} new, {len(known)} known, {len(summary.fixed)} fixed"
     blocks = [
-        f"## fusecheck: {page.headline(summary)[0]}",
-        *(f"> [!WARNING]\n> {_prose(warning)}" for warning in page.run_warnings(summary)),
-        "; ".join(filter(None, (totals, page.seed_text(summary)))) + ".",
+        f"## fusecheck: {statements.headline(summary)[0]}",
+        *(f"> [!WARNING]\n> {_prose(warning)}" for warning in statements.run_warnings(summary)),
+        "; ".join(filter(None, (totals, statements.seed_text(summary)))) + ".",
     ]
     if new:
         blocks += ["### New", *_finding_table(new)]
@@ -84,7 +85,7 @@ def job_summary(summary: Summary) -> str:
         rows = [
             [_prose(lane.backend), _prose(lane.device), *map(rates.__getitem__, columns)]
             for lane in summary.lanes
-            for rates in [page.lane_rates(lane)]
+            for rates in [statements.lane_rates(lane)]
         ]
         blocks += ["### Checked", _table(("backend", "device", *columns), rows)]
     if known:
@@ -102,7 +103,7 @@ def _program_blocks(case: Case, failure: Failure, repro: str) -> Iterator[str]:
         return
     yield "## The equivalent PyTorch program"
     yield _fenced(source, "python")
-    if arguments := page.failing_arguments(case, failure):
+    if arguments := statements.failing_arguments(case, failure):
         rows = ([*map(_code, astuple(given)[:-1]), _prose(given.remark)] for given in arguments)
         yield _table(("input", "dtype", "sizes", "strides", "offset", ""), rows)
 
@@ -110,15 +111,15 @@ def _program_blocks(case: Case, failure: Failure, repro: str) -> Iterator[str]:
 def _failure_blocks(failure: Failure) -> Iterator[str]:
     raised = failure.kind in ("error", "crash", "timeout")
     yield "## Error" if raised else "## Got and expected"
-    message = _without_local_paths(page.printable(failure.message or failure.error))
-    yield _fenced(page.clipped(message), "text")
+    message = _without_local_paths(printable(failure.message or failure.error))
+    yield _fenced(clipped(message), "text")
     if not failure.elements:
         return
     header = ["storage position" if failure.kind == "mutation" else "index", "got", "expected"]
-    if any(map(page.allowed_range, failure.elements)):
+    if any(map(statements.allowed_range, failure.elements)):
         header.append("allowed for rounding")
     rows = (
-        [str(list(wrong.index)), wrong.got, wrong.expected, page.allowed_range(wrong)]
+        [str(list(wrong.index)), wrong.got, wrong.expected, statements.allowed_range(wrong)]
         for wrong in failure.elements
     )
     yield _table(header, ([_code(cell) for cell in row[: len(header)]] for row in rows))
@@ -132,7 +133,7 @@ def _finding_table(findings: Sequence[Finding]) -> list[str]:
             f"{_prose(finding.title)} {_link(finding.upstream)}".rstrip(),
             _prose(finding.backend),
             f"{finding.hits:,}",
-            ", ".join(page.caveats(finding)),
+            ", ".join(statements.caveats(finding)),
             _code(finding.path),
         ]
         for finding in findings[:MAX_LISTED]
@@ -157,12 +158,12 @@ def _bullets(items: Iterable[str]) -> str:
 
 
 def _link(address: str) -> str:
-    return f"<{address}>" if page.is_web_address(address) else _code(address)
+    return f"<{address}>" if is_web_address(address) else _code(address)
 
 
 def _prose(text: str) -> str:
     """One line that GitHub shows as it is written."""
-    words = page.clipped(_without_local_paths(page.printable(text)), MAX_LINE).split()
+    words = clipped(_without_local_paths(printable(text)), MAX_LINE).split()
     plain = [word == "+" or _PLAIN_WORD.fullmatch(word) is not None for word in words]
     if words and _LIST_MARKER.fullmatch(words[0]):
         plain[0] = False
@@ -175,14 +176,14 @@ def _prose(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    line = " ".join(page.printable(text).split())
+    line = " ".join(printable(text).split())
     ticks = "`" * (_longest_ticks(line) + 1)
     padding = " " if "`" in line else ""
     return f"{ticks}{padding}{line}{padding}{ticks}" if line else ""
 
 
 def _fenced(text: str, language: str) -> str:
-    body = page.printable(text).strip("\n")
+    body = printable(text).strip("\n")
     fence = "`" * max(3, _longest_ticks(body) + 1)
     return f"{fence}{language}\n{body}\n{fence}"
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fusecheck.ir.finding import Finding, Lane, Summary
-from fusecheck.report.page import caveats, headline, printable, replay_command, run_warnings
+from fusecheck.report.statements import caveats, headline, replay_command, run_warnings
+from fusecheck.report.text import printable
 
 
 def progress_line(lane: Lane, findings: list[Finding]) -> str:

@@ -9,7 +9,7 @@ from fusecheck.ir.finding import Summary
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
 from fusecheck.report.markdown import MAX_LISTED, issue_markdown, job_summary
-from fusecheck.report.page import printable
+from fusecheck.report.text import printable
 
 # As in CommonMark: a fence ends at the first that is as long, a span at the first of equal length.
 FENCED = re.compile(r"^(`{3,})\w*\n(.*?)\n {0,3}\1`*[ \t]*$", re.MULTILINE | re.DOTALL)

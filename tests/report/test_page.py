@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from fusecheck.ir.finding import Lane, Summary
 from fusecheck.ops.source import function_source
-from fusecheck.report.page import MAX_MESSAGE, printable, render_page
+from fusecheck.report.page import render_page
+from fusecheck.report.text import MAX_MESSAGE, printable
 
 
 class Page(HTMLParser):
