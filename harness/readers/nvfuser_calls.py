@@ -5,16 +5,19 @@ from typing import Any
 
 import torch
 
-from fusecheck.eager.arguments import layout_of, storage_id
+from fusecheck.eager.arguments import dtype_name, layout_of, storage_id
 from fusecheck.ir.case import Argument, Call, Number, Storage, Values, View, unshared_call
 from fusecheck.ir.dtypes import BOOL, INT
 from fusecheck.readers.nvfuser_builder import FLOATING, category, tensor_dtype
 from fusecheck.readers.nvfuser_declarations import declaration, invented_layout
 from fusecheck.readers.nvfuser_steps import Handle, Step, Unreadable
-from fusecheck.readers.nvfuser_tensors import ScriptTensors
+from fusecheck.readers.nvfuser_tensors import MAX_LITERAL, ScriptTensors
 
+# Not 1, which would be a broadcast, and a multiple of the usual vector widths.
 _USUAL_SIZE = 8
+# Exact in every float dtype, and unlike 0 or 1 it changes both a sum and a product.
 _USUAL_FLOAT = 1.5
+# Each guess translates the whole definition, and the likeliest come first.
 _MAX_GUESSES = 24
 
 
@@ -35,6 +38,16 @@ def given_call(inputs: Sequence[Any], tensors: ScriptTensors) -> Call:
                 f"input {position} is a {type(given).__name__}. Give a tensor or a real number."
             )
     return Call(tuple(args), tuple(storages))
+
+
+def lost_data_notes(inputs: Sequence[Any], tensors: ScriptTensors) -> Iterator[str]:
+    for position, given in enumerate(inputs):
+        if isinstance(given, torch.Tensor) and tensors.loses_data(given):
+            yield (
+                f"The data of input {position} ({dtype_name(given.dtype)} {list(given.shape)}) was "
+                "replaced with random values, so a failure that needs it will not show. To keep "
+                f"it, build it from no random tensor and with at most {MAX_LITERAL} elements."
+            )
 
 
 def invented_calls(steps: Sequence[Step]) -> Iterator[Call]:

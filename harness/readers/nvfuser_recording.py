@@ -48,10 +48,10 @@ def is_readable_op(op: str) -> bool:
 
 @dataclass
 class Recording:
-    """What a script did. `execute` takes a definition, its inputs and its enabled options."""
+    """What a script did. `execute` takes a definition, its inputs and its keyword options."""
 
     filename: str
-    execute: Callable[[list[Step], list[Any], tuple[str, ...]], list[torch.Tensor]]
+    execute: Callable[[list[Step], list[Any], dict[str, Any]], list[torch.Tensor]]
     is_on_cpu: Callable[[torch.Tensor], bool]
     definitions: list[list[Step]] = field(default_factory=list)
 
@@ -198,7 +198,7 @@ class RecordingDefinition:
                 self.definition()
         # The legacy module takes a vector input as one list.
         flat = [x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])]
-        return self.recording.execute(self._steps, flat, tuple(options.get("_enable_options", ())))
+        return self.recording.execute(self._steps, flat, options)
 
     validate = execute
 

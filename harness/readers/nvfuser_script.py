@@ -17,7 +17,7 @@ from fusecheck.errors import UsageError
 from fusecheck.ir.case import Call, Case, Options, View
 from fusecheck.ir.layout import expanded_axes
 from fusecheck.ops.casefile import validate_case
-from fusecheck.readers.nvfuser_calls import given_call, invented_calls
+from fusecheck.readers.nvfuser_calls import given_call, invented_calls, lost_data_notes
 from fusecheck.readers.nvfuser_declarations import declaration
 from fusecheck.readers.nvfuser_recording import (
     Recording,
@@ -31,6 +31,9 @@ from fusecheck.readers.nvfuser_text import is_nvfuser_script, script_source
 from fusecheck.readers.nvfuser_translation import Translation, translate
 
 __all__ = ["NvfuserScript", "is_nvfuser_script", "read_nvfuser_script"]
+
+# The one option of execute() that a case can hold.
+_ENABLE = "_enable_options"
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class _Execution:
     steps: list[Step]
     translation: Translation
     enable: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def read_nvfuser_script(text: str, filename: str) -> NvfuserScript:
@@ -105,16 +109,18 @@ class _Reader:
             return
         steps = self._recording.definitions[-1]
         if isinstance(namespace.get("inputs"), list | tuple):
-            self._execute(steps, namespace["inputs"], ())
+            self._execute(steps, namespace["inputs"], {})
         else:
             self._execute_with_invented_inputs(steps)
 
     def _execute(
-        self, steps: list[Step], inputs: Sequence[Any], enable: tuple[str, ...]
+        self, steps: list[Step], inputs: Sequence[Any], options: dict[str, Any]
     ) -> list[torch.Tensor]:
         with torch._C.DisableTorchFunction():
             translation = translate(steps, given_call(inputs, self._tensors))
-        self.executions.append(_Execution(steps, translation, enable))
+            notes = (*lost_data_notes(inputs, self._tensors), *_ignored_option_notes(options))
+        enable = tuple(options.get(_ENABLE) or ())
+        self.executions.append(_Execution(steps, translation, enable, notes))
         return translation.outputs
 
     def _execute_with_invented_inputs(self, steps: list[Step]) -> None:
@@ -136,6 +142,13 @@ class _Reader:
             f"{furthest} The script gives no `inputs = [...]`, so sizes were guessed.",
             furthest.line,
         )
+
+
+def _ignored_option_notes(options: dict[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        is_off = value is None or value is False or (isinstance(value, list | tuple) and not value)
+        if name != _ENABLE and not is_off:
+            yield f"The execute option {name} is ignored, so a failure that needs it will not show."
 
 
 def _named_ops(source: str) -> Iterator[str]:
@@ -167,12 +180,16 @@ def _assembled(executions: list[_Execution], notes: list[str]) -> NvfuserScript:
     """A script ends with the call that fails, so the last one decides the program."""
     last = executions[-1]
     program, definition = last.translation.program, definition_source(last.steps)
-    calls = tuple(
-        execution.translation.call
+    kept = [
+        execution
         for execution in executions
         if repr(execution.translation.program) == repr(program)
         and definition_source(execution.steps) == definition
-    )
+    ]
+    calls = tuple(execution.translation.call for execution in kept)
+    notes = [*notes, *(note for execution in kept for note in execution.notes)]
+    if any(execution.enable != last.enable for execution in kept):
+        notes.append(f"Every call runs with the {_ENABLE} of the last one.")
     if left_out := len(executions) - len(calls):
         notes = [
             *notes,
@@ -180,7 +197,9 @@ def _assembled(executions: list[_Execution], notes: list[str]) -> NvfuserScript:
             "another program than the last one does.",
         ]
     case = Case(program, calls, _options(last, calls))
-    return NvfuserScript(case, definition, (*notes, *dict.fromkeys(last.translation.caveats)))
+    return NvfuserScript(
+        case, definition, tuple(dict.fromkeys((*notes, *last.translation.caveats)))
+    )
 
 
 def _options(execution: _Execution, calls: Sequence[Call]) -> Options:

@@ -38,6 +38,7 @@ inputs = [
 fd.execute(inputs)
 """
 SCRIPT = DEFINITION + RUN
+DTYPES = ("bool", "int64", "bfloat16", "complex64")
 PROSE = """It fails:
 
 Traceback (most recent call last):
@@ -156,6 +157,7 @@ def test_huge_inputs_keep_their_layout_and_sharing_without_being_allocated():
             0.5,
         ),
         ("torch.randint(3, 7, (999,), device='cuda:0').as_strided((333,), (3,))", 3, 6),
+        ("torch.empty(999).normal_(10, 1)", 7, 13),
         ("torch.rand(999).cuda() * 2 + 10", 10, 12),
         ("torch.rand(999).to('cuda', torch.float64)", 0, 1),
         ("torch.full((100, 100), 2.5, device='cuda')", 2.5, 2.5),
@@ -167,6 +169,86 @@ def test_values_fill_the_range_that_the_script_states(source, low, high):
     (x,) = make_arguments(case.program, case.calls[0])
     assert low <= x.min() <= low + 0.05
     assert high - 0.05 <= x.max() <= high
+
+
+def first_input(script):
+    return make_arguments(script.case.program, script.case.calls[0])[0]
+
+
+def read_input(statements):
+    return read(f"{statements}\n{with_inputs('[m, torch.randn(2)]')}")
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "m = torch.ones(128, 128, device='cuda').tril()",
+        "m = torch.ones(128, 128).tril_().cuda() * 2",
+        "m = torch.zeros(128, 128); m[:, 64:] = float('-inf')",
+        "m = torch.zeros(128, 128); m[:, 64:].fill_(1)",
+        "m = torch.zeros(128, 128); m.data[0] += 1",
+        "m = torch.zeros(128, 128); torch.cumsum(torch.ones(128, 128), 0, out=m)",
+        "m = torch.zeros(128, 128).masked_fill(torch.eye(128).bool(), -1e9)",
+        "m = torch.zeros(128, 128) + torch.arange(128)",
+        "m = torch.randn(4, 4); m[0, 0] = float('nan')",
+        "m = torch.randn(4, 4); torch.nn.functional.relu(m, inplace=True)",
+        "m = torch.randn(4, 4) * 1e30",
+        "m = torch.randint(0, 2, (4, 4)) * -1e9",
+        "m = (torch.rand(4, 4) / 10 > 0.05).long()",
+        "m = torch.randn(4, 4).sort().values",
+        "m = torch.zeros(4, 4); m[0] = torch.randn(4); m = m.t() * 2",
+        "m = torch.ones(128, 128).view(torch.int32)",
+        "m = torch.arange(5000.0)",
+        "m = torch.arange(128)[:, None] >= torch.arange(128)",
+    ],
+)
+def test_data_that_is_not_kept_gets_a_note_and_is_no_constant(statements):
+    script = read_input(statements)
+    (note,) = script.notes
+    assert note.startswith("The data of input 0 (")
+    assert len(first_input(script).unique()) > 1
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "m = torch.ones(64, 64).tril(); m[0, 0] = float('nan')",
+        "m = (torch.ones(128, 128).t().contiguous() * 3).half().requires_grad_()",
+        "m = torch.full((128, 128), float('nan'))",
+        "m = torch.full((128, 128), 2.5).long().float()",
+        "m = torch.ones(128, 128).bool().clone()",
+        "m = torch.randn(128, 128).new_zeros(5000)",
+        "m = torch.empty(128, 128).copy_(torch.tensor(7.0))",
+        "m = torch.ones(2).repeat(5000)",
+    ],
+)
+def test_small_and_constant_data_is_kept(statements):
+    script, namespace = read_input(statements), {"torch": torch}
+    exec(statements, namespace)
+    torch.testing.assert_close(first_input(script), namespace["m"], equal_nan=True)
+    assert not script.notes
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *(f"torch.testing.make_tensor(9, dtype=torch.{d}, device='cuda')" for d in DTYPES),
+        "torch.randn(99, device='cuda').as_strided((9, 2), (3, 0))",
+        "(torch.randn(9) / 8).to('cuda', torch.half)",
+        "torch.randint(0, 2, (9,)).bool()",
+        "torch.empty(9)",
+    ],
+)
+def test_plain_random_data_needs_no_note(source):
+    assert not read_input(f"m = {source}").notes
+
+
+def test_each_ignored_execute_option_is_named():
+    ending = """fd.execute(inputs, _enable_options=["id_model"])
+fd.execute(inputs, _disable_options=["fma"], profile=True, print_repro=False)"""
+    notes = read(with_inputs("[torch.randn(5)]", ending=ending)).notes
+    for note, name in zip(notes, ("_disable_options", "profile", "_enable_options"), strict=True):
+        assert name in note
 
 
 def test_indices_are_brought_into_range_unless_they_are_literal():
