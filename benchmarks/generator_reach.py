@@ -25,7 +25,10 @@ def main():
     cases = [campaign_case(options.seed, index, vocabulary) for index in range(count)]
     labels = list(map(coverage_labels, cases))
     valid = sum(all(runs_in_eager(case.program, call) for call in case.calls) for case in cases)
-    print(f"ops: {sum(bool(vocabulary.weight(name)) for name in OPS)} of {len(OPS)}")
+    seen = {node.op for case in cases for node in case.program.nodes}
+    offered = {name for name in OPS if vocabulary.weight(name)}
+    print(f"ops seen: {len(seen)} of {len(OPS)}")
+    print(f"offered and not seen: {', '.join(sorted(offered - seen)) or 'none'}")
     print(f"valid in eager: {valid / count:.1%}")
     print(f"distinct programs: {len({case.program for case in cases}) / count:.1%}")
     print(f"median live ops: {statistics.median(len(case.program.nodes) for case in cases)}")
