@@ -3,12 +3,13 @@
 import ast
 import math
 import re
+import textwrap
 
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.compare import OVERRUN, OVERRUN_CHECK
 from fusecheck.oracle.memory import GUARD_BYTE, GUARD_BYTES
+from fusecheck.readers.as_written_module import global_names, hidden_builtins, module_source
 from fusecheck.readers.pytorch_module import SEED
-from fusecheck.readers.pytorch_text import text_for_device
 
 # A script cannot know the limit that the run had, and a hang outlasts any.
 TIMEOUT_SECONDS = 300
@@ -21,7 +22,6 @@ def tensors_in(result):
         items = result.values() if isinstance(result, dict) else result
         return [tensor for item in items for tensor in tensors_in(item)]
     return [result] if isinstance(result, torch.Tensor) else []
-
 
 def run_on_fresh_inputs(function, maker):
     """The outputs, and each whole input storage afterwards."""
@@ -44,7 +44,6 @@ def run_on_fresh_inputs(function, maker):
 _GUARDED = f"""\
 guards = []
 
-
 def with_guards(flat):
     guard = flat.new_full([{GUARD_BYTES}], {GUARD_BYTE}, dtype=torch.uint8)
     padded = torch.cat([guard, flat.view(torch.uint8), guard])
@@ -58,34 +57,32 @@ def as_written_repro(text: str, compile_source: str, device: str, failure: Failu
     """`compile_source` defines `compiled`, given `f`. The script exits 0 once the bug is fixed."""
     guarded = failure.pattern == "written outside the storage"
     copy = f'with_guards(flat.to("{device}"))' if guarded else f'flat.to("{device}", copy=True)'
+    module = module_source(text, device)
+    listed = "CALLS" in global_names(module) or failure.call > 0
     parts = [
-        _seeded_module(text_for_device(text, device)),
+        "import torch",
         "# " + "\n# ".join(failure.message.splitlines() or [failure.kind]) + "\n" + compile_source,
         *([_GUARDED] if guarded else []),
         _RUN.format(seed=SEED, copy=copy),
-        "\n".join([*_calls(text, device, failure), *_checks(failure), 'print("no failure")']),
+        "\n".join([*_calls(listed, device, failure), *_checks(failure), 'print("no failure")']),
     ]
-    return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
+    driver = "\n\n".join(part.strip("\n") for part in parts)
+    return module.strip("\n") + "\n\n\n" + _enclosed(driver, module)
 
 
-def _seeded_module(text: str) -> str:
-    """The text as it ran when it was checked: seeded, and without its own main block."""
-    lines = text.split("\n")
-    header_end = 0
-    for node in reversed(ast.parse(text).body):
-        if isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
-            if not node.orelse:
-                del lines[node.lineno - 1 : node.end_lineno]
-        elif isinstance(node, ast.ImportFrom) and node.module == "__future__":
-            header_end = max(header_end, node.end_lineno or 0)
-    lines.insert(header_end, f"import torch\n\ntorch.manual_seed({SEED})\n")
-    return "\n".join(lines)
+def _enclosed(driver: str, module: str) -> str:
+    """In a function, so that it neither rebinds the user's globals nor is misled by them."""
+    used = {node.id for node in ast.walk(ast.parse(driver)) if isinstance(node, ast.Name)}
+    if hidden := sorted(used & hidden_builtins(module)):
+        driver = f"from builtins import {', '.join(hidden)}\n{driver}"
+    name = "fusecheck_repro"
+    while name in module:
+        name += "_"
+    return f"def {name}():\n{textwrap.indent(driver, '    ')}\n\n\n{name}()\n"
 
 
-def _calls(text: str, device: str, failure: Failure) -> list[str]:
-    listed = any(
-        isinstance(node, ast.Name) and node.id == "CALLS" for node in ast.walk(ast.parse(text))
-    )
+def _calls(listed: bool, device: str, failure: Failure) -> list[str]:
+    """`listed` says that the user's file defines CALLS."""
     maker = f"CALLS[{failure.call}]" if listed else "make_inputs"
     lines = []
     if failure.kind == "timeout":
@@ -159,11 +156,9 @@ def _aliasing_checks(failure: Failure) -> list[str]:
         others, test = ("storages", "eager_storages"), "ours == eagers"
     return [
         "",
-        "",
         "def shares_with(tensor, others):",
         "    address = tensor.untyped_storage().data_ptr()",
         "    return [other.untyped_storage().data_ptr() == address for other in others]",
-        "",
         "",
         f"ours, eagers = shares_with(got, {others[0]}), shares_with(expected, {others[1]})",
         f'assert {test}, f"shared memory: {{ours}}, where eager gives {{eagers}}"',

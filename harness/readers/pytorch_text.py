@@ -28,14 +28,23 @@ def _end(node: ast.expr, back: int = 0) -> tuple[int, int]:
 
 
 def _off_the_gpu(tree: ast.Module) -> Iterator[_Edit]:
-    quoted = {id(p) for n in ast.walk(tree) if isinstance(n, ast.JoinedStr) for p in ast.walk(n)}
+    skipped = {id(p) for n in ast.walk(tree) if isinstance(n, ast.JoinedStr) for p in ast.walk(n)}
     for node in ast.walk(tree):
-        if id(node) in quoted:
+        if id(node) in skipped:
             continue
         if isinstance(node, ast.Constant) and names_cuda(node.value):
             yield (node.lineno, node.col_offset), _end(node), '"cpu"'
         elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "cuda":
+            # Its arguments go with it, and edits must not overlap.
+            skipped.update(id(p) for a in (*node.args, *node.keywords) for p in ast.walk(a))
             yield _end(node.func, len("cuda")), _end(node, 1), "cpu("
+        elif isinstance(node, ast.keyword) and node.arg == "device" and _is_gpu(node.value):
+            yield (node.value.lineno, node.value.col_offset), _end(node.value), '"cpu"'
+
+
+def _is_gpu(node: ast.expr) -> bool:
+    """By its number, alone or in an f-string."""
+    return bool(re.fullmatch(r"\d+|f'cuda:\{[^{}]*\}'", ast.unparse(node)))
 
 
 def _onto_the_gpu(text: str, tree: ast.Module, device: str) -> Iterator[_Edit]:

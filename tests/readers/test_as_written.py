@@ -1,5 +1,7 @@
 import ctypes
 import runpy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -99,6 +101,42 @@ def test_a_script_uses_each_elements_bound_where_no_one_tolerance_serves(tmp_pat
     each = Failure("value", "", failure.call, output=0, elements=failure.elements)
     with pytest.raises(AssertionError):
         run_script(tmp_path, each, compiler)
+
+
+PLAIN = "def f(x): return x + {}\ndef make_inputs(): return torch.randn(3{})\n"
+CLASHES = ("outputs", "storages", "got", "compiled", "tensors_in", "fusecheck_repro", "len", "sys")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"{name} = torch.ones(3)\n" + PLAIN.format(name, "") for name in CLASHES),
+        "from operator import *\nlist = None\n" + PLAIN.format(1, ""),
+        "def unused(CALLS): return CALLS\n" + PLAIN.format(1, ""),
+        "if __name__ == '__main__':\n    1 / 0\nelse:\n    W = 1\n" + PLAIN.format("W", ""),
+        PLAIN.format(1, ", device=0"),
+        PLAIN.format(1, ', device=f"cuda:{0}"'),
+    ],
+)
+def test_a_script_fails_only_for_the_compilers_fault(text):
+    failure = Failure("value", "", output=0, tolerance=0.0)
+    source = as_written_repro(text, "import sys\ncompiled = compiler(f)", "cpu", failure)
+    exec(source, {"__name__": "__main__", "compiler": lambda f: f})
+    with pytest.raises(AssertionError, match="not equal"):
+        exec(source, {"__name__": "__main__", "compiler": lambda f: lambda x: f(x) + 1})
+
+
+def test_a_script_finds_modules_in_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "weights.py").write_text("W = 2\n")
+    text, failure = PLAIN.format("W", ""), Failure("error", "")
+    assert "sys.path" not in as_written_repro(f"import math\n{text}", "", "cpu", failure)
+    script = tmp_path / "finding" / "repro.py"
+    script.parent.mkdir()
+    text = f"from __future__ import annotations\nfrom weights import W\n{text}"
+    script.write_text(as_written_repro(text, "compiled = f", "cpu", failure))
+    result = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert result.stdout == "no failure\n", result.stderr
 
 
 def test_a_real_compiler_passes():

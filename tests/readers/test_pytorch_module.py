@@ -69,6 +69,11 @@ def test_code_for_a_gpu_runs_and_compiles_without_one():
     assert [node.op for node in traced_case(user).program.nodes] == ["full", "add"]
 
 
+@pytest.mark.parametrize("gpu", ["device=0", "'cuda:0'"])
+def test_the_argument_of_cuda_goes_with_it(gpu):
+    assert text_for_device(f"x.cuda({gpu}) + 1", "cpu") == "x.cpu() + 1"
+
+
 def test_redirection_covers_each_way_to_name_the_gpu():
     with redirected_device("cpu"):
         made = [
