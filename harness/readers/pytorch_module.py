@@ -23,6 +23,13 @@ from fusecheck.readers.pytorch_text import text_for_device
 # Set before the file and each maker run, so that random inputs are the same in a repro script.
 SEED = 0
 _UNUSUAL_TENSOR = "a sparse, nested, quantized or meta tensor"
+_MEND_F = "Eager is the reference, so f must work without a compiler"
+# f has run on the CPU by the time that it runs on a GPU.
+_MOVE_TO_GPU = (
+    "It works on the CPU. Its inputs were moved to the GPU, but global tensors, modules and "
+    'tensors that helpers make were not. Put those there with device="cuda" or .cuda(), or pass '
+    "--device cpu"
+)
 _module_numbers = itertools.count()
 
 
@@ -42,9 +49,7 @@ class PytorchCase:
 
     def run_eagerly(self, call: int, arguments: list[Any]) -> Any:
         what = f"f, run eagerly on {self.device} with {_label(self.makers[call])},"
-        with _blamed(
-            self.filename, what, "Eager is the reference, so f must work without a compiler"
-        ):
+        with _blamed(self.filename, what, _MEND_F if self.device == "cpu" else _MOVE_TO_GPU):
             result = self.function(*arguments)
         if not all(map(_is_plain_tensor, tensors_in(result))):
             raise UsageError(

@@ -201,3 +201,22 @@ def test_a_function_with_nothing_to_compare_is_no_pass(body):
 @pytest.mark.parametrize("write", ["x.add_(1)", "x.mul_(1)", "x.data.add_(1)", "x.t_()"])
 def test_a_write_is_something_to_compare(write):
     assert check(f"{write} is None", "torch.ones(2, 3)", lambda f: f).status == "passed"
+
+
+@pytest.mark.skipif(not torch.cuda.device_count(), reason="it needs a GPU")
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "W = torch.ones(3){}\ndef helper(x): return x + W",
+        "helper = torch.nn.Linear(3, 3){}",
+        "def helper(x): return x + torch.arange(3){}",
+    ],
+)
+def test_a_tensor_left_on_the_cpu_is_named_as_the_cause(helper):
+    def check_on_gpu(move):
+        text = f"import torch\n{helper.format(move)}\n" + PLAIN.format("helper(x)", "")
+        return check_as_written(load_pytorch_case(text, "case.py"), lambda f: f, "cuda", True)
+
+    with pytest.raises(UsageError, match=r"works on the CPU.* --device cpu"):
+        check_on_gpu("")
+    assert check_on_gpu(".cuda()").status == "passed"

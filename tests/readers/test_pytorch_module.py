@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -41,6 +43,12 @@ def test_a_mistake_gets_one_line_that_names_it(text, message):
     with pytest.raises(UsageError, match=message) as raised:
         load(text)
     assert "\n" not in str(raised.value)
+
+
+def test_an_eager_error_on_the_gpu_alone_blames_the_move():
+    user = replace(load("W = torch.ones(2)\ndef f(x): return x + W\n" + MAKER), device="cuda")
+    with pytest.raises(UsageError, match=r"line 3: .* works on the CPU.* --device cpu"):
+        user.run_eagerly(0, [torch.ones(2, device="meta")])
 
 
 def test_the_main_block_is_not_run():
