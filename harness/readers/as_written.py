@@ -1,6 +1,6 @@
 """Checking a user's function as it stands, with no program to carry error bounds through."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,8 @@ __all__ = ["as_written_repro", "check_as_written"]
 
 Function = Callable[..., Any]
 
+# Ordinary functions decide nearly every element, and a causal mask can leave half undecided.
+_LOW_SHARE = 0.9
 _NOTHING_TO_COMPARE = (
     "f returns no tensor and changes no input, so there is nothing to compare. "
     "Return its tensors, alone or in a tuple, list or dict."
@@ -35,11 +37,15 @@ _NOTHING_TO_COMPARE = (
 def check_as_written(
     user: PytorchCase, compile_function: Callable[[Function], Function], device: str, aliasing: bool
 ) -> Verdict:
-    """Stops at the first call that goes wrong. Raises CallRaised if the compiled code does."""
+    """Stops at the first call that goes wrong. Raises CallRaised if the compiled code does.
+
+    The reason of a pass is a note for the user, if the bounds were too wide to tell much.
+    """
     user = user.on(device)
     compiled = None
     floats = decided = 0
     has_effect = False
+    shares: list[tuple[float, str]] = []
     for call, inputs in enumerate(user.calls):
         initial = inputs.copied(device)
         reference, wanted, wrote = _reference(user, call, initial)
@@ -48,6 +54,7 @@ def check_as_written(
             if output.eager.is_floating_point() or output.eager.is_complex():
                 floats += output.eager.numel()
                 decided += decided_elements(output)
+        shares += _decided_shares(reference)
         guarded = [GuardedStorage(storage, device) for storage in initial]
         arguments = inputs.over([storage.flat for storage in guarded])
         try:
@@ -72,7 +79,29 @@ def check_as_written(
     # Only now, since such a function can still make a compiler raise or crash.
     if not has_effect:
         raise Unsupported(_NOTHING_TO_COMPARE)
-    return Verdict("passed", (), "", len(user.calls), floats, decided)
+    return Verdict("passed", (), _wide_bounds_note(shares), len(user.calls), floats, decided)
+
+
+def _decided_shares(reference: Reference) -> Iterator[tuple[float, str]]:
+    """For each tensor, since a large one with narrow bounds would hide the rest in a total."""
+    named = [(f"output {index}", output) for index, output in enumerate(reference.outputs)]
+    pairs = zip(reference.storages, reference.written, strict=True)
+    named += [("a written input", storage) for storage, written in pairs if written is not None]
+    for name, expected in named:
+        eager = expected.eager
+        if eager.numel() and (eager.is_floating_point() or eager.is_complex()):
+            yield decided_elements(expected) / eager.numel(), name
+
+
+def _wide_bounds_note(shares: list[tuple[float, str]]) -> str:
+    share, name = min(shares, default=(1.0, ""))
+    if share >= _LOW_SHARE:
+        return ""
+    return (
+        f"Only {share:.0%} of {name} has narrow bounds as written, so a wrong value may have "
+        "passed. One huge element widens the bounds of its whole tensor: use -inf for a mask, or "
+        "return such elements apart. Otherwise, try inputs that f is less sensitive to."
+    )
 
 
 def _reference(

@@ -122,6 +122,7 @@ def _float_bounds(eager: Tensor, runs: list[Tensor], magnitude: Tensor) -> Inter
     if not eager.numel():
         return point(eager)
     magnitude = magnitude.double().nan_to_num(0, 0, 0)
+    # Over the whole tensor: where constants cancel, only other elements show that eager was lucky.
     error = (centre - true).abs().nan_to_num(0, 0, 0).max()
     ulps = ULPS if info.bits >= 32 else HALF_ULPS
     if runs[0].dtype == eager.dtype:

@@ -164,6 +164,20 @@ def wider(x):
     return torch.promote_types(x.dtype, torch.float32)
 
 
+@pytest.mark.parametrize(
+    ("body", "note"),
+    [
+        ("x / 3", ""),
+        ("x / 3 + torch.tensor([0, 0, 0, -torch.inf]) / 3", ""),
+        ("x.repeat(99, 1), x / 3 + torch.tensor([0, 0, 0, -1e9]) / 3", "Only 25% of output 1"),
+        ("x.add_(torch.tensor([0, 0, 0, -1e9])).div_(3) is None", "Only 25% of a written input"),
+    ],
+)
+def test_a_pass_says_so_if_one_huge_element_widened_the_bounds(body, note):
+    verdict = check(body, "torch.randn(4, 4)", lambda f: f)
+    assert (verdict.status, verdict.reason.partition(" has ")[0]) == ("passed", note)
+
+
 def test_a_cast_inside_the_function_may_be_skipped():
     verdict = check("x.half().float()", "torch.randn(50)", lambda f: lambda x: (x.clone(),))
     assert verdict.status == "passed"
