@@ -61,7 +61,8 @@ onload = () => {
 def seen(tmp_path_factory, sample_summary, summary_saying, sample_case):
     browser = next(filter(None, map(shutil.which, BROWSERS)), None)
     if browser is None:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        # Set by .ci/run, which installs it. Other CI machines need not have it.
+        stop = pytest.fail if os.environ.get("FUSECHECK_REQUIRE_BROWSER") else pytest.skip
         stop("the browser test needs Chromium on PATH")
     hostile = replace(summary_saying(HOSTILE).findings[1], id="value-hostile")
     summary = replace(sample_summary, findings=(*sample_summary.findings, hostile))
