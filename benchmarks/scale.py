@@ -5,10 +5,12 @@ python benchmarks/scale.py [--backend NAME] [--programs N]
 
 import argparse
 import contextlib
+import json
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import torch
@@ -32,6 +34,15 @@ CASES = 40
 EAGER = driver_for(lambda function: function)
 
 
+def judged(case, driver=EAGER, wanted="passed", repeats=1):
+    """A check that ends early is quick, so its time would mean nothing."""
+    verdict = judge(case, driver, "cpu", repeats=repeats)
+    if verdict.status != wanted:
+        why = verdict.failure.message if verdict.failure else verdict.reason
+        sys.exit(f"A check came out as {verdict.status}, not {wanted}, so it is not timed. {why}")
+    return verdict
+
+
 def timed(work):
     start = time.process_time()
     result = work()
@@ -44,7 +55,7 @@ def length_seconds(ops):
         return [draw_case(seeded_choices(str(i)), Vocabulary(), reach) for i in range(CASES)]
 
     generating, cases = timed(draw)
-    return generating, timed(lambda: [judge(case, EAGER, "cpu") for case in cases])[0]
+    return generating, timed(lambda: [judged(case) for case in cases])[0]
 
 
 def normalisation(rows):
@@ -64,7 +75,7 @@ def size_seconds(rows):
     case = normalisation(rows)
     function = eager_function(case.program, "cpu")
     works = (
-        lambda: judge(case, EAGER, "cpu", repeats=3),
+        lambda: judged(case, repeats=3),
         lambda: function(*make_arguments(case.program, case.calls[0])),
     )
     return [min(timed(work)[0] for _ in range(3)) for work in works]
@@ -72,7 +83,7 @@ def size_seconds(rows):
 
 def report_seconds(findings):
     case = normalisation(2)
-    failure = judge(case, driver_for(lambda f: lambda x: (f(x)[0] + 1,)), "cpu").failure
+    failure = judged(case, driver_for(lambda f: lambda x: (f(x)[0] + 1,)), "failed").failure
     with tempfile.TemporaryDirectory() as out:
         settings = settle(["aot_eager"], "cpu", known=["none"], out=out)
         ledger = Ledger(settings, print)
@@ -82,9 +93,20 @@ def report_seconds(findings):
             for number in range(findings):
                 signature = signature_of("aot_eager", failure, frozenset({f"op:{number}"}))
                 ledger.add(recorder.record(signature, case, failure), number)
-            ledger.finish()
+            status, lines = ledger.finish()
+            if status != 1:
+                sys.exit("\n".join((f"Reporting gave exit status {status}, not 1:", *lines[-1:])))
 
         return timed(report)[0]
+
+
+def ran_to_its_end(status, folder):
+    """Status 1 stands for a new finding, which is fine here, and hides any other trouble."""
+    file = Path(folder, "summary.json")
+    if status not in (0, 1) or not file.exists():
+        return False
+    summary = json.loads(file.read_text())
+    return summary["complete"] and not any(lane["faults"] for lane in summary["lanes"])
 
 
 def memory_by_tenth(backend, programs):
@@ -97,7 +119,14 @@ def memory_by_tenth(backend, programs):
             with contextlib.suppress(psutil.Error):
                 samples.append(sum(p.memory_full_info().pss for p in run.children(recursive=True)))
             time.sleep(0.5)
+        if not ran_to_its_end(run.returncode, out):
+            sys.exit(
+                f"The memory run faulted or did not finish (exit status {run.returncode}). To see "
+                f"why, run: fusecheck run --backend {backend} --programs {programs} --no-shrink"
+            )
     tenth = len(samples) // 10
+    if not tenth:
+        sys.exit("The memory run was too short to sample. Raise --programs.")
     return [max(samples[i * tenth : (i + 1) * tenth]) // 2**20 for i in range(10)]
 
 
