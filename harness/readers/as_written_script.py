@@ -16,13 +16,19 @@ TIMEOUT_SECONDS = 300
 
 _NUMBER = re.compile(r"-?(?:inf|nan|[\d.]+(?:e[-+]\d+)?)")
 
-_RUN = '''\
+# The check compiles f in this form too, and a backend may count on the tuple.
+_FLAT_FUNCTION = """\
 def tensors_in(result):
     if isinstance(result, (tuple, list, dict)):
         items = result.values() if isinstance(result, dict) else result
         return [tensor for item in items for tensor in tensors_in(item)]
     return [result] if isinstance(result, torch.Tensor) else []
 
+def f(*inputs):
+    return tuple(tensors_in(as_written(*inputs)))
+"""
+
+_RUN = '''\
 def run_on_fresh_inputs(function, maker):
     """The outputs, and each whole input storage afterwards."""
     torch.manual_seed({seed})
@@ -61,6 +67,7 @@ def as_written_repro(text: str, compile_source: str, device: str, failure: Failu
     listed = "CALLS" in global_names(module) or failure.call > 0
     parts = [
         "import torch",
+        _FLAT_FUNCTION,
         "# " + "\n# ".join(failure.message.splitlines() or [failure.kind]) + "\n" + compile_source,
         *([_GUARDED] if guarded else []),
         _RUN.format(seed=SEED, copy=copy),
@@ -78,7 +85,7 @@ def _enclosed(driver: str, module: str) -> str:
     name = "fusecheck_repro"
     while name in module:
         name += "_"
-    return f"def {name}():\n{textwrap.indent(driver, '    ')}\n\n\n{name}()\n"
+    return f"def {name}(as_written):\n{textwrap.indent(driver, '    ')}\n\n\n{name}(f)\n"
 
 
 def _calls(listed: bool, device: str, failure: Failure) -> list[str]:

@@ -123,7 +123,17 @@ def test_a_script_fails_only_for_the_compilers_fault(text):
     source = as_written_repro(text, "import sys\ncompiled = compiler(f)", "cpu", failure)
     exec(source, {"__name__": "__main__", "compiler": lambda f: f})
     with pytest.raises(AssertionError, match="not equal"):
-        exec(source, {"__name__": "__main__", "compiler": lambda f: lambda x: f(x) + 1})
+        exec(source, {"__name__": "__main__", "compiler": lambda f: lambda x: (f(x)[0] + 1,)})
+
+
+def test_a_script_compiles_a_function_that_returns_a_tuple_as_the_check_does():
+    def compiler(f):
+        compiled = torch.compile(f, backend="eager", fullgraph=True)
+        return lambda x: tuple(output.clone() for output in compiled(x))
+
+    text = "def f(x): return {'a': [x + 1, None]}\ndef make_inputs(): return torch.randn(3)\n"
+    failure = Failure("value", "", output=0, tolerance=0.0)
+    exec(as_written_repro(text, "compiled = compiler(f)", "cpu", failure), {"compiler": compiler})
 
 
 def test_a_script_finds_modules_in_the_current_folder(tmp_path, monkeypatch):
