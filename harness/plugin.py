@@ -52,7 +52,21 @@ class CampaignShard:
             pytest.xfail(f"{len(findings)} known findings")
 
 
-_CAMPAIGN = pytest.StashKey[CampaignShard]()
+@dataclass(frozen=True)
+class NoCampaign:
+    """Stands in for a campaign that cannot start, so that a project's other tests still run."""
+
+    problem: str
+
+    def run(self) -> None:
+        pytest.fail(self.problem, pytrace=False)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["fusecheck_problem"] = self.problem
+
+
+_CAMPAIGN = pytest.StashKey[CampaignShard | NoCampaign]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -88,7 +102,10 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if given := getattr(config, "workerinput", None):
+    given = getattr(config, "workerinput", {})
+    if "fusecheck_problem" in given:
+        config.stash[_CAMPAIGN] = NoCampaign(given["fusecheck_problem"])
+    elif given:
         ledger = cast(Ledger, RemoteLedger(given["fusecheck_channel"]))
         settings = pickle.loads(given["fusecheck_settings"])
         config.stash[_CAMPAIGN] = CampaignShard(settings, ledger, given["workercount"])
@@ -98,11 +115,20 @@ def pytest_configure(config: pytest.Config) -> None:
         try:
             controller = _controller_from_options(config)
         except UsageError as error:
-            raise pytest.UsageError(str(error)) from None
+            if _has_fuzz_option(config):
+                raise pytest.UsageError(str(error)) from None
+            config.stash[_CAMPAIGN] = NoCampaign(str(error))
+            config.pluginmanager.register(config.stash[_CAMPAIGN])
+            return
         config.pluginmanager.register(controller)
         typed = config.invocation_params
         config.invocation_params = replace(typed, args=_with_values_attached(typed.args))
         config.stash[_CAMPAIGN] = CampaignShard(controller.ledger.settings, controller.ledger, 1)
+
+
+def _has_fuzz_option(config: pytest.Config) -> bool:
+    options = vars(config.option).items()
+    return any(name.startswith("fuzz_") and value not in (None, []) for name, value in options)
 
 
 def _with_values_attached(args: tuple[str, ...]) -> tuple[str, ...]:
@@ -148,6 +174,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "campaign_shard" not in metafunc.fixturenames:
         return
     campaign = metafunc.config.stash[_CAMPAIGN]
+    if isinstance(campaign, NoCampaign):
+        metafunc.parametrize("campaign_shard", [campaign], ids=["unavailable"])
+        return
     backends = campaign.settings.backends
     shards = [
         pytest.param(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from fusecheck.plugin import _CAMPAIGN
+from fusecheck.plugin import _CAMPAIGN, NoCampaign
 from fusecheck.readers.pytorch_case import load_pytorch_case, traced_case
 from fusecheck.report.folder import read_run
 from fusecheck.runner.campaign import Shard, run_shard
@@ -28,7 +28,10 @@ def _one_thread():
 
 @pytest.fixture(scope="session")
 def fuzz_settings(pytestconfig):
-    return pytestconfig.stash[_CAMPAIGN].settings
+    campaign = pytestconfig.stash[_CAMPAIGN]
+    if isinstance(campaign, NoCampaign):
+        campaign.run()
+    return campaign.settings
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,17 @@
 """fusecheck check: a user's own function, nvFuser script or case.json."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from fusecheck.errors import UsageError
 from fusecheck.ops.casefile import load_case
 from fusecheck.readers.nvfuser_script import is_nvfuser_script
 from fusecheck.readers.source_file import read_source
+from fusecheck.report.folder import read_finding
+from fusecheck.report.text import printable
 from fusecheck.runner.checker import Checker
+from fusecheck.runner.interrupts import Interrupts
 from fusecheck.runner.ledger import Ledger
 from fusecheck.runner.settings import Settings, header_lines, settle
 from fusecheck.runner.submission import Examiner, Submission, read_submission, require_runnable
@@ -19,6 +23,8 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError("check takes one backend. Run it once for each.")
     is_data = path.suffix.lower() == ".json"
     text = "" if is_data else read_source(path)
+    if is_data and (path.parent / "finding.json").exists():
+        _default_to_the_findings(options, path.parent)
     settings = _settings(options, is_script=is_nvfuser_script(text))
     with Checker(settings.target(settings.backends[0])) as checker:
         if is_data:
@@ -30,15 +36,28 @@ def main(options: argparse.Namespace) -> int:
         ledger = Ledger(settings, print)
         ledger.folder_path()
         print(*header_lines(settings)[1:], sep="\n", flush=True)
+        interrupts, interrupted = Interrupts(), False
         try:
+            interrupts.install()
             Examiner(settings, checker, ledger, print).examine(submission)
         except UsageError as error:
             ledger.abort(str(error))
         except KeyboardInterrupt:
-            ledger.abort("interrupted")
-    status, lines = ledger.finish()
+            interrupted = True
+        finally:
+            interrupts.uninstall()
+    status, lines = ledger.finish(interrupted)
     print(*lines, sep="\n")
     return status
+
+
+def _default_to_the_findings(options: argparse.Namespace, folder: Path) -> None:
+    """Or a finding's case would pass for being checked on another compiler."""
+    finding = read_finding(folder)
+    if not options.backend:
+        print(f"Using the backend that the finding names: {printable(finding.backend)}")
+        options.backend, options.device = [finding.backend], options.device or finding.device
+    options.timeout = options.timeout or finding.timeout
 
 
 def _settings(options: argparse.Namespace, is_script: bool) -> Settings:
@@ -57,4 +76,4 @@ def _settings(options: argparse.Namespace, is_script: bool) -> Settings:
             f"The script's PyTorch equivalent is checked on {settings.backends[0]}. "
             "This says nothing about nvFuser itself."
         )
-    return settings
+    return replace(settings, file=options.file)

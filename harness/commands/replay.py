@@ -68,6 +68,8 @@ def _case_files(path: Path) -> list[Path]:
         return [path]
     is_finding = (path / "case.json").exists() or (path / "finding.json").exists()
     folders = [path] if is_finding else finding_folders(path)
+    if not folders and (path / "summary.json").exists():
+        raise UsageError(f"the run in {path} has no findings, so there is nothing to replay.")
     if not folders:
         raise UsageError(f"{path} holds no case.json. Name a finding's folder or a run's.")
     return [folder / "case.json" for folder in folders]
@@ -76,6 +78,8 @@ def _case_files(path: Path) -> list[Path]:
 def _job(file: Path, options: argparse.Namespace) -> _Job:
     folder = file.parent
     finding = read_finding(folder) if (folder / "finding.json").exists() else None
+    if finding and not options.timeout:
+        options = argparse.Namespace(**vars(options) | {"timeout": finding.timeout})
     if finding and finding.device != "cpu" and not options.device and not machine.gpu_count():
         obstacle = f"it was found on {finding.device}, and torch sees no GPU here."
         advice = " Add --device cpu to try it on the CPU." * (not finding.as_written)

@@ -55,6 +55,8 @@ class Finding:
     # When the run first met it: the program's index and the seconds since the lane began.
     first_program: int | None = None
     first_seconds: float | None = None
+    # The seconds that one program was allowed.
+    timeout: float | None = None
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,17 @@ class Lane:
     # Failures put down to a known issue or an earlier finding, and the compiles that took.
     repeats: int = 0
     repeat_compiles: int = 0
+    # Until the last program was judged.
     seconds: float = 0.0
     first_result_seconds: float | None = None
     environment: dict[str, str] = field(default_factory=dict)
     # Programs by group and name, as in coverage["scheduler"]["pointwise"]. The groups: op, dtype,
     # layout, write, call, scheduler, fusion, cache, unsupported (by reason), invalid and fault.
     coverage: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    @property
+    def drawn(self) -> int:
+        return self.programs + self.unsupported + self.invalid + self.out_of_memory + self.faults
 
 
 @dataclass(frozen=True)
@@ -107,3 +114,7 @@ class Summary:
     started: str = ""
     # The seeds of the runs that `fusecheck report` merged into this one.
     merged_seeds: tuple[int, ...] = ()
+    # A command line that repeats the run, or one for each merged run.
+    commands: tuple[str, ...] = ()
+    # Reasons against a pass that the totals do not show, such as an error that stopped the run.
+    problems: tuple[str, ...] = ()

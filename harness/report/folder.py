@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -104,6 +105,13 @@ class RunFolder:
     def save_fault(self, name: str, case: Case | None, reason: str) -> None:
         files = {"reason.txt": reason + "\n"} | ({"case.json": case_json(case)} if case else {})
         storage.create_folder(self.path / "faults" / name, files)
+
+    def gather_faults(self, runs: Sequence[Path]) -> None:
+        for number, run in enumerate(runs, 1):
+            for fault in (run / "faults").glob("[!.]*/"):
+                copy = self.path / "faults" / f"{number}-{fault.name}"
+                with storage.writing(copy):
+                    shutil.copytree(fault, copy, symlinks=True)
 
     def save_summary(self, summary: Summary) -> None:
         storage.replace_text(self.path / "summary.json", _document(summary))

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from fusecheck.ir.finding import Lane, Summary
 from fusecheck.report.folder import Record, RunFolder, in_reading_order, read_run
+from fusecheck.report.statements import lane_warnings
 
 
 def merge_runs(
     runs: list[Path], out: Path | None, imports: Sequence[str] = ()
 ) -> tuple[Summary, Path]:
-    loaded = [read_run(run) for run in {run.resolve(): run for run in runs}.values()]
+    runs = list({run.resolve(): run for run in runs}.values())
+    loaded = [read_run(run) for run in runs]
     summaries = [summary for summary, _ in loaded]
     records: dict[str, Record] = {}
     for record in (record for _, found in loaded for record in found):
@@ -34,13 +36,25 @@ def merge_runs(
         any(s.slow for s in summaries),
         min(s.started for s in summaries),
         tuple(sorted(seeds)) if len(seeds) > 1 else (),
+        tuple(command for s in summaries for command in s.commands),
+        _problems(dict(zip(runs, summaries, strict=True))),
     )
     folder = RunFolder(out)
+    folder.gather_faults(runs)
     for record in ordered:
         folder.save(record)
     folder.save_summary(summary)
     folder.save_page(summary, ordered, imports)
     return summary, folder.path
+
+
+def _problems(summaries: dict[Path, Summary]) -> tuple[str, ...]:
+    """The other runs' totals would hide one that checked nothing."""
+    problems = [problem for summary in summaries.values() for problem in summary.problems]
+    for run, summary in summaries.items() if len(summaries) > 1 else ():
+        lanes = (replace(lane, faults=0) for lane in summary.lanes)
+        problems += [f"In {run}: {warning}" for lane in lanes for warning in lane_warnings(lane)]
+    return tuple(problems)
 
 
 def _merged_record(first: Record, second: Record) -> Record:

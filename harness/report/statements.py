@@ -10,6 +10,9 @@ from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.ops.source import literal_source
 from fusecheck.report.text import counted
 
+# Workers share a GPU, so now and then several large cases meet and one does not fit.
+_TOLERATED_OUT_OF_MEMORY = 0.1
+
 
 @dataclass(frozen=True)
 class Argument:
@@ -52,18 +55,32 @@ def run_warnings(summary: Summary) -> list[str]:
         warnings.append("Nothing was checked: no backend ran.")
     if not summary.complete:
         warnings.append("This run is incomplete: it is still going, or was interrupted or killed.")
-    for lane in summary.lanes:
-        name = f"{lane.backend} on {lane.device}"
-        if not lane.programs:
-            warnings.append(
-                f"Nothing was checked for {name} "
-                f"({lane.unsupported:,} unsupported, {lane.invalid:,} invalid)."
-            )
-        if lane.faults:
-            warnings.append(
-                f"{counted(lane.faults, 'fault')} of fusecheck or of eager while testing {name}: "
-                "those cases were not judged. They are in the faults folder."
-            )
+    warnings += [warning for lane in summary.lanes for warning in lane_warnings(lane)]
+    return [*warnings, *summary.problems]
+
+
+def lane_warnings(lane: Lane) -> list[str]:
+    name, warnings = f"{lane.backend} on {lane.device}", []
+    if not lane.programs:
+        warnings.append(
+            f"Nothing was checked for {name} "
+            f"({lane.unsupported:,} unsupported, {lane.invalid:,} invalid)."
+        )
+    elif lane.float_elements and not (lane.decided_elements or lane.failed):
+        warnings.append(
+            f"No float element could be decided for {name}: rounding allows almost any result. "
+            "Use smaller or better conditioned inputs."
+        )
+    if lane.out_of_memory > _TOLERATED_OUT_OF_MEMORY * lane.drawn:
+        warnings.append(
+            f"{lane.out_of_memory:,} of {counted(lane.drawn, 'program')} ran out of memory on "
+            f"{name}. Use fewer workers, or look at their cases in the faults folder."
+        )
+    if lane.faults:
+        warnings.append(
+            f"{counted(lane.faults, 'fault')} of fusecheck or of eager while testing {name}: "
+            "those cases were not judged. They are in the faults folder."
+        )
     return warnings
 
 
@@ -135,14 +152,13 @@ def seed_text(summary: Summary) -> str:
 
 
 def lane_rates(lane: Lane) -> dict[str, str]:
-    drawn = lane.programs + lane.unsupported + lane.invalid + lane.out_of_memory + lane.faults
     return {
         "programs": f"{lane.programs:,}",
         "calls": f"{lane.calls:,}",
         "programs/min": _ratio(lane.programs * 60, lane.seconds, ",.1f"),
         "calls/program": _ratio(lane.calls, lane.programs, ".1f"),
         "failed": f"{lane.failed:,}",
-        "unsupported": _ratio(lane.unsupported, drawn, ".1%"),
+        "unsupported": _ratio(lane.unsupported, lane.drawn, ".1%"),
         "invalid": f"{lane.invalid:,}",
         "out of memory": f"{lane.out_of_memory:,}",
         "faults": f"{lane.faults:,}",

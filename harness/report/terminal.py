@@ -10,9 +10,10 @@ from fusecheck.report.text import printable
 
 def progress_line(lane: Lane, findings: list[Finding]) -> str:
     new = sum(finding.status == "new" for finding in findings)
+    lost = f"{lane.out_of_memory} out of memory, " if lane.out_of_memory else ""
     return (
         f"{lane.backend} on {lane.device}: {lane.seconds:.0f} s, {lane.programs} programs, "
-        f"{lane.calls} calls, {lane.unsupported} unsupported, {lane.failed} failed: "
+        f"{lane.calls} calls, {lane.unsupported} unsupported, {lost}{lane.failed} failed: "
         f"{new} new and {len(findings) - new} known findings"
     )
 
@@ -29,7 +30,8 @@ def finding_line(finding: Finding, run: Path, imports: Sequence[str] = ()) -> st
 def closing_lines(summary: Summary, run: Path, imports: Sequence[str] = ()) -> list[str]:
     lines = []
     for lane in summary.lanes:
-        line = progress_line(lane, [f for f in summary.findings if f.backend == lane.backend])
+        own = [f for f in summary.findings if (f.backend, f.device) == (lane.backend, lane.device)]
+        line = progress_line(lane, own)
         if lane.float_elements:
             line += f"; {lane.decided_elements / lane.float_elements:.1%} of float elements decided"
         lines.append(line)
@@ -39,12 +41,11 @@ def closing_lines(summary: Summary, run: Path, imports: Sequence[str] = ()) -> l
         f"fixed {issue.backend} {printable(issue.title)} | its case passes now; remove {issue.id}"
         for issue in summary.fixed
     ]
-    lines += [f"WARNING: {warning}" for warning in run_warnings(summary)]
+    lines += [f"WARNING: {printable(warning)}" for warning in run_warnings(summary)]
     return [*lines, f"{headline(summary)[0]} | {run / 'index.html'}"]
 
 
 def exit_status(summary: Summary) -> int:
     if any(finding.status == "new" for finding in summary.findings):
         return 1
-    sound = summary.lanes and all(lane.programs and not lane.faults for lane in summary.lanes)
-    return 0 if sound and summary.complete else 2
+    return 2 if run_warnings(summary) else 0

@@ -67,6 +67,15 @@ class Shard:
         self._shrink_waiting(finishing=True)
         while issue := ledger.next_untried_issue(self._backend):
             self._guarded(partial(self.investigator.known.try_issue, issue), issue.case)
+        for case, verdict in self.investigator.known.changed:
+            self._guarded(partial(self._take_changed_issue, case, verdict), case)
+            self._shrink_waiting(finishing=True)
+
+    def _take_changed_issue(self, case: Case, verdict: Verdict) -> None:
+        if verdict.failures:
+            self.investigator.investigate(case, verdict.failures)
+        else:
+            self._ledger.fault(self._backend, case, verdict.reason)
 
     def _shrink_waiting(self, finishing: bool) -> None:
         work = partial(self.investigator.work_off, finishing=finishing)
@@ -97,6 +106,8 @@ class Shard:
         if verdict.status == "fault":
             self._ledger.fault(self._backend, case, verdict.reason)
             return
+        if case and verdict.status == "out-of-memory":
+            self._ledger.save_out_of_memory(self._backend, case, verdict.reason)
         labels = coverage_labels(case) if case and verdict.status in ("passed", "failed") else ()
         self._ledger.tally(self._backend, replace(verdict, failures=()), [*labels, *verdict.facts])
 

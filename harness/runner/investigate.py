@@ -164,7 +164,10 @@ class Investigator:
             return
         confirmation = self._fresh(shrunk.case, shrunk.failure)
         if confirmation is None:
-            alone = self._fresh(case, failure)
+            again = self._afresh(case, failure)
+            if self._was_our_fault(pending.identity, case, again):
+                return
+            alone = again if same_failure(again, failure) else None
             if alone and failure.kind == "timeout":
                 # Shrinking went by a shorter limit, and would again end at a merely slow case.
                 whole = Shrunk(case, failure, needed_features(case, ()), shrunk.compiles, False)
@@ -229,7 +232,7 @@ class Investigator:
         )
         self.met.add(signature.id)
         if self._ledger.revise(identity, record):
-            location = self._location(case, confirmation.facts if confirmation else ())
+            location = self._location(case, failure, confirmation.facts if confirmation else ())
             fails = self._checker.script_fails(record.repro)
             self._ledger.revise(signature.id, record.changed(location=location, repro_fails=fails))
 
@@ -244,16 +247,28 @@ class Investigator:
         )
 
     def _confirm(self, record: Record, case: Case, failure: Failure) -> None:
-        confirmed = self._fresh(case, failure) is not None
-        self._ledger.revise(record.finding.id, record.changed(confirmed=confirmed))
+        again = self._afresh(case, failure)
+        if not self._was_our_fault(record.finding.id, case, again):
+            confirmed = same_failure(again, failure) is not None
+            self._ledger.revise(record.finding.id, record.changed(confirmed=confirmed))
+
+    def _was_our_fault(self, identity: str, case: Case, afresh: Verdict) -> bool:
+        """Only in a fresh process can a death in the reference run be told from earlier damage."""
+        if afresh.status == "fault":
+            self._ledger.withdraw(identity)
+            self._ledger.fault(self._backend, case, afresh.reason)
+        return afresh.status == "fault"
 
     def _shrink(self, case: Case, failure: Failure, check: Check) -> Shrunk:
         limit = self._budget.seconds_for_one(self._ledger.seconds_left(self._backend))
         return shrink(case, failure, check, min(MAX_SECONDS, limit))
 
     def _fresh(self, case: Case, failure: Failure) -> Verdict | None:
-        verdict = self._checker.check_fresh(case, repeats=3 * repeats_for(case, failure) - 2)
+        verdict = self._afresh(case, failure)
         return verdict if same_failure(verdict, failure) else None
+
+    def _afresh(self, case: Case, failure: Failure) -> Verdict:
+        return self._checker.check_fresh(case, repeats=3 * repeats_for(case, failure) - 2)
 
     def _with_history(self, case: Case, failure: Failure, history: tuple[Case, ...]) -> Case | None:
         """The case with as little of `history` as makes it fail, if any does."""
@@ -270,13 +285,14 @@ class Investigator:
                 break
         return replace(case, history=history)
 
-    def _location(self, case: Case, facts: tuple[str, ...]) -> str:
-        checker, driver = self._checker, self._checker.driver
+    def _location(self, case: Case, failure: Failure, facts: tuple[str, ...]) -> str:
+        driver = self._checker.driver
+        check = partial(self._checker.check, repeats=repeats_for(case, failure))
         if driver.stages:
             return locate.first_failing_stage(
-                driver.stages, driver.name, lambda stage: checker.check(case, backend=stage)
+                driver.stages, driver.name, lambda stage: check(case, backend=stage)
             )
-        return "" if driver.takes_pytorch_code else locate.op_by_op(case, facts, checker.check)
+        return "" if driver.takes_pytorch_code else locate.op_by_op(case, facts, check)
 
 
 def _unshrunk_signature(backend: str, failure: Failure, label: str) -> Signature:

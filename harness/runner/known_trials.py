@@ -2,7 +2,7 @@
 
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Signature
-from fusecheck.ir.verdict import Failure
+from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.report.folder import Record
 from fusecheck.runner.checker import Checker
 from fusecheck.runner.ledger import Ledger
@@ -18,16 +18,22 @@ _COMPILES_BEFORE_FIXED = 5
 class KnownTrials:
     def __init__(self, checker: Checker, ledger: Ledger, recorder: Recorder) -> None:
         self._checker, self._ledger, self._recorder = checker, ledger, recorder
+        # Known cases that went wrong in another way than their entries say.
+        self.changed: list[tuple[Case, Verdict]] = []
 
     def stands(self, signature: Signature, case: Case, failure: Failure) -> bool:
         """A known issue explains failures only while its own case still fails."""
-        issue, wanted = self._ledger.issue(signature)
-        if issue is None or not wanted:
-            return not wanted
-        if issue.case is not None:
-            return self.try_issue(issue)
-        self._ledger.keep_issue(self._known_record(issue, case, failure))
-        return True
+        tried = None
+        while True:
+            issue, wanted = self._ledger.issue(signature)
+            if issue is None or not wanted or issue.entry == tried:
+                return not wanted
+            if issue.case is None:
+                self._ledger.keep_issue(self._known_record(issue, case, failure))
+                return True
+            if self.try_issue(issue):
+                return True
+            tried = issue.entry
 
     def try_issue(self, issue: KnownIssue) -> bool:
         entry = issue.entry
@@ -46,8 +52,11 @@ class KnownTrials:
                 self._checker.target.device,
                 self._ledger.environment(entry.backend),
             )
-            fixed = verdict.status == "passed" and entry.is_fixed_by_a_pass(device, environment)
-            self._ledger.drop_issue(entry.signature, fixed)
+            # On other hardware than the entry's, its case promises nothing.
+            comparable = entry.is_comparable_with(device, environment)
+            self._ledger.drop_issue(entry, fixed=comparable and verdict.status == "passed")
+            if comparable and verdict.status in ("failed", "fault"):
+                self.changed.append((issue.case, verdict))
         return failure is not None
 
     def _known_record(self, issue: KnownIssue, case: Case, failure: Failure) -> Record:

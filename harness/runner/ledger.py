@@ -13,9 +13,11 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.finding import FixedIssue, Lane, Signature, Summary
 from fusecheck.ir.verdict import Verdict
 from fusecheck.report.folder import Record, RunFolder, append_job_summary, in_reading_order
+from fusecheck.report.statements import lane_warnings
 from fusecheck.report.terminal import closing_lines, exit_status, progress_line
-from fusecheck.runner.settings import Settings
-from fusecheck.triage.known import KnownIssue, load_known
+from fusecheck.runner.settings import Settings, repeating_command
+from fusecheck.runner.standing_issues import StandingIssues
+from fusecheck.triage.known import Entry, KnownIssue, load_known
 
 _PROGRESS_SECONDS = 10.0
 _SUMMARY_SECONDS = 2.0
@@ -26,10 +28,7 @@ _SAVED_FAULTS = 20
 @dataclass
 class _LaneState:
     totals: Lane
-    # Known issues that may still explain a failure, and those of them not yet tried here.
-    issues: dict[Signature, KnownIssue]
-    untried: dict[Signature, KnownIssue]
-    handed_out: set[Signature] = field(default_factory=set)
+    issues: StandingIssues
     # Errors that shrinking has traced to a wrong shape or dtype earlier in the program.
     causes: dict[Signature, Signature] = field(default_factory=dict)
     next_index: int = 0
@@ -48,23 +47,21 @@ class Ledger:
         self._records: dict[str, Record] = {}
         # Known issues whose case fails here, until the campaign itself meets them.
         self._waiting: dict[str, Record] = {}
-        self._fixed: list[FixedIssue] = []
+        self._fixed: dict[str, FixedIssue] = {}
         self._folder: RunFolder | None = None
+        self._out_of_memory_saved = 0
         # What stopped the run, if it was not the budget.
         self.error = ""
 
     def _new_lane(self, backend: str, issues: list[KnownIssue]) -> _LaneState:
         environment = self.settings.environment(backend)
         version = environment.get(backend, "")
-        own = {
-            issue.entry.signature: issue
-            for issue in reversed(issues)
+        own = StandingIssues(
+            issue
+            for issue in issues
             if issue.entry.backend == backend and (issue.case or issue.entry.lists(version))
-        }
-        untried = {signature: issue for signature, issue in own.items() if issue.case}
-        return _LaneState(
-            Lane(backend, self.settings.device, environment=environment), own, untried
         )
+        return _LaneState(Lane(backend, self.settings.device, environment=environment), own)
 
     @property
     def folder(self) -> RunFolder:
@@ -82,11 +79,14 @@ class Ledger:
 
     def problem(self, backend: str) -> str:
         """Why this lane cannot count as a pass, findings aside. Empty if it can."""
-        faults = self._lanes[backend].totals.faults
-        where = self.folder.path / "faults"
-        return self.error or (
-            f"{faults} faults of fusecheck or eager: see {where}" if faults else ""
-        )
+        lane = self._lanes[backend]
+        if lane.totals.faults and not self.error:
+            return (
+                f"{lane.totals.faults} faults of fusecheck or eager: see {self.folder.path}/faults"
+            )
+        # The rest can be told only by the last worker to finish.
+        is_over = lane.totals.drawn >= lane.next_index
+        return self.error or (" ".join(lane_warnings(lane.totals)) if is_over else "")
 
     def environment(self, backend: str) -> dict[str, str]:
         return self._lanes[backend].totals.environment
@@ -138,6 +138,13 @@ class Ledger:
         if number <= _SAVED_FAULTS:
             self.folder.save_fault(str(number), case, f"{backend}: {reason}")
 
+    def save_out_of_memory(self, backend: str, case: Case, reason: str) -> None:
+        """Mostly the machine's limit, but a compiler may also have miscounted a size."""
+        self._out_of_memory_saved += 1
+        if self._out_of_memory_saved <= _SAVED_FAULTS:
+            name = f"out-of-memory-{self._out_of_memory_saved}"
+            self.folder.save_fault(name, case, f"{backend}: {reason}")
+
     def abort(self, problem: str) -> None:
         self.error = self.error or problem
 
@@ -145,12 +152,12 @@ class Ledger:
         found = (
             r.finding.signature for r in self._records.values() if r.finding.backend == backend
         )
-        return list(dict.fromkeys([*self._lanes[backend].issues, *found]))
+        return list(dict.fromkeys([*self._lanes[backend].issues.signatures(), *found]))
 
     def issue(self, signature: Signature) -> tuple[KnownIssue | None, bool]:
         """The known issue with this signature, and whether a record of it is still wanted."""
         wanted = signature.id not in self._records and signature.id not in self._waiting
-        return self._lanes[signature.backend].issues.get(signature), wanted
+        return self._lanes[signature.backend].issues.first(signature), wanted
 
     def note_cause(self, error: Signature, cause: Signature) -> None:
         self._lanes[error.backend].causes[error] = cause
@@ -159,29 +166,19 @@ class Ledger:
         return self._lanes[error.backend].causes.get(error)
 
     def next_untried_issue(self, backend: str) -> KnownIssue | None:
-        lane = self._lanes[backend]
-        for signature, issue in lane.untried.items():
-            if signature not in lane.handed_out and not self.error:
-                lane.handed_out.add(signature)
-                return issue
-        return None
+        return None if self.error else self._lanes[backend].issues.next_untried()
 
     def keep_issue(self, record: Record) -> None:
         signature = record.finding.signature
-        self._lanes[signature.backend].untried.pop(signature, None)
+        self._lanes[signature.backend].issues.keep(signature)
         if signature.id not in self._records:
             self._waiting[signature.id] = record
 
-    def drop_issue(self, signature: Signature, fixed: bool) -> None:
+    def drop_issue(self, entry: Entry, fixed: bool) -> None:
         """Its own case does not fail here, so it explains nothing in this run."""
-        lane = self._lanes[signature.backend]
-        if issue := lane.untried.pop(signature, None):
-            del lane.issues[signature]
-            if fixed:
-                entry = issue.entry
-                self._fixed.append(
-                    FixedIssue(signature.id, entry.backend, entry.title, entry.upstream)
-                )
+        if self._lanes[entry.backend].issues.drop(entry) and fixed:
+            identity = entry.signature.id
+            self._fixed[identity] = FixedIssue(identity, entry.backend, entry.title, entry.upstream)
 
     def hit(self, signature: Signature, compiles: int, index: int | None) -> bool:
         """Count a repeat. False if that finding has gone in the meantime."""
@@ -264,10 +261,12 @@ class Ledger:
             self.settings.seed,
             tuple(lane.totals for lane in self._lanes.values()),
             tuple(record.finding for record in in_reading_order(list(self._records.values()))),
-            tuple(issue for issue in self._fixed if issue.id not in failing),
+            tuple(issue for issue in self._fixed.values() if issue.id not in failing),
             complete,
             self.settings.slow,
             self._started,
+            commands=(repeating_command(self.settings),),
+            problems=(f"The run stopped early: {self.error}",) if self.error else (),
         )
 
     def finish(self, interrupted: bool = False) -> tuple[int, list[str]]:
@@ -286,5 +285,6 @@ class Ledger:
         except UsageError as error:
             self.abort(str(error))
         if self.error:
-            return 2, [*lines[:-1], f"error: {self.error}"]
+            told = [line for line in lines[:-1] if self.error not in line]
+            return 2, [*told, f"error: {self.error}"]
         return exit_status(summary), lines

@@ -48,5 +48,6 @@ class Recorder:
             signature,
             failure,
             environment=self._environment,
+            timeout=self._checker.target.timeout,
             **fields,
         )

@@ -3,6 +3,7 @@
 import math
 import os
 import secrets
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +15,15 @@ from fusecheck.errors import UsageError
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.runner import machine
 from fusecheck.runner.checker import Target
-from fusecheck.triage.known import known_files
+from fusecheck.triage.known import SHIPPED, known_files
 
 QUICK_SEED = 0
 QUICK_PROGRAMS = {"cpu": 64, "cuda": 512}
 SLOW_SECONDS = 3600.0
 # A first Inductor compile on a busy machine can take a minute.
 DEFAULT_TIMEOUT = 120.0
+# A week. The system's waits overflow at about 25 days.
+MAX_TIMEOUT = 604_800
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Settings:
     imports: tuple[str, ...] = ()
     # Why the backend is not the one that a user might expect.
     remark: str = ""
+    # The file that `fusecheck check` was given. Empty for a campaign.
+    file: str = ""
 
     def target(self, backend: str) -> Target:
         return Target(backend, self.device, self.timeout, self.imports)
@@ -82,6 +87,8 @@ def settle(
     for name, amount in (("programs", programs), ("seconds", seconds), ("timeout", timeout)):
         if amount is not None and not 0 < amount < math.inf:
             raise UsageError(f"{name} must be above 0 and finite, not {amount}.")
+    if timeout and timeout > MAX_TIMEOUT:
+        raise UsageError(f"timeout must be at most {MAX_TIMEOUT} seconds, not {timeout:g}.")
     for module in imports:
         import_user_module(module)
     for backend in backends:
@@ -142,4 +149,24 @@ def header_lines(settings: Settings) -> list[str]:
             f"{name} {text}" for name, text in settings.environment(backend).items()
         )
         lines.append(f"backend {backend} on {settings.device}: {versions}")
-    return lines + [settings.remark] * bool(settings.remark)
+    lines += [settings.remark] * bool(settings.remark)
+    return [*lines, f"to repeat: {repeating_command(settings)}"]
+
+
+def repeating_command(settings: Settings) -> str:
+    words = ["fusecheck", *(["check", settings.file] if settings.file else ["run"])]
+    options: list[tuple[str, object]] = [("backend", name) for name in settings.backends]
+    options.append(("device", settings.device))
+    if not settings.file:
+        options += [(name, getattr(settings, name)) for name in ("seed", "programs", "seconds")]
+        filters = ((name, getattr(settings, name)) for name in ("ops", "dtypes", "layouts"))
+        options += [(name, ",".join(names)) for name, names in filters if names]
+        words += ["--slow"] * settings.slow
+    options += [("timeout", settings.timeout)] * (settings.timeout != DEFAULT_TIMEOUT)
+    known = ["shipped" if path == SHIPPED else path for path in settings.known]
+    options += [("known", name) for name in known or ["none"]]
+    options += [("import", module) for module in settings.imports]
+    words += [
+        word for name, value in options if value is not None for word in (f"--{name}", str(value))
+    ]
+    return shlex.join(words + ["--no-shrink"] * (not settings.shrink))

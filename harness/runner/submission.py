@@ -144,6 +144,8 @@ class Examiner:
             self._say(f"not checked ({verdict.status}): {verdict.reason}")
         elif submission.untraceable:
             self._say(f"Checked as written, and not shrunk, because {submission.untraceable}.")
+        if verdict.status == "passed" and verdict.reason:
+            self._say(f"note: {verdict.reason}")
 
     def _check_function(self, submission: Submission) -> Verdict:
         checker, target = self._checker, self._checker.target

@@ -82,6 +82,8 @@ def cut(case: Case, positions: Collection[int], keep_layouts: bool = False) -> C
 
 
 def _with_argument(call: Call, value: torch.Tensor, keep_layout: bool) -> Call:
+    # An empty view's offset may lie beyond its storage.
+    keep_layout = keep_layout and value.numel() > 0
     layout = layout_of(value) if keep_layout else dense_layout(value.shape)
     if value.is_meta:
         # Too large to spell out. It may be an index, and 0 and 1 suit nearly any.

@@ -1,9 +1,10 @@
 """Known-issue files: commented TOML that people edit. See docs/known-issues.md."""
 
+import itertools
 import json
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fusecheck.backends import BUILT_IN
@@ -12,7 +13,7 @@ from fusecheck.ir import codec
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Finding, Signature
 from fusecheck.ir.verdict import Failure, Kind
-from fusecheck.ops.casefile import load_case, save_case
+from fusecheck.ops.casefile import case_json, load_case, save_case
 from fusecheck.storage import replace_text
 
 FORMAT = 1
@@ -62,7 +63,7 @@ class Entry:
         listed = (known.replace("+", ".").split(".") for known in self.versions)
         return not self.versions or any(parts[: len(known)] == known for known in listed)
 
-    def is_fixed_by_a_pass(self, device: str, environment: Mapping[str, str]) -> bool:
+    def is_comparable_with(self, device: str, environment: Mapping[str, str]) -> bool:
         """A version that fails on other hardware has not been fixed by passing on this."""
         if self.device not in ("", device):
             return False
@@ -125,11 +126,13 @@ def load_known(path: Path, backends: Collection[str] | None = None) -> list[Know
 
 
 def append_entry(path: Path, entry: Entry, case: Case | None) -> bool:
-    """Keeps every comment. False if the file has this signature already."""
+    """Keeps every comment. False if the file has this signature with this case already."""
     text = _HEADER
     if path.exists() and path.stat().st_size:
-        if any(other.signature == entry.signature for other in read_entries(path)):
+        alike = [other for other in read_entries(path) if other.signature == entry.signature]
+        if any(_holds(path, other, entry, case) for other in alike):
             return False
+        entry = replace(entry, case=_unused_name(path, entry.case)) if alike and case else entry
         text = codec.read_text(path)
     fields = {key: value for key, value in vars(entry).items() if value}
     rows = [f"{key} = {_toml(value)}" for key, value in fields.items()]
@@ -143,6 +146,18 @@ def append_entry(path: Path, entry: Entry, case: Case | None) -> bool:
         save_case(case, path.parent / entry.case)
     replace_text(path.resolve(), text)
     return True
+
+
+def _holds(path: Path, old: Entry, new: Entry, case: Case | None) -> bool:
+    """An old entry whose case has stopped failing would not keep the new finding known."""
+    if not old.case:
+        return all(map(old.lists, new.versions))
+    return case is not None and case_json(load_case(path.parent / old.case)) == case_json(case)
+
+
+def _unused_name(path: Path, name: str) -> str:
+    names = (f"{name.removesuffix('.json')}-{number}.json" for number in itertools.count(2))
+    return next(each for each in names if not (path.parent / each).exists())
 
 
 def entry_for(finding: Finding, has_case: bool, folder: str) -> Entry:

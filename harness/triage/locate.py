@@ -8,7 +8,7 @@ from fusecheck.eager.functionalise import functionalise
 from fusecheck.eager.trace import trace
 from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Case, Options
-from fusecheck.ir.verdict import Verdict
+from fusecheck.ir.verdict import Status, Verdict
 from fusecheck.triage import edits, input_edits
 from fusecheck.triage.shrink import built
 
@@ -19,8 +19,15 @@ _MAX_SINGLE_OPS = 12
 
 def first_failing_stage(stages: tuple[str, ...], last: str, check: Callable[[str], Verdict]) -> str:
     """`last` is known to fail; `stages` come before it."""
-    failing = next((stage for stage in stages if check(stage).status == "failed"), last)
-    passed = stages[: stages.index(failing)] if failing in stages else stages
+    failing, passed = last, []
+    for stage in stages:
+        status = check(stage).status
+        if status == "failed":
+            failing = stage
+            break
+        if status != "passed":
+            return f'With backend="{stage}" it could not be checked ({status}).'
+        passed.append(stage)
     others = " and ".join(f'backend="{stage}"' for stage in passed)
     sentence = f'The first backend to fail is "{failing}", which points to {_STAGE_NAMES[failing]}'
     return sentence + (f"; it does not fail with {others}." if passed else ".")
@@ -38,14 +45,11 @@ def op_by_op(case: Case, facts: tuple[str, ...], check: Callable[[Case], Verdict
     if len(pure.nodes) <= _MAX_SINGLE_OPS:
         whole = replace(case, program=pure)
         singles = {i: built(partial(_alone, whole, i)) for i in range(len(pure.nodes))}
-        failing = [pure.nodes[i].op for i, one in singles.items() if one and check(one).failures]
-        sentences.append(
-            f"Run alone on contiguous inputs, {failing[0]} fails too: the fault is in that op or "
-            "in how it was spelled for nvFuser."
-            if failing
-            else "Each op alone gives eager's result on contiguous inputs, so the fault is in "
-            "their fusion or in the handling of these inputs."
-        )
+        statuses = [
+            (pure.nodes[i].op, check(one).status if one else "invalid")
+            for i, one in singles.items()
+        ]
+        sentences.append(_single_ops_sentence(statuses))
     schedulers = [fact.partition(":")[2] for fact in facts if fact.startswith("scheduler:")]
     if schedulers:
         segmented = " (segmented)" if "fusion:segmented" in facts else ""
@@ -53,6 +57,20 @@ def op_by_op(case: Case, facts: tuple[str, ...], check: Callable[[Case], Verdict
     elif "fusion:no kernel" in facts:
         sentences.append("No kernel was generated.")
     return " ".join(sentences)
+
+
+def _single_ops_sentence(statuses: list[tuple[str, Status]]) -> str:
+    if failing := [op for op, status in statuses if status == "failed"]:
+        return (
+            f"Run alone on contiguous inputs, {failing[0]} fails too: the fault is in that op or "
+            "in how it was spelled for nvFuser."
+        )
+    if unchecked := dict.fromkeys(op for op, status in statuses if status != "passed"):
+        return f"No op was seen to fail alone, but {', '.join(unchecked)} could not be run alone."
+    return (
+        "Each op alone gives eager's result on contiguous inputs with default options, so the "
+        "fault is in their fusion or in the handling of these inputs and options."
+    )
 
 
 def _alone(case: Case, position: int) -> Case:

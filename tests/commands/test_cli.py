@@ -119,6 +119,7 @@ def test_a_changed_layout_is_shrunk_and_reported(cli, tmp_path):
         (("run", "--backend", "nvfuser"), "only on an NVIDIA GPU"),
         (("run", "--device", "cuda"), "no GPU"),
         (("run", "--programs", "0"), "must be above 0"),
+        (("run", "--timeout", "1e10"), "must be at most"),
         (("run", "--programs", "1", "--seconds", "1"), "not allowed with"),
         (("run", "--ops", "add,mull"), "Did you mean mul"),
         (("run", "--known", "absent.toml"), "cannot read absent.toml"),

@@ -34,14 +34,14 @@ FIELDS = {
     "Storage": "dtype length values",
     "Values": "kind seed low high literal",
     "Options": "symbolic_sizes stride_zero_as_ordinary_axis threads enable",
-    "Summary": "seed lanes findings fixed complete slow started merged_seeds",
+    "Summary": "seed lanes findings fixed complete slow started merged_seeds commands problems",
     "Lane": "backend device programs calls unsupported failed invalid out_of_memory faults "
     "float_elements decided_elements repeats repeat_compiles seconds first_result_seconds "
     "environment coverage",
     "FixedIssue": "id backend title upstream",
     "Finding": "id backend kind status hits ops path title device signature failure confirmed "
     "repro_fails shrunk shrink_compiles as_written location notes upstream environment "
-    "first_program first_seconds",
+    "first_program first_seconds timeout",
     "Signature": "backend kind error features",
     "Failure": "kind message call error value output storage shape wrong pattern elements "
     "positions tolerance race",

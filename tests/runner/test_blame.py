@@ -51,3 +51,13 @@ def test_an_error_that_leaves_the_gpu_poisoned_is_a_crash(case_of, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_initialized", lambda: True)
     monkeypatch.setattr("torch.cuda.synchronize", synchronize)
     assert judge(case, driver, "cpu").failure.error == "CUDA illegal memory access"
+
+
+@pytest.mark.parametrize("more", [(), ("--no-shrink",)])
+def test_a_reference_that_dies_in_a_used_process_is_no_finding(shell, more):
+    arguments = ("--backend", "correct:identity", "--import", "aborting_reference", "--out", "out")
+    budget = ("--ops", "cat,neg,add,mul,sum,sub", "--programs", 8, "--workers", 1)
+    status, output = shell.run("fusecheck", "run", *arguments, *budget, *more)
+    summary = shell.summary("out")
+    assert summary["lanes"][0]["failed"] > 0, "no child died after another program"
+    assert (status, summary["findings"]) == (2, []), output

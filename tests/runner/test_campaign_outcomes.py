@@ -78,12 +78,12 @@ def test_a_failure_that_does_not_confirm_is_reported_as_such(campaign):
     assert (status, [finding.confirmed for finding in summary.findings]) == (1, [False])
 
 
-def test_running_out_of_memory_is_no_finding(campaign):
-    status, summary, _ = campaign(
+def test_running_out_of_memory_often_is_no_finding_and_no_pass(campaign):
+    status, summary, out = campaign(
         "unruly:hungry", 8, ops=["cat", "neg", "add", "mul", "sum", "sub"]
     )
-    assert (status, summary.findings) == (0, ())
-    assert summary.lanes[0].out_of_memory > 0
+    assert (status, summary.findings) == (2, ())
+    assert len(list(out.glob("faults/out-of-memory-*/case.json"))) == summary.lanes[0].out_of_memory
 
 
 def test_a_run_that_checked_nothing_is_no_pass(campaign):

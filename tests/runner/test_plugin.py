@@ -84,6 +84,27 @@ def test_a_backend_that_did_not_run_is_no_pass(shell, arguments, status, message
     assert (code, message in output) == (status, True), output
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_campaign_that_checked_nothing_fails_in_junit(shell, workers):
+    arguments = ("--fuzz-backend", "unruly:declines", "--fuzz-programs", 2, "-n", workers)
+    shell.run("pytest", *CAMPAIGN, *arguments, "--junitxml", "j.xml")
+    failure = ElementTree.parse(shell.folder / "j.xml").find(".//failure")
+    assert "Nothing was checked" in failure.text
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_campaign_that_cannot_start_fails_alone(shell, workers):
+    shell.environment["CXX"] = "no-such-compiler"
+    (shell.folder / "conftest.py").write_text('pytest_plugins = ["fusecheck.plugin"]\n')
+    (shell.folder / "test_fuzz.py").write_text(
+        "from fusecheck.campaign_tests import *\ndef test_own():\n    assert 1 + 1 == 2\n"
+    )
+    status, output = shell.run("pytest", "-n", workers)
+    assert (status, "1 failed, 1 passed" in output, "cannot run" in output) == (1, True, True), (
+        output
+    )
+
+
 def test_slow_takes_a_fresh_printed_seed(shell):
     shell.environment["PYTORCH_TEST_WITH_SLOW"] = "1"
     _, output = shell.run(

@@ -2,7 +2,7 @@ import pytest
 
 from fusecheck import UsageError
 from fusecheck.backends.messages import normalised
-from fusecheck.triage.known import SHIPPED, Entry, append_entry, load_known, read_entries
+from fusecheck.triage.known import SHIPPED, Entry, append_entry, entry_for, load_known, read_entries
 
 
 def retarget(file, old, new):
@@ -52,6 +52,29 @@ def test_a_pass_on_other_hardware_is_a_fix_only_with_another_version(
     entry = Entry("t", backend, "value", case="neg.json", hardware=hardware, versions=versions)
     append_entry(file, entry, case_of("return -x", x="torch.ones(2)"))
     assert bool(campaign(backend, 1, file, ops=["neg"])[1].fixed) == fixed
+
+
+def test_a_known_case_that_fails_in_another_way_is_a_new_finding(campaign, case_of, tmp_path):
+    file, backend = tmp_path / "known.toml", "planted:cat_reverses_its_parts"
+    case = case_of("return torch.cat([x, y])", x="torch.ones(2)", y="torch.zeros(2)")
+    append_entry(file, Entry("Raises on cat", backend, "error", "e", case="cat.json"), case)
+    status, summary, _ = campaign(backend, 1, file, ops=["neg"])
+    assert (status, [(f.kind, f.ops) for f in summary.findings]) == (1, [("value", ("cat",))])
+    assert summary.fixed == ()
+
+
+def test_a_finding_is_accepted_beside_an_entry_whose_case_passes(campaign, cli, case_of, tmp_path):
+    file, backend = tmp_path / "known.toml", "planted:pad_ignores_its_value"
+    _, summary, out = campaign(backend, 3, ops=["pad"])
+    (finding,) = summary.findings
+    stale = case_of("return -x", x="torch.ones(2)")
+    append_entry(file, entry_for(finding, True, "known-cases"), stale)
+    assert campaign(backend, 3, file, ops=["pad"])[0] == 1
+    assert "added to" in cli("accept", out, "--known", file)[1]
+    assert "already in" in cli("accept", out, "--known", file)[1]
+    status, summary, _ = campaign(backend, 3, file, ops=["pad"])
+    assert (status, [f.status for f in summary.findings], summary.fixed) == (0, ["known"], ())
+    assert load_known(file)[0].case == stale
 
 
 def test_a_known_hang_is_tried_under_a_short_limit(campaign, case_of, tmp_path, monkeypatch):

@@ -12,8 +12,8 @@ from fusecheck.ir.layout import layout_traits
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.runner.judge import judge
 from fusecheck.strategies.generate import campaign_case
-from fusecheck.triage import recognise
-from fusecheck.triage.shrink import shrink
+from fusecheck.triage import edits, recognise
+from fusecheck.triage.shrink import built, shrink
 
 
 class Counted:
@@ -218,3 +218,9 @@ def test_ids_do_not_change():
         == replace(signature, features=signature.features[::-1]).id
         == "value-18a2d50a15"
     )
+
+
+def test_an_empty_view_beyond_its_storage_can_become_an_input(case_of):
+    case = case_of("y = x[:, 1]; return -y", x="torch.ones(0, 3)")
+    smaller = built(lambda: edits.cut(case, [0], keep_layouts=True))
+    assert [node.op for node in smaller.program.nodes] == ["neg"]
