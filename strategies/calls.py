@@ -147,11 +147,14 @@ class CallDrawer:
         return call if self._is_valid(call) else None
 
     def _is_valid(self, call: Call) -> bool:
+        limit = max(4 * MAX_VALUE_ELEMENTS, 2 * largest_value(self._infos))
+        # Before tracing, since the first large trace imports torch._dynamo, which takes seconds.
+        if any(view.layout.numel > limit for view in call.views):
+            return False
         try:
             infos = trace(self._program, call)
         except InvalidCase:
             return False
-        limit = max(4 * MAX_VALUE_ELEMENTS, 2 * largest_value(self._infos))
         if largest_value(infos) > limit or _outline(infos) != _outline(self._infos):
             return False
         return is_small(call) or runs_in_eager(self._program, call)
