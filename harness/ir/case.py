@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,6 +13,20 @@ Operand = str | Number  # A string names an input or an earlier node.
 Attribute = bool | int | float | str | tuple[int, ...] | None  # A string names a dtype.
 InputKind = Literal["tensor", "cpu_scalar", "number"]
 ValueKind = Literal["whole", "real", "extreme", "wide", "ramp", "distinct", "literal"]
+
+
+def _same_numbers(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    """Python takes 1, 1.0 and True as equal, and 0.0 and -0.0. torch does not."""
+    if first is second:
+        return True
+    if first != second:
+        return False
+    for a, b in zip(first, second, strict=True):
+        if type(a) is not type(b) or (
+            type(a) is float and math.copysign(1, a) != math.copysign(1, b)
+        ):
+            return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,13 @@ class Node:
     op: str
     args: tuple[Operand, ...]
     attrs: tuple[tuple[str, Attribute], ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Node)
+            and (self.name, self.op, self.attrs) == (other.name, other.op, other.attrs)
+            and _same_numbers(self.args, other.args)
+        )
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -67,6 +89,14 @@ class Values:
     high: int = 4
     literal: tuple[Number, ...] = ()
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Values)
+            and (self.kind, self.seed) == (other.kind, other.seed)
+            and (self.low, self.high) == (other.low, other.high)
+            and _same_numbers(self.literal, other.literal)
+        )
+
 
 @dataclass(frozen=True)
 class Storage:
@@ -87,6 +117,13 @@ class View:
 class Call:
     args: tuple[View | Number, ...]
     storages: tuple[Storage, ...]
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Call)
+            and _same_numbers(self.args, other.args)
+            and self.storages == other.storages
+        )
 
     @property
     def views(self) -> list[View]:

@@ -3,12 +3,13 @@
 import keyword
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from fusecheck.errors import UsageError
 from fusecheck.ir import codec
 from fusecheck.ir.case import Attribute, Call, Case, Input, Node, Program, Storage, View
-from fusecheck.ir.dtypes import ITEM_SIZES
+from fusecheck.ir.dtypes import COMPLEX, INT, ITEM_SIZES
 from fusecheck.ops import OPS
 from fusecheck.storage import replace_text
 
@@ -114,6 +115,7 @@ def _validate_node(node: Node, defined: set[str]) -> None:
     if op.writes:
         _require(not node.name, f"{op.name} works in place, so its name must be empty")
         _require(isinstance(node.args[0], str), f"{op.name} needs a tensor to write to")
+    _require_64_bits(node.args, op.name)
     for name in node.reads:
         _require(name in defined, f"{op.name} reads {name[:40]!r}, which is not defined before it")
     wanted = sorted(op.attributes)
@@ -144,6 +146,7 @@ def _validate_attribute(op: str, key: str, value: Attribute) -> None:
 
 def _validate_call(call: Call, inputs: tuple[Input, ...], where: str) -> None:
     _require(len(call.args) == len(inputs), f"{where} needs {len(inputs)} args, one for each input")
+    _require_64_bits(call.args, where)
     for storage in call.storages:
         _validate_storage(storage, where)
     total = sum(storage.length * ITEM_SIZES[storage.dtype] for storage in call.storages)
@@ -166,6 +169,31 @@ def _validate_storage(storage: Storage, where: str) -> None:
         _require(values.high - values.low < 2**28, f"{where}: at most 2**28 distinct values")
     if values.kind == "literal":
         _require(bool(values.literal) or not storage.length, f"{where}: the literal list is empty")
+        _validate_literal(storage, where)
+
+
+def _validate_literal(storage: Storage, where: str) -> None:
+    literal, dtype = storage.values.literal, storage.dtype
+    _require_64_bits(literal, where)
+    if dtype in COMPLEX:
+        _require(
+            len(literal) % 2 == 0,
+            f"{where}: a {dtype} literal needs a real and an imaginary part for each element",
+        )
+    elif dtype in INT:
+        count = 2 ** (8 * ITEM_SIZES[dtype])
+        least = 0 if dtype == "uint8" else -count // 2
+        _require(
+            all(least <= number < least + count and number % 1 == 0 for number in literal),
+            f"{where}: {dtype} literals must be whole numbers from {least} to {least + count - 1}",
+        )
+
+
+def _require_64_bits(items: Iterable[object], where: str) -> None:
+    _require(
+        all(-(2**63) <= item < 2**63 for item in items if type(item) is int),
+        f"{where}: a whole number must fit in int64. Write a larger one as a float",
+    )
 
 
 def _validate_view(view: View, parameter: Input, storages: tuple[Storage, ...], what: str) -> None:

@@ -1,10 +1,13 @@
 import json
+import math
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fusecheck import UsageError, load_case, save_case
+from fusecheck import UsageError, case_inputs, load_case, save_case
+from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
+from fusecheck.ir.layout import dense_layout
 from fusecheck.ops.casefile import case_json
 from fusecheck.strategies import cases
 
@@ -57,6 +60,49 @@ def test_bad_files_get_one_clear_message(sample, file, old, new, message):
     file.write_text(case_json(sample).replace(old, new, 1))
     with pytest.raises(UsageError, match=message):
         load_case(file)
+
+
+def _sum_case(dtype="float32", literal=(1.0,), constant=1, number=1):
+    inputs = (Input("x", dtype), Input("n", "int64", "number"))
+    tensor = dense_layout([2]), Storage(dtype, 2, Values("literal", literal=literal))
+    program = Program(inputs, (make_node("t", "add", "x", constant),), ("t",))
+    return Case(program, (unshared_call([tensor, number]),))
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        (_sum_case("int8", (300,)), "from -128 to 127"),
+        (_sum_case("uint8", (-1,)), "from 0 to 255"),
+        (_sum_case("int32", (math.nan,)), "whole numbers"),
+        (_sum_case("int32", (1.5,)), "whole numbers"),
+        (_sum_case("int64", (math.inf,)), "whole numbers"),
+        (_sum_case("complex64", (1.0, 2.0, 3.0)), "an imaginary part"),
+        (_sum_case("float32", (10**400,)), "fit in int64"),
+        (_sum_case(constant=2**63), "fit in int64"),
+        (_sum_case(number=2**63), "fit in int64"),
+    ],
+)
+def test_numbers_that_their_dtype_cannot_hold_are_refused(file, case, message):
+    save_case(case, file)
+    with pytest.raises(UsageError, match=message):
+        load_case(file)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "literal"),
+    [("int8", (-128, 127.0)), ("int64", (-(2**63), 2**63 - 1)), ("float16", (1e300, True))],
+)
+def test_literals_at_the_limits_make_tensors(file, dtype, literal):
+    save_case(_sum_case(dtype, literal), file)
+    assert case_inputs(load_case(file))
+
+
+@pytest.mark.parametrize("place", ["constant", "number", "literal"])
+def test_numbers_that_torch_tells_apart_make_different_cases(place):
+    numbers = [1, 1.0, True, 0, 0.0, -0.0, False, math.nan]
+    made = [_sum_case(**{place: (n,) if place == "literal" else n}) for n in numbers * 2]
+    assert len(set(made)) == len(numbers)
 
 
 def _paths(data, path=()):
