@@ -192,9 +192,12 @@ def _guard_failure(damaged: Tensor, label: str, name: str, index: int, length: i
 
 
 def _shares(first: Tensor, second: Tensor) -> bool:
-    if not first.numel() or not second.numel():
+    """By storages' ranges, since DLPack gives a view a storage that starts within its base's."""
+    if not first.numel() or not second.numel() or first.device != second.device:
         return False
-    return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+    one, other = first.untyped_storage(), second.untyped_storage()
+    start, other_start = one.data_ptr(), other.data_ptr()
+    return max(start, other_start) < min(start + one.nbytes(), other_start + other.nbytes())
 
 
 def _aliasing_failures(

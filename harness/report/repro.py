@@ -217,20 +217,30 @@ def _input_of(call: Call, failure: Failure) -> tuple[int, View]:
 
 
 def _aliasing_check(failure: Failure) -> list[str]:
+    got, want = f"outputs[{failure.output}]", f"expected[{failure.output}]"
     if failure.storage is None:
-        mine, eager = "outputs", "expected"
+        # Outputs may share less than eager's do, and an empty one shares nothing.
+        check = [
+            "for i, (other, eager) in enumerate(zip(outputs, expected)):",
+            f"    if other.numel() and not shares({want}, eager):",
+            f'        assert not shares({got}, other), f"shares memory with output {{i}}"',
+        ]
     else:
-        mine, eager = "inputs", "expected_inputs"
+        check = [
+            f"got = [shares({got}, x) for x in inputs]",
+            f"want = [shares({want}, x) for x in expected_inputs]",
+            'assert got == want, f"shares memory with inputs {got}, in eager {want}"',
+        ]
     return [
         "",
         "",
-        "def shares(tensor, others):",
-        "    address = tensor.untyped_storage().data_ptr()",
-        "    return [torch.is_tensor(t) and t.untyped_storage().data_ptr() == address"
-        " for t in others]",
+        "def shares(first, second):",
+        "    if not torch.is_tensor(second) or first.device != second.device:",
+        "        return False",
+        "    storages = first.untyped_storage(), second.untyped_storage()",
+        "    start = max(s.data_ptr() for s in storages)",
+        "    return start < min(s.data_ptr() + s.nbytes() for s in storages)",
         "",
         "",
-        f"got, want = shares(outputs[{failure.output}], {mine}), "
-        f"shares(expected[{failure.output}], {eager})",
-        f'assert got == want, f"shares memory with {mine} {{got}}, in eager {{want}}"',
+        *check,
     ]

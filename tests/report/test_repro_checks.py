@@ -31,6 +31,14 @@ def rounds(x):
     x[1] = x[1].nextafter(x[1] + 1)
 
 
+def exported(f):
+    return lambda x: tuple(map(torch.from_dlpack, f(x)))
+
+
+def tail_of_first(f):
+    return lambda x: (first := f(x)[0], torch.from_dlpack(first[1:]))
+
+
 def then(act):
     return lambda f: lambda x: (f(x), act(x))[0]
 
@@ -58,6 +66,9 @@ def then(act):
         ),
         ("return -x", RAMP, lambda f: lambda x: (x.to("meta"),), then(id), "dtype"),
         ("return -x", RAMP, lambda f: cut_short, then(id), "shape"),
+        ("return x[1:].clone()", RAMP, lambda f: exported(lambda x: [x[1:]]), exported, "aliasing"),
+        ("return x[1:]", RAMP, lambda f: lambda x: (x[1:] + 0,), exported, "aliasing"),
+        ("y = -x; return y, y[1:].clone()", RAMP, tail_of_first, exported, "aliasing"),
     ],
 )
 def test_a_repro_fails_until_the_fix(case_of, body, x, faulty, fixed, kind):
@@ -68,6 +79,11 @@ def test_a_repro_fails_until_the_fix(case_of, body, x, faulty, fixed, kind):
     with pytest.raises(AssertionError):
         run_source(source, "cpu", {"compiler": faulty})
     run_source(source, "cpu", {"compiler": fixed})
+
+
+@pytest.mark.parametrize("body", ["return x[1:5]", "return x[2:2]", "y = -x; return y[:2], y[4:]"])
+def test_views_that_come_back_through_dlpack_pass(case_of, body):
+    assert judge(case_of(body, x=RAMP), driver_for(exported), "cpu").status == "passed"
 
 
 def test_only_scalars_may_stay_on_the_cpu_in_a_cuda_run():
