@@ -38,6 +38,5 @@ def driver_for(backend: object) -> Driver:
 
 def usable_driver(backend: object, device: str) -> Driver:
     driver = driver_for(backend)
-    if problem := driver.unavailable(device):
-        raise UsageError(f"the backend {driver.name} cannot run on {device}: {problem}")
+    driver.require_available(device)
     return driver

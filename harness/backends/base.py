@@ -67,7 +67,8 @@ class Compiled:
 class Backend:
     """A compiler under test. Subclass it, override `compile`, and name it as module:attribute.
 
-    Only `compile`, `unavailable`, `version` and the three attributes below are public.
+    Only `compile`, `unavailable`, `version` and the three attributes below are public. Each
+    process creates one instance, and asks it `unavailable` before its first `compile`.
     """
 
     # Whether outputs share memory with inputs exactly where eager's do.
@@ -106,6 +107,10 @@ class Driver:
     def unavailable(self, device: str) -> str | None:
         return None
 
+    def require_available(self, device: str) -> None:
+        if problem := self.unavailable(device):
+            raise UsageError(f"the backend {self.name} cannot run on {device}: {problem}")
+
     def version(self) -> str:
         return ""
 
@@ -121,7 +126,7 @@ class Driver:
         compiling = self.compile_script(case.options)
         body = f"{function_source(case.program)}\n\n{compiling.body}"
         calls = ("compiled(*inputs)",) * len(case.calls)
-        return Script(compiling.imports, body, calls, namespace=compiling.namespace)
+        return Script(compiling.imports, body, calls)
 
     def load(self, script: Script, device: str) -> Compiled:
         return Compiled(script, device)

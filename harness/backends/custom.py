@@ -4,13 +4,28 @@ import functools
 import importlib
 import inspect
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fusecheck.backends.base import SEARCH_CURRENT_FOLDER, Backend, Driver, Script
+from fusecheck.backends.base import SEARCH_CURRENT_FOLDER, Backend, Compiled, Driver, Script
+from fusecheck.backends.dynamo import (
+    CACHE_IMPORTS,
+    NO_DISK_CACHES,
+    DynamoWatch,
+    dynamo_refusal,
+    is_dynamo_disabled,
+    is_dynamo_wrapper,
+)
+from fusecheck.eager.execute import run_source
 from fusecheck.errors import UsageError
-from fusecheck.ir.case import Options
+from fusecheck.ir.case import Case, Options
 from fusecheck.ops.vocabulary import FEATURES, Vocabulary
+
+# A repro script does this itself. A driver has done it once, and leaves it out of what it runs.
+_PREPARE = "assert not (problem := compiler.unavailable(device)), problem\n\n\n"
+# One for each class and process, since creating one may load a compiler or take a licence.
+_instances: dict[type[Backend], Backend] = {}
 
 
 def import_user_module(name: str) -> Any:
@@ -32,6 +47,49 @@ def _is_from_current_folder(module: str) -> bool:
     return depth < len(path.parents) and path.parents[depth].resolve() == Path.cwd()
 
 
+def _backend_of(compiler: Any, name: str) -> Backend | None:
+    """None for a plain callable. Raises UsageError for what is neither."""
+    if inspect.isclass(compiler) and issubclass(compiler, Backend):
+        try:
+            if compiler not in _instances:
+                _instances[compiler] = compiler()
+            return _instances[compiler]
+        except (Exception, SystemExit) as error:
+            raise UsageError(
+                f"cannot create the backend {name}: {type(error).__name__}: {error}. "
+                "Its __init__ must work without arguments."
+            ) from None
+    if isinstance(compiler, Backend):
+        return compiler
+    if not callable(compiler):
+        raise UsageError(
+            f"the backend {name} is a {type(compiler).__name__}. It must be a "
+            "fusecheck.Backend, or a callable that takes a function and returns it compiled."
+        )
+    # A class whose instances can be called may itself stand for the compiled function.
+    if inspect.isclass(compiler) and "__call__" not in dir(compiler):
+        raise UsageError(
+            f"the backend {name} is a class whose instances cannot be called. Make it a subclass "
+            "of fusecheck.Backend, with a compile() method."
+        )
+    return None
+
+
+def _require_one_parameter(compile_function: Any, name: str) -> None:
+    try:
+        signature = inspect.signature(compile_function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(None)
+    except TypeError:
+        raise UsageError(
+            f"the backend {name} takes ({', '.join(signature.parameters)}), and must take one "
+            "function. If it is a backend for torch.compile, put "
+            "functools.partial(torch.compile, backend=...) around it."
+        ) from None
+
+
 class CustomDriver(Driver):
     # Most compilers import this, and it takes seconds.
     preload = ("torch._dynamo",)
@@ -40,25 +98,14 @@ class CustomDriver(Driver):
         """`name` is the module:attribute that a repro script can import it by, if it has one."""
         self._importable = bool(name)
         self.name = name or getattr(compiler, "__name__", type(compiler).__name__)
-        self._compiler = compiler
         self._local = _is_from_current_folder(name.partition(":")[0])
-        is_class = inspect.isclass(compiler) and issubclass(compiler, Backend)
-        try:
-            backend = compiler() if is_class else compiler
-        except (Exception, SystemExit) as error:
-            raise UsageError(
-                f"cannot create the backend {self.name}: {type(error).__name__}: {error}. "
-                "Its __init__ must work without arguments."
-            ) from None
-        if isinstance(backend, Backend):
-            self._backend, self._suffix = backend, "().compile" if is_class else ".compile"
-        elif callable(compiler):
-            self._backend, self._suffix = Backend(), ""
-        else:
-            raise UsageError(
-                f"the backend {self.name} is a {type(compiler).__name__}. It must be a "
-                "fusecheck.Backend, or a callable that takes a function and returns it compiled."
-            )
+        backend = _backend_of(compiler, self.name)
+        self._is_plain = backend is None
+        self._is_class = inspect.isclass(compiler)
+        self._compiler = compiler if backend is None else backend
+        self._backend = Backend() if backend is None else backend
+        self._ready_on: set[str] = set()
+        _require_one_parameter(compiler if backend is None else backend.compile, self.name)
         self.promises_aliasing = self._backend.promises_aliasing
 
     @classmethod
@@ -75,8 +122,10 @@ class CustomDriver(Driver):
     def unavailable(self, device: str) -> str | None:
         if problem := self._backend.unavailable(device):
             return problem
-        if self._suffix and getattr(self._backend.compile, "__func__", None) is Backend.compile:
+        inherited = getattr(self._backend.compile, "__func__", None) is Backend.compile
+        if inherited and not self._is_plain:
             return "it must override compile(), which takes a function and returns it compiled."
+        self._ready_on.add(device)
         return None
 
     def version(self) -> str:
@@ -87,11 +136,58 @@ class CustomDriver(Driver):
         return plain.restricted(self._backend.ops, self._backend.dtypes)
 
     def compile_script(self, options: Options) -> Script:
-        if not self._importable:
-            body = f"compiled = compiler{self._suffix}(f)\n"
-            return Script((), body, (), namespace={"compiler": self._compiler})
         module, _, attribute = self.name.partition(":")
-        imports: tuple[str, ...] = () if module == "torch" else (f"import {module}",)
-        if self._local:
-            imports = (SEARCH_CURRENT_FOLDER, *imports)
-        return Script(imports, f"compiled = {module}.{attribute}{self._suffix}(f)\n", ())
+        if not self._is_plain:
+            body = "compiled = compiler.compile(f)\n"
+        else:
+            body = f"compiled = {f'{module}.{attribute}' if self._importable else 'compiler'}(f)\n"
+        if not self._importable:
+            return Script((), body, ())
+        imports = [SEARCH_CURRENT_FOLDER] * self._local + [f"import {module}"] * (module != "torch")
+        return Script((*imports, *[self._creation()] * (not self._is_plain)), body, ())
+
+    def script(self, case: Case) -> Script:
+        script = super().script(case)
+        return script if self._is_plain else replace(script, body=_PREPARE + script.body)
+
+    def _creation(self) -> str:
+        """Among a script's imports, so that a repro with a history runs it once."""
+        return f"compiler = {self.name.replace(':', '.')}{'()' * self._is_class}"
+
+    def load(self, script: Script, device: str) -> Compiled:
+        if device not in self._ready_on:
+            self.require_available(device)
+        own = replace(
+            script,
+            imports=tuple(line for line in script.imports if line != self._creation()),
+            body=script.body.removeprefix(_PREPARE),
+            namespace={**script.namespace, "compiler": self._compiler},
+        )
+        return _CustomCompiled(own, device, self.name)
+
+    def refusal(self, error: BaseException) -> str | None:
+        return dynamo_refusal(error)
+
+
+class _CustomCompiled(Compiled):
+    def __init__(self, script: Script, device: str, name: str) -> None:
+        super().__init__(script, device)
+        compiled = self.namespace["compiled"]
+        if not callable(compiled):
+            raise UsageError(
+                f"the backend {name} returned {type(compiled).__name__}, which cannot be called. "
+                "Return the compiled function, or raise fusecheck.Unsupported to decline a case."
+            )
+        self._dynamo = None
+        # A wrapper compiles at its first call, so this is still in time.
+        if is_dynamo_wrapper(compiled):
+            run_source("\n".join((*CACHE_IMPORTS, NO_DISK_CACHES)), device)
+            self._dynamo = DynamoWatch()
+
+    def untested(self) -> str | None:
+        if self.namespace["compiled"] is self.namespace["f"] and is_dynamo_disabled():
+            return "TORCHDYNAMO_DISABLE is set, and the function came back as it was"
+        return self._dynamo.untested() if self._dynamo else None
+
+    def facts(self) -> set[str]:
+        return self._dynamo.facts() if self._dynamo else set()

@@ -6,20 +6,10 @@ import shutil
 import torch
 
 from fusecheck.backends.base import Compiled, Driver, Script
-from fusecheck.backends.messages import stated_reason
+from fusecheck.backends.dynamo import CACHE_IMPORTS, NO_DISK_CACHES, DynamoWatch, dynamo_refusal
 from fusecheck.ir.case import Options
 
 _STAGES = ("eager", "aot_eager", "inductor")
-# One case's cache entry can make another fail.
-_NO_DISK_CACHES = (
-    "torch._inductor.config.fx_graph_cache = False\n"
-    "torch._functorch.config.enable_autograd_cache = False\n"
-)
-# Limits that AOTAutograd states in so many words.
-_REFUSALS = {
-    "aliased inputs that are mutated in the graph": "mutated aliased inputs with dynamic sizes",
-    "does not yet handle input mutations on views with different dtypes": "mixed-dtype aliases",
-}
 
 
 class TorchCompileDriver(Driver):
@@ -46,37 +36,29 @@ class TorchCompileDriver(Driver):
         body = f"compiled = torch.compile(f{arguments})\n"
         if self.name != "inductor":
             return Script((), body, ())
-        imports = ("import torch._functorch.config", "import torch._inductor.config")
-        return Script(imports, _NO_DISK_CACHES + body, ())
+        return Script(CACHE_IMPORTS, NO_DISK_CACHES + body, ())
 
     def load(self, script: Script, device: str) -> Compiled:
         return _DynamoCompiled(script, device)
 
     def refusal(self, error: BaseException) -> str | None:
-        exceptions = torch._dynamo.exc
-        if isinstance(error, exceptions.FailOnRecompileLimitHit):
-            return "recompile limit"
-        if isinstance(error, exceptions.Unsupported):
-            return "graph break: " + str(error).partition("\n")[0][:80]
-        return stated_reason(error, _REFUSALS)
+        return dynamo_refusal(error)
 
 
 class _DynamoCompiled(Compiled):
     def __init__(self, script: Script, device: str) -> None:
         from torch._inductor import metrics
 
-        torch.compiler.reset()
-        self._counters = torch._dynamo.utils.counters
-        self._counters.clear()
+        self._dynamo = DynamoWatch()
         self._metrics = metrics
         metrics.reset()
         super().__init__(script, device)
 
     def untested(self) -> str | None:
-        return None if self._counters["stats"]["unique_graphs"] else "Dynamo captured no graph"
+        return self._dynamo.untested()
 
     def facts(self) -> set[str]:
-        facts = {"cache:recompiled"} if self._counters["stats"]["unique_graphs"] > 1 else set()
+        facts = self._dynamo.facts()
         if "torch._inductor" in self.script.body:
             facts.add(
                 "fusion:kernel" if self._metrics.generated_kernel_count else "fusion:no kernel"

@@ -38,11 +38,13 @@ def judge(
     script: Script | None = None,
     entering: Callable[[int], None] = lambda call: None,
     leaving: Callable[[int], None] = lambda call: None,
+    caught: Callable[[BaseException], None] = lambda error: None,
 ) -> Verdict:
     """`survey` goes on past mismatches. `script` replaces the backend's own for this case.
 
     `entering` is told the number of each call before the compiler gets it. `leaving` is told
-    the last such number once the calls have returned and the device has finished them.
+    the last such number once the calls have returned and the device has finished them. `caught`
+    is given the exception that a call raised, which a verdict holds only as text.
     """
 
     last = -1
@@ -76,21 +78,28 @@ def judge(
             raise Unsupported(reason)
         return replace(verdict, facts=tuple(sorted(load().facts())))
 
-    verdict = classified(check, driver)
+    verdict = classified(check, driver, caught)
     if verdict.failure and last < 0:
         return Verdict("fault", reason=f"in the reference run, {verdict.failure.message}")
     return verdict
 
 
-def classified(check: Callable[[], Verdict], driver: Driver) -> Verdict:
+def classified(
+    check: Callable[[], Verdict],
+    driver: Driver,
+    caught: Callable[[BaseException], None] = lambda error: None,
+) -> Verdict:
     """The verdict of `check`, or the one that its exception stands for."""
     try:
         return check()
     except CallRaised as raised:
         error = raised.__cause__ or raised
+        if isinstance(error, UsageError):
+            raise error from None
+        caught(error)
         return _machine_limit(error) or _compiler_error(error, raised.call, driver)
     except Unsupported as refusal:
-        return Verdict("unsupported", reason=str(refusal))
+        return _declined(refusal)
     except InvalidCase as problem:
         return (
             _machine_limit(problem)
@@ -145,13 +154,20 @@ def _poisoned_context(call: int) -> Verdict | None:
 def _compiler_error(error: BaseException, call: int, driver: Driver) -> Verdict:
     if crash := _sticky(error, call) or _poisoned_context(call):
         return crash
-    if reason := str(error) if isinstance(error, Unsupported) else driver.refusal(error):
+    # Dynamo wraps what its backend raises.
+    if isinstance(inner := getattr(error, "inner_exception", error), Unsupported):
+        return _declined(inner)
+    if reason := driver.refusal(error):
         return Verdict("unsupported", reason=reason)
     if driver.is_misuse(error):
         return _our_fault(error)
     identity, message = driver.identify(error)
     failure = Failure("error", message, call, identity)
     return Verdict("failed", (failure,), calls=call + 1)
+
+
+def _declined(refusal: Unsupported) -> Verdict:
+    return Verdict("unsupported", reason=str(refusal) or "no reason given")
 
 
 def _our_fault(error: BaseException) -> Verdict:
