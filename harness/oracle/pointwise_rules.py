@@ -218,17 +218,26 @@ def select(condition: Interval, yes: Interval, no: Interval) -> Interval:
 
 def _opaque(step: Step) -> Interval:
     """A user's op, of which nothing is known but its accuracy on exact operands."""
-    dtype = step.result.dtype
-    if not (step.op.ulps and dtype.is_floating_point):
+    dtype, ulps = step.result.dtype, step.op.ulps
+    if not (dtype.is_floating_point or dtype.is_complex):
         return exact(step)
     operands = step.promoted()
-    result = approximated(point(step.apply(*(x.lo for x in operands))), step.op.ulps, dtype)
-    return forget(result, any_of(x.inexact() for x in operands))
+    unsure = any_of(x.inexact() for x in operands)
+    if dtype.is_floating_point and "float64" in step.op.dtypes:
+        true = point(step.apply(*(x.lo for x in operands)))
+        return forget(approximated(true, ulps, dtype) if ulps else rounded(true, dtype), unsure)
+    # There may be no wider kernel to ask, and eager may err as far as the compiler, the other way.
+    eager = point(step.result)
+    if dtype.is_floating_point:
+        return forget(approximated(eager, 2 * ulps + 1, dtype), unsure)
+    slack = (2 * ulps + 1) * epsilon(torch.float32) * eager.lo.abs()
+    parts = (approximated(widened(part, 0, slack), 0, torch.float32) for part in eager.parts())
+    return forget(from_parts(*parts), unsure | eager.non_finite())
 
 
 def _rounded_monotone(step: Step, *operands: Interval) -> Interval:
-    result = _monotone(step, *operands)
-    return rounded(result, step.dtype) if result.lo.is_floating_point() else result
+    result = corners(step.apply, *operands)
+    return rounded(_finished(step, result), step.dtype) if result.lo.is_floating_point() else result
 
 
 def _logical(step: Step) -> Interval:
