@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fusecheck.backends import driver_for
 from fusecheck.backends.base import refuse_internal
 from fusecheck.eager.arguments import storage_contents, view_of
+from fusecheck.eager.devices import device_name, usable_device
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case, Program, Storage, Values
 from fusecheck.ir.dtypes import ALL
@@ -15,7 +16,7 @@ from fusecheck.ir.layout import Layout
 from fusecheck.ops.vocabulary import LAYOUTS, Vocabulary, checked_names
 from fusecheck.strategies.choices import drawn_choices
 from fusecheck.strategies.generate import USUAL_MAX_OPS, Reach, draw_case
-from fusecheck.strategies.memory_layouts import draw_layout, draw_palette, draw_shape
+from fusecheck.strategies.lone_layouts import draw_any_shape, draw_lone_layout, possible_kinds
 
 __all__ = ["Layout", "Program", "cases", "layouts", "programs", "shapes", "tensors"]
 
@@ -29,67 +30,47 @@ def _layout_kinds(names: Iterable[str] | None) -> frozenset[str]:
     return kinds
 
 
-def _possible_kinds(shape: Sequence[int] | None, writable: bool) -> set[str]:
-    """For one tensor, which has nothing to share a storage with. None stands for any shape."""
-    impossible = {"shared", "expanded", "overlapping"} if writable else {"shared"}
-    if shape is not None:
-        long_axes = sum(size > 1 for size in shape)
-        suits = {
-            "permuted": long_axes > 1,
-            "overlapping": long_axes > 1,
-            "gapped": long_axes > 0,
-            "expanded": long_axes > 0,
-            "channels-last": len(shape) in (4, 5),
-            "size-1": 1 in shape,
-            "empty": 0 in shape,
-            "0-dim": not shape,
-        }
-        impossible |= {kind for kind, suitable in suits.items() if not suitable}
-    return set(LAYOUTS) - impossible
-
-
-def _shapes(kinds: frozenset[str], min_rank: int = 0) -> st.SearchStrategy[tuple[int, ...]]:
-    @st.composite
-    def shapes(draw: st.DrawFn) -> tuple[int, ...]:
-        choose = drawn_choices(draw)
-        allowed = kinds if choose.chance(0.1) or kinds == {"empty"} else kinds - {"empty"}
-        return draw_shape(choose, draw_palette(choose, allowed), allowed, min_rank)
-
-    return shapes()
+def _checked_shape(shape: object) -> tuple[int, ...]:
+    if not isinstance(shape, Sequence) or not all(
+        isinstance(size, int) and size >= 0 for size in shape
+    ):
+        raise UsageError(f"a shape is a sequence of sizes from 0 up, not {shape!r}.")
+    return tuple(shape)
 
 
 def shapes() -> st.SearchStrategy[tuple[int, ...]]:
     """Up to 5 axes and 4,096 elements, with sizes around vector, warp and block boundaries."""
-    return _shapes(frozenset(LAYOUTS))
+
+    @st.composite
+    def shapes(draw: st.DrawFn) -> tuple[int, ...]:
+        return draw_any_shape(drawn_choices(draw))
+
+    return shapes()
 
 
 def layouts(
     *, shape: Shape = None, kinds: Iterable[str] | None = None, writable: bool = False
 ) -> st.SearchStrategy[Layout]:
-    """Sizes, strides and offsets. With `writable`, no two elements share an address."""
-    asked, fixed = _layout_kinds(kinds), None
-    if shape is not None and not isinstance(shape, st.SearchStrategy):
-        if not isinstance(shape, Sequence) or not all(
-            isinstance(size, int) and size >= 0 for size in shape
-        ):
-            raise UsageError(f"a shape is a sequence of sizes from 0 up, not {shape!r}.")
-        fixed = tuple(shape)
-        shape = st.just(fixed)
-    possible = _possible_kinds(fixed, writable)
+    """Layouts that show at least one of `kinds`. If `writable`, no elements share an address."""
+    asked = _layout_kinds(kinds)
+    fixed = None
+    sizes: st.SearchStrategy[tuple[int, ...] | None]
+    if isinstance(shape, st.SearchStrategy):
+        sizes = shape.map(_checked_shape).filter(lambda s: asked & possible_kinds(s, writable))
+    else:
+        fixed = None if shape is None else _checked_shape(shape)
+        sizes = st.just(fixed)
+    possible = possible_kinds(fixed, writable)
     if not (allowed := asked & possible):
         what = "a writable tensor" if writable else "a lone tensor"
         what += "" if fixed is None else f" of shape {fixed}"
         raise UsageError(
             f"{what} cannot be {' or '.join(sorted(asked))}. Use: {', '.join(sorted(possible))}."
         )
-    if shape is None:
-        needs = {"channels-last": 4, "permuted": 2, "overlapping": 2}
-        shape = _shapes(allowed, min(needs.get(kind, 0) for kind in allowed))
-    sizes = shape
 
     @st.composite
     def layouts(draw: st.DrawFn) -> Layout:
-        return draw_layout(drawn_choices(draw), draw(sizes), allowed, writable=writable)
+        return draw_lone_layout(drawn_choices(draw), draw(sizes), allowed, writable)
 
     return layouts()
 
@@ -101,21 +82,20 @@ def tensors(
     layouts: Iterable[str] | None = None,
     values: str = "whole",
     writable: bool = False,
-    device: str = "cpu",
+    device: str | torch.device = "cpu",
 ) -> st.SearchStrategy[torch.Tensor]:
     """Tensors with those layouts. `values` is "whole", "real" or "extreme"."""
     names = sorted(checked_names("dtype", dtypes, ALL))
     checked_names("value kind", [values], ("whole", "real", "extreme"))
     if not names:
         raise UsageError("name at least one dtype.")
-    try:
-        torch.device(device)
-    except (RuntimeError, TypeError):
-        raise UsageError(f'{device!r} is no device. Use one such as "cpu" or "cuda".') from None
+    # Whether there is a GPU is asked only at a draw, so that a test can still be skipped.
+    device_name(device)
 
     def tensor(layout: Layout, dtype: str, seed: int) -> torch.Tensor:
         recipe = Values(values, seed)  # type: ignore[arg-type]
-        return view_of(storage_contents(Storage(dtype, layout.extent, recipe), device), layout)
+        flat = storage_contents(Storage(dtype, layout.extent, recipe), usable_device(device))
+        return view_of(flat, layout)
 
     drawn = _layouts(shape=shape, kinds=layouts, writable=writable)
     return st.builds(tensor, drawn, st.sampled_from(names), st.integers(0, 2**31 - 1))

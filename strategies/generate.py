@@ -24,9 +24,17 @@ SLOW_MAX_OPS = 40
 # GPU races need about a million elements. With bounds in float64 this stays under 2 GiB.
 LARGE_ELEMENTS = range(2**18, 5 * 2**20)
 _LARGE_SIZES = (256, 384, 512, 1000, 1024, 1025, 2048, 4096, 16384, 65537, 2**20)
+# Enough new sizes for one symbolic definition to resolve in several ways.
 _RESIZED_CALLS = 5
-_DEAD_ENDS = 20
-_STYLES = 40
+# Ops that did not fit, after which a program is left as it is. Narrow vocabularies may never fit.
+_MAX_DEAD_ENDS = 20
+# Styles that gave too short a program, after which the vocabulary is taken to allow none.
+_MAX_STYLES = 40
+# The widest range from 0 in which Hypothesis draws evenly, so that a cut within a program is rare.
+_LONGEST_CUT = 126
+# A campaign's calls for each case: where new layouts cost little, and where they or the data cost.
+_CHEAP_CALLS = 12
+_COSTLY_CALLS = 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,8 @@ class Reach:
 
     min_ops: int = 1
     max_ops: int = USUAL_MAX_OPS
-    max_calls: int = 12
+    # None leaves the number of calls to what they cost the backend.
+    max_calls: int | None = None
     slow: bool = False
 
 
@@ -63,19 +72,27 @@ def draw_case(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> Case:
         symbolic_sizes=symbolic and choose.chance(0.5 if vocabulary.cheap_calls else 0.15),
         stride_zero_as_ordinary_axis=vocabulary.cheap_calls and choose.chance(0.25),
     )
-    count = 3 if large else 12 if vocabulary.cheap_calls else choose.integer(1, 3)
+    count = _call_count(choose, vocabulary, reach, large)
     calls = draw_calls(choose, drawer, vocabulary, options.symbolic_sizes, count)
     case = Case(case.program, tuple(calls[: reach.max_calls]), options)
     return _stressed(choose, vocabulary, case, drawer, large) if reach.slow else case
 
 
+def _call_count(choose: Choices, vocabulary: Vocabulary, reach: Reach, large: bool) -> int:
+    if reach.max_calls is not None:
+        return choose.integer(1, reach.max_calls)
+    if large:
+        return _COSTLY_CALLS
+    return _CHEAP_CALLS if vocabulary.cheap_calls else choose.integer(1, _COSTLY_CALLS)
+
+
 def _draw_single_call(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> tuple[Style, Case]:
-    for _ in range(_STYLES):
+    for _ in range(_MAX_STYLES):
         style = draw_style(choose, vocabulary, reach.slow)
         b = Builder(choose, style, reach.max_ops)
         _grow(b, reach)
         # Seldom cuts anything, but lets Hypothesis shrink into the middle of a motif.
-        b.truncate(reach.min_ops + choose.integer(0, max(126, reach.max_ops)))
+        b.truncate(reach.min_ops + choose.integer(0, max(_LONGEST_CUT, reach.max_ops)))
         inputs, arguments = [pair[0] for pair in b.inputs], [pair[1] for pair in b.inputs]
         program = Program(tuple(inputs), tuple(b.nodes), _draw_outputs(b))
         case = pruned(Case(program, (unshared_call(arguments),)))
@@ -95,7 +112,7 @@ def _grow(b: Builder, reach: Reach) -> None:
     # A coin for each step, not a count up front, lets Hypothesis delete one step at a time.
     go_on = 1 - 2.5 / (reach.max_ops - reach.min_ops + 4)
     dead_ends = 0
-    while len(b.nodes) < reach.max_ops and dead_ends < _DEAD_ENDS:
+    while len(b.nodes) < reach.max_ops and dead_ends < _MAX_DEAD_ENDS:
         before = len(b.nodes)
         if before >= reach.min_ops and not choose.chance(go_on):
             return

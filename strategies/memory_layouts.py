@@ -10,7 +10,7 @@ from fusecheck.strategies.choices import Choices
 # Around vector widths, then around warp and block sizes.
 SMALL_SIZES = (2, 3, 4, 5, 6, 7, 8, 9)
 BOUNDARY_SIZES = (12, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1024, 1025)
-# Keeps the reference run far cheaper than a compile.
+# Keeps the reference run far cheaper than a compile. A shape may pass it to reach its rank.
 MAX_INPUT_ELEMENTS = 4096
 
 _RANK_WEIGHTS = {1: 2.0, 2: 5.0, 3: 3.0, 4: 1.5, 5: 0.2, 0: 0.5}

@@ -1,12 +1,16 @@
+import math
+
 import pytest
 import torch
 from hypothesis import find, given, settings
+from hypothesis import strategies as st
 
 import fusecheck
-from fusecheck import UsageError, case_inputs, case_source, register_op, save_case
+from fusecheck import UsageError, assert_matches_eager, case_inputs, case_source, save_case
 from fusecheck.ir.layout import layout_traits
-from fusecheck.ops import OPS
 from fusecheck.strategies import cases, layouts, programs, shapes, tensors
+from fusecheck.strategies.choices import seeded_choices
+from fusecheck.strategies.lone_layouts import draw_any_shape
 
 
 @given(
@@ -27,9 +31,60 @@ def test_programs_keep_their_length(program):
     assert 3 <= len(program.nodes) <= 5
 
 
-@given(layouts(kinds=["expanded"]))
-def test_a_single_kind_always_shows(layout):
-    assert "expanded" in layout_traits(layout)
+TRAITS = ["permuted", "gapped", "offset", "expanded", "size-1", "0-dim", "empty", "overlapping"]
+
+
+@pytest.mark.parametrize("kind", TRAITS)
+@given(data=st.data())
+def test_a_single_kind_always_shows(kind, data):
+    assert kind in layout_traits(data.draw(layouts(kinds=[kind])))
+
+
+@settings(max_examples=300)
+@given(st.sets(st.sampled_from(TRAITS), min_size=2), st.data())
+def test_one_of_several_kinds_always_shows(kinds, data):
+    layout = data.draw(layouts(kinds=kinds))
+    assert kinds & layout_traits(layout)
+    assert layout.numel <= 4096
+
+
+@given(layouts(shape=st.sampled_from([(3,), (3, 1)]), kinds=["size-1"]))
+def test_drawn_shapes_that_suit_no_kind_are_left_out(layout):
+    assert layout.sizes == (3, 1)
+
+
+def test_shapes_keep_to_their_limit():
+    sizes = [math.prod(draw_any_shape(seeded_choices(str(i)))) for i in range(5000)]
+    assert 4000 < max(sizes) <= 4096
+
+
+def test_cases_reach_max_calls():
+    assert len(find(cases(max_ops=1, max_calls=10), lambda case: len(case.calls) >= 10).calls) == 10
+
+
+@pytest.mark.parametrize(
+    ("device", "message"),
+    [
+        ("cuda:0", "device must be"),
+        (torch.device("cuda", 0), "device must be"),
+        ("gpu", "device must be"),
+        ("meta", "device must be"),
+        (0, "device must be"),
+        ("cuda", "no GPU"),
+        (torch.device("cuda"), "no GPU"),
+    ],
+)
+def test_a_device_is_checked_alike_everywhere(case_of, monkeypatch, device, message):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    case = case_of("return -x", x="torch.ones(2)")
+    for use in (
+        lambda: assert_matches_eager(case, lambda f: f, device=device),
+        lambda: case_inputs(case, device=device),
+        lambda: find(tensors(device=device), lambda _: True),
+    ):
+        with pytest.raises(UsageError, match=message):
+            use()
+    assert case_inputs(case, device=torch.device("cpu"))[0][0].is_cpu
 
 
 @given(tensors(shape=shapes(), dtypes=["int32"], writable=True))
@@ -60,20 +115,12 @@ def test_hypothesis_shrinks_to_something_small():
         (lambda: cases(max_ops=2.5), "whole numbers"),
         (lambda: cases(dtypes=torch.float32), r"Write \[torch.float32\]"),
         (lambda: tensors(dtypes=torch.float32), r"Write \[torch.float32\]"),
-        (lambda: tensors(device="cdua"), "'cdua' is no device"),
+        (lambda: tensors(device="cdua"), "device must be"),
         (lambda: layouts(kinds=["expanded"], writable=True), "writable tensor cannot be expanded"),
         (lambda: layouts(kinds=["shared"]), "cannot be shared"),
         (lambda: layouts(shape=(3,), kinds=["channels-last"]), "cannot be channels-last"),
         (lambda: save_case("case", "unwritten.json"), "must be a Case"),
         (lambda: case_source(None), "must be a Case"),
-        (lambda: register_op("mine", "-{0}", ulps=-1), "ulps must be"),
-        (lambda: register_op("mine", "-{0}", ulps="4"), "ulps must be"),
-        (lambda: register_op("mine", "-{0}", dtypes=[]), "at least one dtype"),
-        (lambda: register_op("mine", "-{0}", dtypes=torch.float32), "must be a list"),
-        (lambda: register_op("mine", "torch.sinn({0})"), "no attribute 'sinn'"),
-        (lambda: register_op("mine", "{0}.sum()"), "its operands' shape"),
-        (lambda: register_op("add", "{0} - {1}"), "is taken"),
-        (lambda: register_op("aten.hypot", "{0} - {1}"), "not a lower-case name"),
     ],
 )
 def test_arguments_are_checked_at_once(make, message):
@@ -84,15 +131,6 @@ def test_arguments_are_checked_at_once(make, message):
 @given(layouts(kinds=["expanded", "channels-last"], writable=True))
 def test_the_possible_kind_shows_beside_an_impossible_one(layout):
     assert len(layout.sizes) >= 4
-
-
-def test_an_op_that_needs_a_gpu_can_be_registered(monkeypatch):
-    def kernel(x):
-        raise RuntimeError("x must be a CUDA tensor")
-
-    monkeypatch.setattr(torch, "my_kernel", kernel, raising=False)
-    register_op("my_kernel", "torch.my_kernel({0})")
-    assert OPS.pop("my_kernel")
 
 
 @settings(max_examples=3)
