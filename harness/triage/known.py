@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import textwrap
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -179,7 +180,7 @@ def entry_for(finding: Finding, has_case: bool, folder: str) -> Entry:
 
 
 def _observed(failure: Failure) -> str:
-    text = " ".join(failure.message.split())[:_OBSERVED_LENGTH]
+    text = textwrap.shorten(failure.message, _OBSERVED_LENGTH, placeholder=" ...")
     for element in failure.elements[:1]:
         text += f"; at {list(element.index)} got {element.got}, expected {element.expected}"
     return text
