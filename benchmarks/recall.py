@@ -5,12 +5,14 @@ PYTHONPATH=tests/compilers python benchmarks/recall.py  the planted faults, over
 """
 
 import argparse
+import sys
 import time
 from pathlib import Path
 
 import torch
 
 from fusecheck.backends import driver_for
+from fusecheck.errors import UsageError
 from fusecheck.report.folder import read_run
 from fusecheck.runner.judge import judge
 from fusecheck.strategies.generate import campaign_case
@@ -50,7 +52,13 @@ def row(name, cells):
 
 
 def from_runs(folders):
-    summaries = [read_run(Path(folder))[0] for folder in folders]
+    try:
+        summaries = [read_run(Path(folder))[0] for folder in folders]
+    except UsageError as error:
+        sys.exit(str(error))
+    backends = {lane.backend for summary in summaries for lane in summary.lanes}
+    if len(backends) != 1 or not backends <= KINDS.keys():
+        sys.exit(f"Name runs of one backend alone: {' or '.join(KINDS)}.")
     causes = {entry.signature.id: entry.cause for entry in read_entries(SHIPPED)}
     row("Seed", [str(summary.seed) for summary in summaries])
     row("Whole run", [cell((s.lanes[0].programs - 1, s.lanes[0].seconds)) for s in summaries])

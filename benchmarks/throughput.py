@@ -27,16 +27,18 @@ from fusecheck.strategies.generate import campaign_case
 
 
 def compile_and_run(backend, device, case, script):
-    """Returns whether the process can go on."""
+    """Returns whether the case ran to its end, and whether the process can go on."""
+    ran = False
     with contextlib.suppress(Exception):
         compiled = driver_named(backend).load(script, device)
         for call, expression in zip(case.calls, script.calls, strict=True):
             inputs = make_arguments(case.program, call, device)
             eval(expression, compiled.namespace, {"inputs": inputs})
+        ran = True
     try:
-        return torch.zeros(1, device=device).item() == 0
+        return ran, torch.zeros(1, device=device).item() == 0
     except RuntimeError:
-        return False
+        return False, False
 
 
 def bare_seconds(options, device, batch=1):
@@ -48,12 +50,14 @@ def bare_seconds(options, device, batch=1):
         case = combined([case for _, case in members]) if len(members) > 1 else members[0][1]
         with contextlib.suppress(Unsupported):
             jobs.append((case, driver.script(case)))
-    jobs = iter(jobs)
+    waiting, finished = iter(jobs), []
 
     def work(checker):
-        for job in jobs:
+        for job in waiting:
             with contextlib.suppress(ChildLost):
-                if not checker.ask(compile_and_run, options.backend, device, *job):
+                ran, usable = checker.ask(compile_and_run, options.backend, device, *job)
+                finished.append(ran)
+                if not usable:
                     checker.restart()
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(options.workers) as pool:
@@ -62,15 +66,23 @@ def bare_seconds(options, device, batch=1):
         list(pool.map(Checker.wait_until_ready, checkers))
         start = time.monotonic()
         list(pool.map(work, checkers))
-        return time.monotonic() - start
+        seconds = time.monotonic() - start
+    print(f"{sum(finished)} of {len(jobs)} bare compiles ran without an error", flush=True)
+    return seconds
 
 
 def campaign_lane(options, folder, shrink):
     command = [sys.executable, "-m", "fusecheck", "run", "--out", folder]
     for name in ("backend", "programs", "workers", "seed"):
         command += [f"--{name}", str(getattr(options, name))]
+    start = time.monotonic()
     subprocess.run(command + ["--no-shrink"] * (not shrink), stdout=subprocess.DEVNULL, check=False)
-    return read_run(Path(folder))[0].lanes[0]
+    whole = time.monotonic() - start
+    summary = read_run(Path(folder))[0]
+    (lane,) = summary.lanes
+    if not summary.complete or lane.drawn < options.programs:
+        sys.exit(f"The run stopped after {lane.drawn} programs, so it has no rate.")
+    return lane, whole
 
 
 @contextlib.contextmanager
@@ -104,11 +116,12 @@ def main():
     for shrink in (False, True)[: 1 + options.shrink]:
         name = "shrinking" if shrink else "no-shrinking"
         with empty_kernel_cache() as scratch:
-            lane = campaign_lane(options, f"{options.out or scratch}/{name}", shrink)
+            lane, whole = campaign_lane(options, f"{options.out or scratch}/{name}", shrink)
         print(
             f"{name}: {60 * options.programs / lane.seconds:.0f} programs a minute, "
             f"ratio {bare / lane.seconds:.2f}, {lane.calls / lane.programs:.1f} calls a program, "
-            f"first result after {lane.first_result_seconds:.0f} s",
+            f"first result after {lane.first_result_seconds:.0f} s, {lane.faults} faults; "
+            f"{lane.seconds:.0f} s for the programs, {whole:.0f} s for the whole command",
             flush=True,
         )
 
