@@ -19,11 +19,11 @@ from fusecheck.backends.dynamo import (
 )
 from fusecheck.eager.execute import run_source
 from fusecheck.errors import UsageError
-from fusecheck.ir.case import Case, Options
+from fusecheck.ir.case import Options
 from fusecheck.ops.vocabulary import FEATURES, Vocabulary
 
 # A repro script does this itself. A driver has done it once, and leaves it out of what it runs.
-_PREPARE = "assert not (problem := compiler.unavailable(device)), problem\n\n\n"
+_PREPARE = "assert not (problem := compiler.unavailable(device)), problem\n"
 # One for each class and process, since creating one may load a compiler or take a licence.
 _instances: dict[type[Backend], Backend] = {}
 
@@ -138,17 +138,13 @@ class CustomDriver(Driver):
     def compile_script(self, options: Options) -> Script:
         module, _, attribute = self.name.partition(":")
         if not self._is_plain:
-            body = "compiled = compiler.compile(f)\n"
+            body = _PREPARE + "compiled = compiler.compile(f)\n"
         else:
             body = f"compiled = {f'{module}.{attribute}' if self._importable else 'compiler'}(f)\n"
         if not self._importable:
             return Script((), body, ())
         imports = [SEARCH_CURRENT_FOLDER] * self._local + [f"import {module}"] * (module != "torch")
         return Script((*imports, *[self._creation()] * (not self._is_plain)), body, ())
-
-    def script(self, case: Case) -> Script:
-        script = super().script(case)
-        return script if self._is_plain else replace(script, body=_PREPARE + script.body)
 
     def _creation(self) -> str:
         """Among a script's imports, so that a repro with a history runs it once."""
@@ -160,7 +156,7 @@ class CustomDriver(Driver):
         own = replace(
             script,
             imports=tuple(line for line in script.imports if line != self._creation()),
-            body=script.body.removeprefix(_PREPARE),
+            body=script.body.replace(_PREPARE, ""),
             namespace={**script.namespace, "compiler": self._compiler},
         )
         return _CustomCompiled(own, device, self.name)

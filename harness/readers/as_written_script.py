@@ -66,7 +66,7 @@ def as_written_repro(text: str, compile_source: str, device: str, failure: Failu
     module = module_source(text, device)
     listed = "CALLS" in global_names(module) or failure.call > 0
     parts = [
-        "import torch",
+        f'import torch\n\ndevice = "{device}"',
         _FLAT_FUNCTION,
         "# " + "\n# ".join(failure.message.splitlines() or [failure.kind]) + "\n" + compile_source,
         *([_GUARDED] if guarded else []),
@@ -164,8 +164,9 @@ def _aliasing_checks(failure: Failure) -> list[str]:
     return [
         "",
         "def shares_with(tensor, others):",
-        "    address = tensor.untyped_storage().data_ptr()",
-        "    return [other.untyped_storage().data_ptr() == address for other in others]",
+        "    spans = [(s.data_ptr(), s.nbytes()) for s in (t.untyped_storage() for t in others)]",
+        "    start, size = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()",
+        "    return [max(start, at) < min(start + size, at + length) for at, length in spans]",
         "",
         f"ours, eagers = shares_with(got, {others[0]}), shares_with(expected, {others[1]})",
         f'assert {test}, f"shared memory: {{ours}}, where eager gives {{eagers}}"',

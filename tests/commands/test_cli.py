@@ -180,7 +180,8 @@ def forget_op():
 def test_a_finding_with_a_registered_op_is_merged_and_accepted(cli, tmp_path, forget_op):
     (tmp_path / "own_ops.py").write_text(
         "import fusecheck\nfusecheck.register_op('hypot', 'torch.hypot({0}, {1})', ulps=4)\n"
-        "def compiler(f):\n    return None if 'hypot' in f.__code__.co_names else f\n"
+        "def compiler(f):\n    assert 'hypot' not in f.__code__.co_names, 'no hypot'\n"
+        "    return f\n"
     )
     (tmp_path / "case.py").write_text(
         "import torch\ndef f(x):\n    return torch.hypot(x, x)\n"
@@ -190,7 +191,7 @@ def test_a_finding_with_a_registered_op_is_merged_and_accepted(cli, tmp_path, fo
     _, checked = cli("check", "case.py", "--backend", "own_ops:compiler", *own, "--out", "out")
     (finding,) = findings(tmp_path / "out")
     assert finding["ops"] == ["hypot"]
-    assert finding["signature"]["error"] == "TypeError: 'NoneType' object is not callable"
+    assert finding["signature"]["error"] == "own_ops.py compiler: AssertionError: no hypot"
     forget_op()
     assert "pass --import" in cli("report", "out", "--out", "merged")[1]
     _, merged = cli("report", "out", "--out", "merged", *own)

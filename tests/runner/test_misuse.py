@@ -26,7 +26,7 @@ class Fussy(Backend):
     ],
 )
 def test_a_bad_backend_or_device_is_no_finding(case_of, monkeypatch, backend, device, message):
-    monkeypatch.setattr("fusecheck.runner.machine.gpu_count", lambda: 0)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
     with pytest.raises(UsageError, match=message):
         assert_matches_eager(case_of("return -x", x="torch.ones(2)"), backend, device=device)
 
