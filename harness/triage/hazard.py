@@ -28,9 +28,10 @@ NOTE = (
 
 
 def could_explain(case: Case, failure: Failure) -> bool:
-    """Only an index that is overwritten too early can end the process."""
+    """Only an index that is overwritten too early can crash, and only on the device."""
     indexes = any(OPS[node.op].indices for node in case.program.nodes)
-    return failure.kind in ("value", "mutation") or (failure.kind == "crash" and indexes)
+    on_device = failure.kind == "crash" and failure.error.startswith("CUDA")
+    return failure.kind in ("value", "mutation") or (on_device and indexes)
 
 
 def hazard_signature(backend: str, failure: Failure, known: Collection[Signature]) -> Signature:

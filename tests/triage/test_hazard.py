@@ -4,7 +4,7 @@ from fusecheck.backends import driver_named
 from fusecheck.eager.trace import evaluate
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.verdict import Failure
-from fusecheck.triage.hazard import HAZARD, hazard_signature, with_separate_targets
+from fusecheck.triage.hazard import HAZARD, could_explain, hazard_signature, with_separate_targets
 
 INPUTS = {"x": "torch.arange(4.0).view(2, 2)", "y": "torch.ones(2, 2)"}
 
@@ -40,3 +40,9 @@ def test_old_contents_in_an_output_or_in_an_input_are_one_hazard():
     assert hazard_signature("nvfuser", in_input, [in_output]) == in_output
     assert hazard_signature("nvfuser", in_input, []) != in_output
     assert hazard_signature("nvfuser", race, [in_output]) != in_output
+
+
+def test_a_crash_on_the_host_is_no_hazard(case_of):
+    case = case_of("return x.index_select(0, i)", x=INPUTS["x"], i="torch.tensor([1])")
+    assert could_explain(case, Failure("crash", "", error="CUDA illegal memory access"))
+    assert not could_explain(case, Failure("crash", "", error="SIGSEGV"))
