@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 from planted import FAULTS, SEED_FAULTS
 
@@ -9,6 +11,11 @@ from fusecheck.strategies.generate import campaign_case
 QUICK = [name for name in FAULTS if name != "one_wrong_element_in_a_million"]
 
 
+@functools.cache
+def program(index):
+    return campaign_case(0, index, driver_for(lambda function: function).vocabulary())
+
+
 def test_every_seed_has_a_planted_fault():
     assert set(SEED_FAULTS) <= set(QUICK)
     assert len(QUICK) >= 20
@@ -18,7 +25,7 @@ def test_every_seed_has_a_planted_fault():
 def test_an_ordinary_campaign_catches_it(name):
     compiler, kinds = FAULTS[name]
     driver = driver_for(compiler)
-    verdicts = (judge(campaign_case(0, i, driver.vocabulary()), driver, "cpu") for i in range(2000))
+    verdicts = (judge(program(i), driver, "cpu") for i in range(2000))
     verdict = next((verdict for verdict in verdicts if verdict.status != "passed"), None)
     assert verdict is not None
     assert verdict.failure.kind in kinds

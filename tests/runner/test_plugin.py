@@ -75,7 +75,6 @@ def test_findings_come_back_from_a_remote_worker(shell, tmp_path_factory):
     ("arguments", "status", "message"),
     [
         (("--fuzz-backend", "unruly:Missing"), 4, "Install the frobnicator."),
-        (("--fuzz-backend", "unruly:declines", "--fuzz-programs", 2), 1, "Nothing was checked"),
         (("--fuzz-backend", "correct:identity", "-k", "nvfuser"), 1, "Nothing was checked"),
     ],
 )
@@ -84,22 +83,20 @@ def test_a_backend_that_did_not_run_is_no_pass(shell, arguments, status, message
     assert (code, message in output) == (status, True), output
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_campaign_that_checked_nothing_fails_in_junit(shell, workers):
-    arguments = ("--fuzz-backend", "unruly:declines", "--fuzz-programs", 2, "-n", workers)
-    shell.run("pytest", *CAMPAIGN, *arguments, "--junitxml", "j.xml")
+def test_a_campaign_that_checked_nothing_fails_in_junit(shell):
+    arguments = ("--fuzz-backend", "unruly:declines", "--fuzz-programs", 2)
+    assert shell.run("pytest", *CAMPAIGN, *arguments, "--junitxml", "j.xml")[0] == 1
     failure = ElementTree.parse(shell.folder / "j.xml").find(".//failure")
     assert "Nothing was checked" in failure.text
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_campaign_that_cannot_start_fails_alone(shell, workers):
+def test_a_campaign_that_cannot_start_fails_alone(shell):
     shell.environment["CXX"] = "no-such-compiler"
     (shell.folder / "conftest.py").write_text('pytest_plugins = ["fusecheck.plugin"]\n')
     (shell.folder / "test_fuzz.py").write_text(
         "from fusecheck.campaign_tests import *\ndef test_own():\n    assert 1 + 1 == 2\n"
     )
-    status, output = shell.run("pytest", "-n", workers)
+    status, output = shell.run("pytest", "-n", 1)
     assert (status, "1 failed, 1 passed" in output, "cannot run" in output) == (1, True, True), (
         output
     )

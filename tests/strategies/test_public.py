@@ -1,8 +1,9 @@
 import math
+from random import Random
 
 import pytest
 import torch
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 import fusecheck
@@ -59,7 +60,10 @@ def test_shapes_keep_to_their_limit():
 
 
 def test_cases_reach_max_calls():
-    assert len(find(cases(max_ops=1, max_calls=10), lambda case: len(case.calls) >= 10).calls) == 10
+    unshrunk = settings(phases=[Phase.generate], max_examples=1000)
+    strategy = cases(max_ops=1, max_calls=10)
+    case = find(strategy, lambda case: len(case.calls) >= 10, settings=unshrunk, random=Random(0))
+    assert len(case.calls) == 10
 
 
 @pytest.mark.parametrize(
@@ -97,7 +101,7 @@ def test_hypothesis_shrinks_to_something_small():
     def has_write(case):
         return any(not node.name for node in case.program.nodes)
 
-    case = find(cases(max_ops=4), has_write, settings=settings(max_examples=300))
+    case = find(cases(max_ops=4), has_write, settings=settings(max_examples=300), random=Random(0))
     assert len(case.program.nodes) <= 2
     assert len(case.calls) == 1
     assert max(view.layout.numel for view in case.calls[0].views) <= 16
