@@ -5,7 +5,6 @@ python benchmarks/scale.py [--backend NAME] [--programs N]
 
 import argparse
 import contextlib
-import json
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from fusecheck.eager.execute import eager_function
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.report.folder import read_run
 from fusecheck.runner.checker import Checker
 from fusecheck.runner.judge import judge
 from fusecheck.runner.ledger import Ledger
@@ -102,11 +102,10 @@ def report_seconds(findings):
 
 def ran_to_its_end(status, folder):
     """Status 1 stands for a new finding, which is fine here, and hides any other trouble."""
-    file = Path(folder, "summary.json")
-    if status not in (0, 1) or not file.exists():
+    if status not in (0, 1) or not Path(folder, "summary.json").exists():
         return False
-    summary = json.loads(file.read_text())
-    return summary["complete"] and not any(lane["faults"] for lane in summary["lanes"])
+    summary = read_run(Path(folder))[0]
+    return summary.complete and not any(lane.faults for lane in summary.lanes)
 
 
 def memory_by_tenth(backend, programs):

@@ -12,7 +12,7 @@ from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import Vocabulary
 
 # Among a script's imports, since `python some/repro.py` does not look in the current folder.
-SEARCH_CURRENT_FOLDER = 'import sys\nsys.path.append("")  # The backend is in the current folder.'
+SEARCH_CURRENT_FOLDER = 'import sys\nsys.path.append("")  # For modules in the current folder.'
 
 
 def refuse_internal(backend: object) -> None:

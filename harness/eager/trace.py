@@ -58,12 +58,11 @@ def is_small(call: Call) -> bool:
 def trace(program: Program, call: Call, *, shapes_only: bool = False) -> Trace:
     """Numbers are left out. `shapes_only` allocates nothing, however large the values are."""
     device = "cpu" if is_small(call) and not shapes_only else "meta"
-    # 1, 1.0 and True are equal as keys, but promote differently.
-    return _trace(program, call, device, repr([node.args for node in program.nodes]))
+    return _trace(program, call, device)
 
 
 @functools.lru_cache(maxsize=256)
-def _trace(program: Program, call: Call, device: str, _operand_types: str) -> Trace:
+def _trace(program: Program, call: Call, device: str) -> Trace:
     roots: dict[int, str] = {}
     infos = {}
     for name, value in evaluate(program, call, device).items():

@@ -23,6 +23,15 @@ OVERRUN_CHECK = (
     "held = got.untyped_storage().nbytes() // got.element_size()",
     'assert last < held, f"the output ends at element {last} of a storage of {held}"',
 )
+# _shares, for a repro script.
+SHARES_SOURCE = (
+    "def shares(first, second):",
+    "    if not torch.is_tensor(second) or first.device != second.device:",
+    "        return False",
+    "    storages = first.untyped_storage(), second.untyped_storage()",
+    "    start = max(s.data_ptr() for s in storages)",
+    "    return start < min(s.data_ptr() + s.nbytes() for s in storages)",
+)
 LAYOUT_CHANGED = "input's layout changed"
 _TELLING_FIRST = ("shape", "dtype", "mutation", "value", "aliasing")
 

@@ -6,12 +6,11 @@ import symtable
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from fusecheck.backends.base import SEARCH_CURRENT_FOLDER
 from fusecheck.readers.pytorch_module import SEED
 from fusecheck.readers.pytorch_text import text_for_device
 
 _MAIN_TESTS = ("__name__ == '__main__'", "'__main__' == __name__")
-# `python some/repro.py` does not look there by itself.
-_SEARCH_CURRENT_FOLDER = 'import sys\n\nsys.path.append("")  # For modules in the current folder.\n'
 
 
 def module_source(text: str, device: str) -> str:
@@ -27,7 +26,7 @@ def module_source(text: str, device: str) -> str:
                 del lines[node.lineno - 1 : node.end_lineno]
         elif isinstance(node, ast.ImportFrom) and node.module == "__future__":
             header_end = max(header_end, node.end_lineno or 0)
-    header = [_SEARCH_CURRENT_FOLDER] if _imports_from_current_folder(tree) else []
+    header = [SEARCH_CURRENT_FOLDER] if _imports_from_current_folder(tree) else []
     lines[header_end:header_end] = [*header, f"import torch\n\ntorch.manual_seed({SEED})\n"]
     return "\n".join(lines)
 

@@ -6,7 +6,7 @@ import re
 import textwrap
 
 from fusecheck.ir.verdict import Failure
-from fusecheck.oracle.compare import OVERRUN, OVERRUN_CHECK
+from fusecheck.oracle.compare import OVERRUN, OVERRUN_CHECK, SHARES_SOURCE
 from fusecheck.oracle.memory import GUARD_BYTE, GUARD_BYTES
 from fusecheck.readers.as_written_module import global_names, hidden_builtins, module_source
 from fusecheck.readers.pytorch_module import SEED
@@ -163,11 +163,9 @@ def _aliasing_checks(failure: Failure) -> list[str]:
         others, test = ("storages", "eager_storages"), "ours == eagers"
     return [
         "",
-        "def shares_with(tensor, others):",
-        "    spans = [(s.data_ptr(), s.nbytes()) for s in (t.untyped_storage() for t in others)]",
-        "    start, size = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()",
-        "    return [max(start, at) < min(start + size, at + length) for at, length in spans]",
+        *SHARES_SOURCE,
         "",
-        f"ours, eagers = shares_with(got, {others[0]}), shares_with(expected, {others[1]})",
+        f"ours = [shares(got, other) for other in {others[0]}]",
+        f"eagers = [shares(expected, other) for other in {others[1]}]",
         f'assert {test}, f"shared memory: {{ours}}, where eager gives {{eagers}}"',
     ]

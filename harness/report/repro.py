@@ -8,7 +8,13 @@ from fusecheck.ir.case import Call, Case, View
 from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
-from fusecheck.oracle.compare import LAYOUT_CHANGED, OVERRUN, OVERRUN_CHECK, WRONG_DEVICE
+from fusecheck.oracle.compare import (
+    LAYOUT_CHANGED,
+    OVERRUN,
+    OVERRUN_CHECK,
+    SHARES_SOURCE,
+    WRONG_DEVICE,
+)
 from fusecheck.oracle.memory import GUARD_BYTES
 from fusecheck.report.input_source import fills_its_storage, inputs_source, recipe_sources
 
@@ -231,16 +237,4 @@ def _aliasing_check(failure: Failure) -> list[str]:
             f"want = [shares({want}, x) for x in expected_inputs]",
             'assert got == want, f"shares memory with inputs {got}, in eager {want}"',
         ]
-    return [
-        "",
-        "",
-        "def shares(first, second):",
-        "    if not torch.is_tensor(second) or first.device != second.device:",
-        "        return False",
-        "    storages = first.untyped_storage(), second.untyped_storage()",
-        "    start = max(s.data_ptr() for s in storages)",
-        "    return start < min(s.data_ptr() + s.nbytes() for s in storages)",
-        "",
-        "",
-        *check,
-    ]
+    return ["", "", *SHARES_SOURCE, "", "", *check]
