@@ -13,9 +13,9 @@ from correct import NUMERICALLY_DIFFERENT
 from fusecheck.backends import driver_for
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
+from fusecheck.execution.judge import judge
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.readers.pytorch_inputs import same_bits
-from fusecheck.runner.judge import judge
+from fusecheck.readers.pytorch.inputs import same_bits
 from fusecheck.strategies.generate import campaign_case
 
 

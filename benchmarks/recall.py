@@ -13,8 +13,8 @@ import torch
 
 from fusecheck.backends import driver_for
 from fusecheck.errors import UsageError
+from fusecheck.execution.judge import judge
 from fusecheck.report.folder import read_run
-from fusecheck.runner.judge import judge
 from fusecheck.strategies.generate import campaign_case
 from fusecheck.triage.known import SHIPPED, read_entries
 

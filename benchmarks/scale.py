@@ -15,20 +15,20 @@ import psutil
 import torch
 
 from fusecheck.backends import driver_for
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.recorder import Recorder
+from fusecheck.campaign.settings import settle
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
+from fusecheck.execution.checker import Checker
+from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.reduce.shrink import signature_of
 from fusecheck.report.folder import read_run
-from fusecheck.runner.checker import Checker
-from fusecheck.runner.judge import judge
-from fusecheck.runner.ledger import Ledger
-from fusecheck.runner.recorder import Recorder
-from fusecheck.runner.settings import settle
 from fusecheck.strategies.choices import seeded_choices
 from fusecheck.strategies.generate import Reach, draw_case
-from fusecheck.triage.shrink import signature_of
 
 CASES = 40
 EAGER = driver_for(lambda function: function)

@@ -18,11 +18,11 @@ import torch
 from fusecheck.backends import driver_named
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.errors import Unsupported
+from fusecheck.execution import machine
+from fusecheck.execution.batching import Batcher, combined
+from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.sandbox import ChildLost
 from fusecheck.report.folder import read_run
-from fusecheck.runner import machine
-from fusecheck.runner.batching import Batcher, combined
-from fusecheck.runner.checker import Checker, Target
-from fusecheck.runner.sandbox import ChildLost
 from fusecheck.strategies.generate import campaign_case
 
 

@@ -15,6 +15,7 @@ from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.devices import usable_device
 from fusecheck.eager.op_probe import working_dtypes
 from fusecheck.errors import Unsupported, UsageError
+from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Case, Program
 from fusecheck.ir.dtypes import ALL, FLOAT
 from fusecheck.ir.verdict import Failure, Verdict
@@ -25,7 +26,6 @@ from fusecheck.ops.record import Op
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import checked_names
 from fusecheck.report.input_source import inputs_source
-from fusecheck.runner.judge import judge
 
 _DOMAINS = ("any", "positive", "unit", "small", "nonzero")
 

@@ -16,14 +16,14 @@ import pytest
 from xdist.scheduler import LoadScopeScheduling
 
 from fusecheck.backends import BUILT_IN
+from fusecheck.campaign.interrupts import Interrupts
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.remote import LedgerServer, RemoteLedger
+from fusecheck.campaign.settings import Settings, header_lines, settle, slow_from_environment
+from fusecheck.campaign.shard import run_shard
 from fusecheck.errors import UsageError
+from fusecheck.execution import machine
 from fusecheck.report.terminal import finding_line
-from fusecheck.runner import machine
-from fusecheck.runner.campaign import run_shard
-from fusecheck.runner.interrupts import Interrupts
-from fusecheck.runner.ledger import Ledger
-from fusecheck.runner.remote import LedgerServer, RemoteLedger
-from fusecheck.runner.settings import Settings, header_lines, settle, slow_from_environment
 
 _SHARD_ID = re.compile(r"-(shard\d+)\]$")
 _BARE_OPTION = re.compile(r"--fuzz-(?:out|known|backend|import)")

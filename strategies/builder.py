@@ -10,7 +10,6 @@ import torch
 
 from fusecheck.eager.arguments import dtype_name, layout_of, storage_contents, storage_id, view_of
 from fusecheck.eager.execute import run_node
-from fusecheck.eager.functionalise import INVERTIBLE_VIEWS
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import (
     Argument,
@@ -25,6 +24,7 @@ from fusecheck.ir.case import (
 )
 from fusecheck.ir.layout import Layout, may_self_overlap
 from fusecheck.ops import OPS
+from fusecheck.rewrite.functionalise import INVERTIBLE_VIEWS
 from fusecheck.strategies.choices import Choices
 from fusecheck.strategies.memory_layouts import MAX_INPUT_ELEMENTS, draw_layout, draw_shape
 from fusecheck.strategies.style import Style

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fusecheck.eager.arguments import cpu_storages
-from fusecheck.eager.resize import index_inputs, resized_call
 from fusecheck.eager.trace import (
     Trace,
     is_small,
@@ -17,6 +16,7 @@ from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Number, Program, View, fitted_call
 from fusecheck.ir.layout import Layout, dense_layout, expanded_axes, memory_order
 from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.rewrite.resize import index_inputs, resized_call
 from fusecheck.strategies.builder import MAX_VALUE_ELEMENTS
 from fusecheck.strategies.choices import Choices
 from fusecheck.strategies.memory_layouts import draw_offset

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 
-from fusecheck.eager.liveness import pruned
-from fusecheck.eager.resize import resized_case
 from fusecheck.eager.trace import largest_value, runs_in_eager, trace
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case, Options, Program, View, unshared_call
@@ -12,6 +10,8 @@ from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ir.layout import FAR_OFFSET, memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.rewrite.prune import pruned
+from fusecheck.rewrite.resize import resized_case
 from fusecheck.strategies.builder import Builder, DeadEnd
 from fusecheck.strategies.calls import CallDrawer, draw_calls, spread
 from fusecheck.strategies.choices import Choices, seeded_choices

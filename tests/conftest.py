@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 import torch
 
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.settings import settle
+from fusecheck.campaign.shard import Shard, run_shard
+from fusecheck.execution.checker import Checker
 from fusecheck.plugin import _CAMPAIGN, NoCampaign
-from fusecheck.readers.pytorch_case import load_pytorch_case, traced_case
+from fusecheck.readers.pytorch.case import load_pytorch_case, traced_case
 from fusecheck.report.folder import read_run
-from fusecheck.runner.campaign import Shard, run_shard
-from fusecheck.runner.checker import Checker
-from fusecheck.runner.ledger import Ledger
-from fusecheck.runner.settings import settle
 
 COMPILERS = Path(__file__).parent / "compilers"
 
@@ -96,7 +96,7 @@ def cli(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("fusecheck.runner.machine.gpu_count", lambda: 0)
+    monkeypatch.setattr("fusecheck.execution.machine.gpu_count", lambda: 0)
     for name in ("GITHUB_STEP_SUMMARY", "PYTORCH_TEST_WITH_SLOW"):
         monkeypatch.delenv(name, raising=False)
 

@@ -5,9 +5,9 @@ import functools
 
 from fusecheck.backends.base import Driver
 from fusecheck.backends.custom import CustomDriver
+from fusecheck.backends.inductor.driver import TorchCompileDriver
 from fusecheck.backends.nvfuser.driver import NvfuserDriver
 from fusecheck.backends.thunder import ThunderDriver
-from fusecheck.backends.torch_compile import TorchCompileDriver
 from fusecheck.errors import UsageError
 
 BUILT_IN = ("nvfuser", "inductor", "aot_eager", "thunder")

@@ -4,17 +4,17 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from fusecheck.campaign.interrupts import Interrupts
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.settings import Settings, header_lines, settle
+from fusecheck.campaign.submission import Examiner, Submission, read_submission, require_runnable
 from fusecheck.errors import UsageError
+from fusecheck.execution.checker import Checker
 from fusecheck.ops.casefile import load_case
-from fusecheck.readers.nvfuser_script import is_nvfuser_script
+from fusecheck.readers.nvfuser.script import is_nvfuser_script
 from fusecheck.readers.source_file import read_source
 from fusecheck.report.folder import read_finding
 from fusecheck.report.text import printable
-from fusecheck.runner.checker import Checker
-from fusecheck.runner.interrupts import Interrupts
-from fusecheck.runner.ledger import Ledger
-from fusecheck.runner.settings import Settings, header_lines, settle
-from fusecheck.runner.submission import Examiner, Submission, read_submission, require_runnable
 
 
 def main(options: argparse.Namespace) -> int:

@@ -4,12 +4,12 @@ import argparse
 
 from fusecheck.backends import BUILT_IN, driver_named
 from fusecheck.backends.nvfuser.headers import CUDA_HEADERS, lacks_headers
+from fusecheck.campaign.settings import DEFAULT_TIMEOUT
 from fusecheck.errors import UsageError
+from fusecheck.execution import machine
+from fusecheck.execution.checker import Checker, Target
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
 from fusecheck.ir.layout import dense_layout
-from fusecheck.runner import machine
-from fusecheck.runner.checker import Checker, Target
-from fusecheck.runner.settings import DEFAULT_TIMEOUT
 
 _PROBE = Case(
     Program((Input("x", "float32"),), (make_node("y", "add", "x", "x"),), ("y",)),

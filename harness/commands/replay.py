@@ -7,18 +7,18 @@ from pathlib import Path
 
 from fusecheck.backends import BUILT_IN
 from fusecheck.backends.custom import import_user_module
+from fusecheck.campaign.settings import settle
+from fusecheck.campaign.submission import require_runnable
 from fusecheck.errors import UsageError
+from fusecheck.execution import machine
+from fusecheck.execution.checker import Checker, Target
 from fusecheck.ir.case import Case
 from fusecheck.ir.codec import read_text
 from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.casefile import load_case
+from fusecheck.reduce.shrink import RACE_REPEATS
 from fusecheck.report.folder import finding_folders, read_finding
 from fusecheck.report.text import printable
-from fusecheck.runner import machine
-from fusecheck.runner.checker import Checker, Target
-from fusecheck.runner.settings import settle
-from fusecheck.runner.submission import require_runnable
-from fusecheck.triage.shrink import RACE_REPEATS
 
 
 @dataclass(frozen=True)

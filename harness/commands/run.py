@@ -10,11 +10,11 @@ from unittest import mock
 
 import pytest
 
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.settings import header_lines, settle
 from fusecheck.errors import UsageError
+from fusecheck.execution import machine
 from fusecheck.plugin import Controller
-from fusecheck.runner import machine
-from fusecheck.runner.ledger import Ledger
-from fusecheck.runner.settings import header_lines, settle
 
 _TESTS = Path(__file__).parent.parent / "campaign_tests.py"
 

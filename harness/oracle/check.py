@@ -13,9 +13,9 @@ from fusecheck.eager.trace import is_small
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Status, Verdict
 from fusecheck.oracle import compare
+from fusecheck.oracle.bounds.reference import run_reference
 from fusecheck.oracle.elements import decided_elements, wrong_elements
 from fusecheck.oracle.memory import GuardedStorage, poisoned_memory
-from fusecheck.oracle.reference import run_reference
 
 # Takes the call's position in the case and its arguments.
 RunCall = Callable[[int, list[Any]], Any]

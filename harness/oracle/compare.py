@@ -10,9 +10,9 @@ from torch import Tensor
 from fusecheck.eager.arguments import layout_of, view_of
 from fusecheck.ir.case import Number, View
 from fusecheck.ir.verdict import Failure
+from fusecheck.oracle.bounds.reference import Expected, Reference
 from fusecheck.oracle.elements import explained, wrong_elements
 from fusecheck.oracle.memory import GuardedStorage, as_bytes, changed_elements
-from fusecheck.oracle.reference import Expected, Reference
 from fusecheck.oracle.stray_stores import stray_store
 
 WRONG_DEVICE = "wrong device"

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.ops.source import literal_source
-from fusecheck.oracle.interval import Interval, point
+from fusecheck.oracle.bounds.interval import Interval, point
+from fusecheck.oracle.bounds.reference import Expected
 from fusecheck.oracle.memory import POISON_BYTE, as_bytes
-from fusecheck.oracle.reference import Expected
 
 SHOWN_ELEMENTS = 5
 # Enough to mark every wrong element in a report's picture of memory.

@@ -10,9 +10,9 @@ from torch import Tensor
 from fusecheck.eager.arguments import view_of
 from fusecheck.ir.layout import Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS
+from fusecheck.oracle.bounds.reference import Expected
 from fusecheck.oracle.elements import wrong_elements
 from fusecheck.oracle.memory import changed_elements
-from fusecheck.oracle.reference import Expected
 
 
 def stray_store(got: Tensor, before: Tensor, expected: Expected, targets: Iterable[Layout]) -> str:

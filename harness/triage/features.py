@@ -8,7 +8,7 @@ from fusecheck.ir.case import Call, Case, Node, Storage, View
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, INT
 from fusecheck.ir.layout import layout_traits
 from fusecheck.ops import OPS
-from fusecheck.triage.input_edits import structural_inputs
+from fusecheck.rewrite.input_edits import structural_inputs
 
 # No shrunk case keeps this many elements unless it needs them.
 _SIZES = {"size:medium": 2**7, "size:large": 2**14}

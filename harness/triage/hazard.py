@@ -8,16 +8,16 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from fusecheck.eager.functionalise import functionalise
 from fusecheck.eager.trace import trace
 from fusecheck.errors import InvalidCase, Unsupported
 from fusecheck.ir.case import Case, Program, View, make_node
 from fusecheck.ir.finding import Signature
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.ops import OPS
-from fusecheck.triage.edits import fresh_name
+from fusecheck.reduce.shrink import Check, built
+from fusecheck.rewrite.edits import fresh_name
+from fusecheck.rewrite.functionalise import functionalise
 from fusecheck.triage.recognise import same_symptom
-from fusecheck.triage.shrink import Check, built
 
 HAZARD = "hazard:old-value"
 NOTE = (

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from fusecheck.eager.functionalise import functionalise
 from fusecheck.eager.trace import trace
 from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.verdict import Status, Verdict
-from fusecheck.triage import edits, input_edits
-from fusecheck.triage.shrink import built
+from fusecheck.reduce.shrink import built
+from fusecheck.rewrite import edits, input_edits
+from fusecheck.rewrite.functionalise import functionalise
 
 _STAGE_NAMES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "inductor": "Inductor"}
 # A case that did not shrink is not worth a compile for each op.

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from fusecheck.eager.liveness import pruned
 from fusecheck.eager.trace import trace, written_inputs
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.finding import Signature
 from fusecheck.ir.layout import layout_traits
 from fusecheck.ir.verdict import Failure
-from fusecheck.triage import edits, input_edits
+from fusecheck.reduce.passes import copying_a_row, echoed, failing_part, family_members
+from fusecheck.reduce.shrink import Check, Shrunk, built, repeats_for
+from fusecheck.rewrite import edits, input_edits
+from fusecheck.rewrite.input_edits import STRIDE_TRAITS
+from fusecheck.rewrite.prune import pruned
 from fusecheck.triage.features import dtype_feature, node_features, op_feature, present_features
-from fusecheck.triage.input_edits import STRIDE_TRAITS
-from fusecheck.triage.reductions import copying_a_row, echoed, failing_part, family_members
-from fusecheck.triage.shrink import Check, Shrunk, built, repeats_for
 
 # One defect may spoil an output, an input it is stored in, or a shape further on.
 _WRONG_DATA = frozenset({"value", "mutation", "shape"})

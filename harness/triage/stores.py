@@ -9,7 +9,7 @@ from dataclasses import replace
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Signature
 from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Failure, Verdict
-from fusecheck.triage.shrink import Check
+from fusecheck.reduce.shrink import Check
 
 _TARGETS = {WITHOUT_GAPS: "written:gapped", ROW_MAJOR: "written:permuted"}
 

@@ -13,8 +13,8 @@ from hypothesis.errors import Unsatisfiable
 from fusecheck import Backend, Unsupported, UsageError, assert_matches_eager
 from fusecheck.backends.custom import CustomDriver
 from fusecheck.eager.execute import run_source
+from fusecheck.execution.judge import judge
 from fusecheck.report.repro import repro_source
-from fusecheck.runner.judge import judge
 
 DYNAMO = functools.partial(torch.compile, backend="eager")
 STATEFUL = """\

@@ -13,7 +13,7 @@ from fusecheck.eager.execute import eager_function
 from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Options
 from fusecheck.oracle.check import check_calls
-from fusecheck.readers.nvfuser_script import read_nvfuser_script
+from fusecheck.readers.nvfuser.script import read_nvfuser_script
 from fusecheck.report.input_source import inputs_source, recipe_sources
 from fusecheck.strategies.generate import campaign_case
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from fusecheck.campaign.settings import settle
+from fusecheck.execution import machine
 from fusecheck.ops import OPS
-from fusecheck.runner import machine
-from fusecheck.runner.settings import settle
 from fusecheck.triage.known import SHIPPED
 
 PADDED = """\

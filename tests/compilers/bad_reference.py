@@ -3,8 +3,8 @@
 import os
 import time
 
+from fusecheck.execution import checker
 from fusecheck.oracle import check
-from fusecheck.runner import checker
 
 
 def judge_with_a_bad_third_reference(case, target, hangs):

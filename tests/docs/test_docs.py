@@ -11,8 +11,8 @@ import torch
 import fusecheck
 import fusecheck.strategies
 from fusecheck.cli import _parser
-from fusecheck.readers.nvfuser_script import is_nvfuser_script, read_nvfuser_script
-from fusecheck.readers.pytorch_case import load_pytorch_case, traced_case
+from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
+from fusecheck.readers.pytorch.case import load_pytorch_case, traced_case
 from fusecheck.triage.known import read_entries
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ from correct import identity
 from planted import FAULTS
 
 from fusecheck.backends import driver_for
-from fusecheck.runner.judge import judge
+from fusecheck.execution.judge import judge
 
 RAMP = "torch.arange(1.0, 9)"
 

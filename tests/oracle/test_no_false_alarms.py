@@ -2,8 +2,8 @@ import pytest
 from correct import NUMERICALLY_DIFFERENT
 
 from fusecheck.backends import driver_for
+from fusecheck.execution.judge import judge
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.runner.judge import judge
 from fusecheck.strategies.generate import campaign_case
 
 

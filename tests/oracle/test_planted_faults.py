@@ -4,7 +4,7 @@ import pytest
 from planted import FAULTS, SEED_FAULTS
 
 from fusecheck.backends import driver_for
-from fusecheck.runner.judge import judge
+from fusecheck.execution.judge import judge
 from fusecheck.strategies.generate import campaign_case
 
 # Only slow runs make tensors that large; test_explanations.py has its test.

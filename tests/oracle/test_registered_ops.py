@@ -7,9 +7,9 @@ from correct import float32_for_half, float64_intermediates, identity
 from fusecheck import UsageError, register_op
 from fusecheck.backends import driver_for
 from fusecheck.eager.execute import _op_function
+from fusecheck.execution.judge import judge
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.runner.judge import judge
 from fusecheck.strategies.generate import campaign_case
 
 

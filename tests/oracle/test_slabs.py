@@ -4,9 +4,9 @@ import torch
 from hypothesis import given, settings
 
 from fusecheck.eager.arguments import make_storages
-from fusecheck.oracle import slabs
-from fusecheck.oracle.interval import point
-from fusecheck.oracle.reference import run_reference
+from fusecheck.oracle.bounds import slabs
+from fusecheck.oracle.bounds.interval import point
+from fusecheck.oracle.bounds.reference import run_reference
 from fusecheck.strategies import cases
 
 

@@ -5,7 +5,7 @@ import torch
 from correct import identity
 
 from fusecheck.backends import driver_for
-from fusecheck.runner.judge import judge
+from fusecheck.execution.judge import judge
 
 TIES = "torch.tensor([0.0, 3, 0, 3])"
 NAN = "torch.tensor([1.0, float('nan'), 2])"

@@ -9,8 +9,8 @@ import torch
 from fusecheck.errors import Unsupported, UsageError
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.check import CallRaised
-from fusecheck.readers.as_written import as_written_repro, check_as_written
-from fusecheck.readers.pytorch_case import load_pytorch_case
+from fusecheck.readers.pytorch.as_written import as_written_repro, check_as_written
+from fusecheck.readers.pytorch.case import load_pytorch_case
 
 SORTING = """\
 import torch

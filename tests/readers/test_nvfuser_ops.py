@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import trace
-from fusecheck.readers.nvfuser_script import read_nvfuser_script
+from fusecheck.readers.nvfuser.script import read_nvfuser_script
 
 INPUTS = """
 inputs = [

@@ -12,7 +12,7 @@ from fusecheck.eager.trace import trace
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Options, Values
 from fusecheck.ir.layout import Layout
-from fusecheck.readers.nvfuser_script import is_nvfuser_script, read_nvfuser_script
+from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
 
 DEFINITION = """\
 import torch

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from fusecheck.errors import UsageError
-from fusecheck.readers.pytorch_case import flat_function, load_pytorch_case, traced_case
-from fusecheck.readers.pytorch_devices import redirected_device
-from fusecheck.readers.pytorch_text import text_for_device
+from fusecheck.readers.pytorch.case import flat_function, load_pytorch_case, traced_case
+from fusecheck.readers.pytorch.devices import redirected_device
+from fusecheck.readers.pytorch.text import text_for_device
 
 F = "def f(x): return -x\n"
 MAKER = "def make_inputs(): return torch.ones(2)\n"

@@ -13,8 +13,8 @@ from fusecheck.ir.layout import Layout
 from fusecheck.ops.casefile import case_json, load_case
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.readers import pytorch_inputs
-from fusecheck.readers.pytorch_case import Untraceable, load_pytorch_case, traced_case
+from fusecheck.readers.pytorch import inputs as pytorch_inputs
+from fusecheck.readers.pytorch.case import Untraceable, load_pytorch_case, traced_case
 from fusecheck.strategies.generate import campaign_case
 
 INPUTS = "torch.arange(12.0).view(3, 4) - 5, torch.arange(1.0, 13).view(3, 4), torch.tensor([2, 0])"

@@ -9,11 +9,11 @@ from planted import FAULTS, SEED_FAULTS
 
 from fusecheck import load_case
 from fusecheck.backends import BUILT_IN, driver_for, driver_named
-from fusecheck.runner.campaign import Shard
-from fusecheck.runner.checker import Checker, Target
-from fusecheck.runner.judge import judge
-from fusecheck.runner.ledger import Ledger
-from fusecheck.runner.settings import settle
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.settings import settle
+from fusecheck.campaign.shard import Shard
+from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.judge import judge
 
 HERE = Path(__file__).parent
 NAMES = sorted(path.parent.relative_to(HERE).as_posix() for path in HERE.rglob("case.json"))

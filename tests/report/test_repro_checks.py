@@ -9,9 +9,9 @@ import torch
 from fusecheck.backends import driver_for
 from fusecheck.backends.custom import CustomDriver
 from fusecheck.eager.execute import run_source
+from fusecheck.execution.judge import judge
 from fusecheck.oracle.compare import _is_misplaced
 from fusecheck.report.repro import repro_source
-from fusecheck.runner.judge import judge
 
 RAMP = "torch.arange(1.0, 9)"
 

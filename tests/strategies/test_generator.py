@@ -4,13 +4,13 @@ from collections import Counter
 import pytest
 
 from fusecheck.backends import driver_named
-from fusecheck.eager.liveness import pruned
+from fusecheck.campaign.coverage import coverage_labels
 from fusecheck.eager.trace import largest_value, trace
 from fusecheck.ops import OPS
 from fusecheck.ops.casefile import validate_case
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.oracle.rules import RULES
-from fusecheck.runner.coverage import coverage_labels
+from fusecheck.oracle.bounds.rules import RULES
+from fusecheck.rewrite.prune import pruned
 from fusecheck.strategies.forms import FORMS
 from fusecheck.strategies.generate import campaign_case
 

@@ -13,7 +13,6 @@ from fusecheck.backends.nvfuser.definition import (
     data_type,
 )
 from fusecheck.eager.arguments import dtype_name, torch_dtype
-from fusecheck.eager.functionalise import functionalise
 from fusecheck.eager.promotion import Promotable, promoted_dtype
 from fusecheck.eager.trace import Trace, trace
 from fusecheck.errors import Unsupported
@@ -21,6 +20,7 @@ from fusecheck.ir.case import Call, Case, Node, Number, Options, Program, View
 from fusecheck.ir.dtypes import COMPLEX, FLOAT
 from fusecheck.ir.layout import memory_order
 from fusecheck.ops import OPS
+from fusecheck.rewrite.functionalise import functionalise
 
 LOWERINGS = {
     **lower_pointwise.LOWERINGS,

@@ -1,0 +1,1 @@
+"""The torch.compile backends: Inductor and the stages before it."""

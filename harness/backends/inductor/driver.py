@@ -1,0 +1,66 @@
+"""torch.compile, with Inductor or with one of the stages before it."""
+
+import os
+import shutil
+
+import torch
+
+from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.dynamo import CACHE_IMPORTS, NO_DISK_CACHES, DynamoWatch, dynamo_refusal
+from fusecheck.ir.case import Options
+
+_STAGES = ("eager", "aot_eager", "inductor")
+
+
+class TorchCompileDriver(Driver):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.stages = _STAGES[: _STAGES.index(name)]
+        self.preload = (
+            "fusecheck.backends.inductor.warmup" if name == "inductor" else "torch._dynamo",
+        )
+        self.batch = 16 if name == "inductor" else 1
+
+    def unavailable(self, device: str) -> str | None:
+        compiler = os.environ.get("CXX") or "g++"
+        if self.name == "inductor" and device == "cpu" and not shutil.which(compiler):
+            return f"Inductor needs a C++ compiler, and {compiler} is not on PATH. Install g++."
+        return None
+
+    def version(self) -> str:
+        return str(torch.__version__)
+
+    def compile_script(self, options: Options) -> Script:
+        arguments = "" if self.name == "inductor" else f', backend="{self.name}"'
+        arguments += ", fullgraph=True" + ", dynamic=True" * options.symbolic_sizes
+        body = f"compiled = torch.compile(f{arguments})\n"
+        if self.name != "inductor":
+            return Script((), body, ())
+        return Script(CACHE_IMPORTS, NO_DISK_CACHES + body, ())
+
+    def load(self, script: Script, device: str) -> Compiled:
+        return _DynamoCompiled(script, device)
+
+    def refusal(self, error: BaseException) -> str | None:
+        return dynamo_refusal(error)
+
+
+class _DynamoCompiled(Compiled):
+    def __init__(self, script: Script, device: str) -> None:
+        from torch._inductor import metrics
+
+        self._dynamo = DynamoWatch()
+        self._metrics = metrics
+        metrics.reset()
+        super().__init__(script, device)
+
+    def untested(self) -> str | None:
+        return self._dynamo.untested()
+
+    def facts(self) -> set[str]:
+        facts = self._dynamo.facts()
+        if "torch._inductor" in self.script.body:
+            facts.add(
+                "fusion:kernel" if self._metrics.generated_kernel_count else "fusion:no kernel"
+            )
+        return facts

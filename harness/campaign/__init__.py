@@ -1,0 +1,1 @@
+"""The loop that draws, checks and investigates, with its budget and its ledger."""

@@ -1,0 +1,53 @@
+"""Making the record of a finding: its fields, its case and its repro."""
+
+from typing import Any
+
+from fusecheck.backends.base import Script
+from fusecheck.execution.checker import Checker
+from fusecheck.ir.case import Case
+from fusecheck.ir.finding import Finding, Signature
+from fusecheck.ir.verdict import Failure
+from fusecheck.report.folder import Record, finding_path
+from fusecheck.report.repro import repro_source
+from fusecheck.triage.titles import title
+
+
+class Recorder:
+    def __init__(self, checker: Checker, environment: dict[str, str]) -> None:
+        self._checker, self._environment = checker, environment
+        self._backend = checker.target.backend
+
+    def record(
+        self,
+        signature: Signature,
+        case: Case,
+        failure: Failure,
+        script: Script | None = None,
+        **fields: Any,
+    ) -> Record:
+        target = self._checker.target
+        script_of = (lambda _: script) if script else self._checker.driver.script
+        repro = repro_source(
+            case, failure, script_of, target.device, self._environment, target.timeout
+        )
+        return Record(self.finding(signature, case, failure, **fields), case, repro)
+
+    def finding(
+        self, signature: Signature, case: Case | None, failure: Failure, **fields: Any
+    ) -> Finding:
+        return Finding(
+            signature.id,
+            self._backend,
+            signature.kind,
+            "new",
+            1,
+            tuple(node.op for node in case.program.nodes) if case else (),
+            finding_path(signature.id),
+            title(case, failure, signature),
+            self._checker.target.device,
+            signature,
+            failure,
+            environment=self._environment,
+            timeout=self._checker.target.timeout,
+            **fields,
+        )

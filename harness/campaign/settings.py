@@ -1,0 +1,172 @@
+"""What a campaign is asked to do, with every default settled and every request checked."""
+
+import math
+import os
+import secrets
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusecheck.backends import driver_named, usable_driver
+from fusecheck.backends.base import refuse_internal
+from fusecheck.backends.custom import import_user_module
+from fusecheck.errors import UsageError
+from fusecheck.execution import machine
+from fusecheck.execution.checker import Target
+from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.triage.known import SHIPPED, known_files
+
+QUICK_SEED = 0
+QUICK_PROGRAMS = {"cpu": 64, "cuda": 512}
+SLOW_SECONDS = 3600.0
+# A first Inductor compile on a busy machine can take a minute.
+DEFAULT_TIMEOUT = 120.0
+# A week. The system's waits overflow at about 25 days.
+MAX_TIMEOUT = 604_800
+
+
+@dataclass(frozen=True)
+class Settings:
+    backends: tuple[str, ...]
+    device: str
+    seed: int = QUICK_SEED
+    # Each budget is for one backend, over all workers.
+    programs: int | None = None
+    seconds: float | None = None
+    slow: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    shrink: bool = True
+    known: tuple[Path, ...] = ()
+    out: Path | None = None
+    ops: tuple[str, ...] | None = None
+    dtypes: tuple[str, ...] | None = None
+    layouts: tuple[str, ...] | None = None
+    imports: tuple[str, ...] = ()
+    # Why the backend is not the one that a user might expect.
+    remark: str = ""
+    # The file that `fusecheck check` was given. Empty for a campaign.
+    file: str = ""
+
+    def target(self, backend: str) -> Target:
+        return Target(backend, self.device, self.timeout, self.imports)
+
+    def vocabulary(self, backend: str) -> Vocabulary:
+        own = driver_named(backend).vocabulary()
+        return own.restricted(self.ops, self.dtypes, self.layouts)
+
+    def environment(self, backend: str) -> dict[str, str]:
+        version = driver_named(backend).version()
+        return ({backend: version} if version else {}) | machine.describe(self.device)
+
+
+def slow_from_environment() -> bool:
+    return os.environ.get("PYTORCH_TEST_WITH_SLOW") == "1"
+
+
+def settle(
+    backends: Sequence[str] = (),
+    device: str | None = None,
+    *,
+    seed: int | None = None,
+    programs: int | None = None,
+    seconds: float | None = None,
+    slow: bool = False,
+    timeout: float | None = None,
+    shrink: bool = True,
+    known: Sequence[str] = (),
+    out: str | None = None,
+    ops: Sequence[str] = (),
+    dtypes: Sequence[str] = (),
+    layouts: Sequence[str] = (),
+    imports: Sequence[str] = (),
+) -> Settings:
+    """Settings from what a user typed. Raises UsageError."""
+    if programs is not None and seconds is not None:
+        raise UsageError("give a budget in programs or in seconds, not both.")
+    for name, amount in (("programs", programs), ("seconds", seconds), ("timeout", timeout)):
+        if amount is not None and not 0 < amount < math.inf:
+            raise UsageError(f"{name} must be above 0 and finite, not {amount}.")
+    if timeout and timeout > MAX_TIMEOUT:
+        raise UsageError(f"timeout must be at most {MAX_TIMEOUT} seconds, not {timeout:g}.")
+    for module in imports:
+        import_user_module(module)
+    for backend in backends:
+        refuse_internal(backend)
+        driver_named(backend)
+    device = device or machine.default_device()
+    if device == "cuda" and not machine.gpu_count():
+        raise UsageError(
+            "torch sees no GPU here. Use --device cpu, or a CUDA build of torch and a GPU."
+        )
+    remark = ""
+    if not backends:
+        problem = driver_named("nvfuser").unavailable(device)
+        backends = ["inductor" if problem else "nvfuser"]
+        reason = problem if device == "cuda" else "nvFuser needs a GPU."
+        remark = f"Testing Inductor, not nvFuser: {reason}" if problem else ""
+    for backend in backends:
+        usable_driver(backend, device)
+    slow = slow or slow_from_environment()
+    if programs is None and seconds is None:
+        programs, seconds = (None, SLOW_SECONDS) if slow else (QUICK_PROGRAMS[device], None)
+    settings = Settings(
+        tuple(dict.fromkeys(backends)),
+        device,
+        seed if seed is not None else secrets.randbits(32) if slow else QUICK_SEED,
+        programs,
+        seconds,
+        slow,
+        timeout or DEFAULT_TIMEOUT,
+        shrink,
+        known_files(known),
+        Path(out) if out else None,
+        _names(ops),
+        _names(dtypes),
+        _names(layouts),
+        tuple(imports),
+        remark,
+    )
+    for backend in settings.backends:
+        settings.vocabulary(backend)
+    return settings
+
+
+def _names(lists: Sequence[str]) -> tuple[str, ...] | None:
+    return (
+        tuple(name for text in lists for name in text.replace(",", " ").split()) if lists else None
+    )
+
+
+def header_lines(settings: Settings) -> list[str]:
+    budget = f"{settings.programs} programs" if settings.programs else f"{settings.seconds:g} s"
+    lines = [
+        f"fusecheck: seed {settings.seed}, {'slow' if settings.slow else 'quick'}, "
+        f"{budget} for each backend"
+    ]
+    for backend in settings.backends:
+        versions = ", ".join(
+            f"{name} {text}" for name, text in settings.environment(backend).items()
+        )
+        lines.append(f"backend {backend} on {settings.device}: {versions}")
+    lines += [settings.remark] * bool(settings.remark)
+    return [*lines, f"to repeat: {repeating_command(settings)}"]
+
+
+def repeating_command(settings: Settings) -> str:
+    words = ["fusecheck", *(["check", settings.file] if settings.file else ["run"])]
+    options: list[tuple[str, object]] = [("backend", name) for name in settings.backends]
+    options.append(("device", settings.device))
+    if not settings.file:
+        options += [(name, getattr(settings, name)) for name in ("seed", "programs", "seconds")]
+        filters = ((name, getattr(settings, name)) for name in ("ops", "dtypes", "layouts"))
+        options += [(name, ",".join(names)) for name, names in filters if names]
+        words += ["--slow"] * settings.slow
+    options += [("timeout", settings.timeout)] * (settings.timeout != DEFAULT_TIMEOUT)
+    known = ["shipped" if path == SHIPPED else path for path in settings.known]
+    options += [("known", name) for name in known or ["none"]]
+    options += [("import", module) for module in settings.imports]
+    words += [
+        word for name, value in options if value is not None for word in (f"--{name}", str(value))
+    ]
+    return shlex.join(words + ["--no-shrink"] * (not settings.shrink))

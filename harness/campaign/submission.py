@@ -1,0 +1,197 @@
+"""Checking a user's file: as a program that can be shrunk, and also exactly as written."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fusecheck.backends import driver_named
+from fusecheck.backends.base import Script
+from fusecheck.backends.nvfuser.driver import definitions_script
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.settings import Settings
+from fusecheck.campaign.shard import Shard
+from fusecheck.eager.trace import largest_value, trace
+from fusecheck.errors import InvalidCase, Unsupported, UsageError
+from fusecheck.execution import child
+from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.judge import classified
+from fusecheck.execution.sandbox import ChildLost
+from fusecheck.ir.case import Case, Options
+from fusecheck.ir.finding import Signature
+from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ops.casefile import MAX_ELEMENTS
+from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
+from fusecheck.readers.pytorch.as_written import as_written_repro, check_as_written
+from fusecheck.readers.pytorch.case import Untraceable, load_pytorch_case, traced_case
+from fusecheck.reduce.shrink import same_failure, signature_of
+from fusecheck.report.folder import Record
+
+_ONLY_AS_WRITTEN = "it fails only as written, and not once translated into fusecheck's own ops"
+_ONLY_RESPELLED = (
+    "note: the definition as written gives eager's result. What fails is the same program as "
+    "fusecheck spells it for nvFuser, which repro.py holds."
+)
+
+
+@dataclass(frozen=True)
+class Submission:
+    filename: str
+    case: Case | None = None
+    # The text of a PyTorch case, or an nvFuser script's own definition.
+    function: str = ""
+    definition: str = ""
+    # Why there is no case.
+    untraceable: str = ""
+    notes: tuple[str, ...] = ()
+
+
+def require_runnable(case: Case, filename: str) -> None:
+    """Works out every value's shape without allocating it."""
+    for one in (*case.history, case):
+        for call in {call.args: call for call in one.calls}.values():
+            try:
+                largest = largest_value(trace(one.program, call, shapes_only=True))
+            except InvalidCase as problem:
+                raise UsageError(f"{filename}: eager refuses this case: {problem}") from None
+            if largest > MAX_ELEMENTS:
+                raise UsageError(
+                    f"{filename}: a value has {largest} elements, over the limit of "
+                    f"{MAX_ELEMENTS}. Make the sizes smaller."
+                )
+
+
+def read_submission(checker: Checker, text: str, filename: str) -> Submission:
+    """The file is code, so it runs in the child."""
+    try:
+        submission: Submission = checker.ask(_read, text, filename)
+    except ChildLost as lost:
+        what = "did not finish in time" if lost.timed_out else "killed the process"
+        raise UsageError(
+            f"{filename} {what} in eager PyTorch. Mend it, or raise --timeout."
+        ) from None
+    return submission
+
+
+def _read(text: str, filename: str) -> Submission:
+    if is_nvfuser_script(text):
+        script = read_nvfuser_script(text, filename)
+        return Submission(filename, script.case, definition=script.definition, notes=script.notes)
+    try:
+        return Submission(filename, traced_case(load_pytorch_case(text, filename)), text)
+    except Untraceable as reason:
+        return Submission(filename, None, text, untraceable=str(reason))
+
+
+def _judge_function(submission: Submission, target: Target) -> Verdict:
+    driver, compiled = driver_named(target.backend), []
+    user = load_pytorch_case(submission.function, submission.filename)
+
+    def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
+        child.entering(0)
+        script = driver.compile_script(Options())
+        script = Script(script.imports, script.body, (), namespace={"f": function})
+        compiled.append(driver.load(script, target.device))
+        result: Callable[..., Any] = compiled[0].namespace["compiled"]
+        return result
+
+    def check() -> Verdict:
+        verdict = check_as_written(user, compile_function, target.device, driver.promises_aliasing)
+        if verdict.status == "passed" and (reason := compiled[0].untested()):
+            raise Unsupported(reason)
+        return verdict
+
+    return classified(check, driver)
+
+
+def _own_script(case: Case, definition: str) -> Script:
+    return definitions_script([definition], [0] * len(case.calls), case.options.enable)
+
+
+class Examiner:
+    def __init__(
+        self, settings: Settings, checker: Checker, ledger: Ledger, say: Callable[[str], None]
+    ) -> None:
+        self._checker, self._ledger, self._say = checker, ledger, say
+        self._shard = Shard(settings, checker, ledger)
+
+    def examine(self, submission: Submission) -> None:
+        checker, case = self._checker, submission.case
+        for note in submission.notes:
+            self._say(f"note: {note}")
+        verdict = checker.check(case, repeats=3) if case else None
+        if case and verdict and verdict.failure:
+            if submission.definition and not checker.driver.takes_pytorch_code:
+                script = _own_script(case, submission.definition)
+                if checker.check(case, script=script).status == "passed":
+                    self._say(_ONLY_RESPELLED)
+            self._shard.tally(case, verdict)
+            self._shard.investigator.investigate(case, verdict.failures)
+            while self._shard.investigator.work_off(finishing=True):
+                pass
+            return
+        if submission.function and checker.driver.takes_pytorch_code:
+            verdict = self._check_function(submission)
+        elif case and submission.definition and not checker.driver.takes_pytorch_code:
+            verdict = self._check_definition(case, submission.definition)
+        elif verdict is None:
+            raise UsageError(
+                f"{submission.filename} cannot be lowered to {checker.driver.name}: "
+                f"{submission.untraceable}. Check it on a backend that takes PyTorch code."
+            )
+        self._shard.tally(case, verdict)
+        if verdict.status not in ("passed", "failed"):
+            self._say(f"not checked ({verdict.status}): {verdict.reason}")
+        elif submission.untraceable:
+            self._say(f"Checked as written, and not shrunk, because {submission.untraceable}.")
+        if verdict.status == "passed" and verdict.reason:
+            self._say(f"note: {verdict.reason}")
+
+    def _check_function(self, submission: Submission) -> Verdict:
+        checker, target = self._checker, self._checker.target
+        verdict = checker.verdict_of(_judge_function, submission, target)
+        if failure := verdict.failure:
+            script = checker.driver.compile_script(Options())
+            source = "\n".join((*script.imports, script.body))
+            repro = as_written_repro(submission.function, source, target.device, failure)
+            note = f"Not shrunk, because {submission.untraceable or _ONLY_AS_WRITTEN}."
+            signature = self._signature(failure, submission.function)
+            finding = self._shard.investigator.recorder.finding(
+                signature, None, failure, notes=(note,)
+            )
+            self._report(
+                Record(finding, None, repro),
+                lambda: checker.verdict_of(_judge_function, submission, target),
+            )
+        return verdict
+
+    def _check_definition(self, case: Case, definition: str) -> Verdict:
+        script = _own_script(case, definition)
+        verdict = self._checker.check(case, script=script)
+        if failure := verdict.failure:
+            note = f"Not shrunk, because {_ONLY_AS_WRITTEN}. Use repro.py, not case.json."
+            signature = self._signature(failure, definition)
+            record = self._shard.investigator.recorder.record(
+                signature, case, failure, script, notes=(note,)
+            )
+            self._report(record, lambda: self._checker.check(case, script=script))
+        return verdict
+
+    def _signature(self, failure: Failure, text: str) -> Signature:
+        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+        return signature_of(
+            self._checker.target.backend, failure, frozenset({f"as-written:{digest}"})
+        )
+
+    def _report(self, record: Record, again: Callable[[], Verdict]) -> None:
+        record = record.changed(as_written=True)
+        finding = record.finding
+        issue = self._ledger.issue(finding.signature)[0]
+        if issue and (not issue.case or self._shard.investigator.known.try_issue(issue)):
+            entry = issue.entry
+            record = record.changed(status="known", title=entry.title, upstream=entry.upstream)
+        self._ledger.add(record, None)
+        self._checker.restart()
+        confirmed = same_failure(again(), finding.failure) is not None
+        fails = self._checker.script_fails(record.repro)
+        self._ledger.revise(finding.id, record.changed(confirmed=confirmed, repro_fails=fails))

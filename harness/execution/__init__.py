@@ -1,0 +1,1 @@
+"""Checking cases in child processes, where a crash or a hang is a verdict."""

@@ -1,0 +1,92 @@
+"""Compiling several independent programs as one, which shares out a compile's fixed cost."""
+
+from dataclasses import replace
+
+from fusecheck.eager.trace import is_small, trace, written_inputs
+from fusecheck.ir.case import Call, Case, Number, Program, Storage, View
+from fusecheck.ir.verdict import Failure
+from fusecheck.rewrite.edits import renamed
+
+Member = tuple[int, Case]
+
+# A small first batch gives an early first result.
+_FIRST_BATCH = 4
+# A rare kind of program waits for company through at most this many batches' worth of others.
+_PATIENCE = 6
+
+
+class Batcher:
+    """Collects programs that would be compiled in the same way and as often."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._added = size, 0
+        self._groups: dict[object, list[Member]] = {}
+        self._opened: dict[object, int] = {}
+        self._wanted = min(size, _FIRST_BATCH)
+
+    def add(self, index: int, case: Case) -> list[list[Member]]:
+        """Returns the batches that are now ready."""
+        if self._size == 1 or not all(map(is_small, case.calls)):
+            return [[(index, case)]]
+        self._added += 1
+        kind = _kind(case)
+        self._opened.setdefault(kind, self._added)
+        self._groups.setdefault(kind, []).append((index, case))
+        ready = [
+            kind
+            for kind, members in self._groups.items()
+            if len(members) >= self._wanted
+            or self._added - self._opened[kind] >= _PATIENCE * self._size
+        ]
+        self._wanted = self._size if ready else self._wanted
+        return [self._take(kind) for kind in ready]
+
+    def rest(self) -> list[list[Member]]:
+        return [self._take(kind) for kind in list(self._groups)]
+
+    def _take(self, kind: object) -> list[Member]:
+        del self._opened[kind]
+        return self._groups.pop(kind)
+
+
+def _kind(case: Case) -> object:
+    recompiles = len({call.args for call in case.calls}) > 1
+    # A written input that shares its storage changes how the whole graph is compiled.
+    return case.options, recompiles, any(_writes_shared(case, call) for call in case.calls)
+
+
+def _writes_shared(case: Case, call: Call) -> bool:
+    if len(call.storages) == len(call.views):
+        return False
+    infos = trace(case.program, call)
+    written = written_inputs(case.program, infos)
+    return len({infos[name].root for name in written}) < len(written)
+
+
+def combined(cases: list[Case]) -> Case:
+    programs = [renamed(case.program, f"p{i}_".__add__) for i, case in enumerate(cases)]
+    program = Program(
+        tuple(parameter for part in programs for parameter in part.inputs),
+        tuple(node for part in programs for node in part.nodes),
+        tuple(name for part in programs for name in part.outputs),
+    )
+    calls = []
+    for number in range(max(len(case.calls) for case in cases)):
+        args: list[View | Number] = []
+        storages: list[Storage] = []
+        for case in cases:
+            # Back to the first call, whose layouts need no further compile.
+            call = case.calls[number if number < len(case.calls) else 0]
+            shift = len(storages)
+            args += [
+                replace(a, storage=a.storage + shift) if isinstance(a, View) else a
+                for a in call.args
+            ]
+            storages += call.storages
+        calls.append(Call(tuple(args), tuple(storages)))
+    return Case(program, tuple(calls), cases[0].options)
+
+
+def member_at_fault(failure: Failure) -> int | None:
+    """Its position among the combined cases. None for a failure of the whole, such as an error."""
+    return int(failure.value[1:].partition("_")[0]) if failure.value else None

@@ -1,0 +1,189 @@
+"""Checking cases in a sandbox, where a crash or a hang is a verdict like any other."""
+
+import re
+import signal
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from fusecheck.backends import driver_named
+from fusecheck.backends.base import Script
+from fusecheck.backends.messages import normalised, shortened
+from fusecheck.eager.execute import run_source
+from fusecheck.execution import child
+from fusecheck.execution.judge import judge
+from fusecheck.execution.machine import gpu_environment
+from fusecheck.execution.sandbox import ChildLost, Sandbox, start_fork_server
+from fusecheck.ir.case import Case
+from fusecheck.ir.verdict import Failure, Kind, Verdict
+
+# Compilers keep what they have built. A new child bounds that, and the history that can matter.
+RECYCLE_AFTER_CASES = 250
+RECYCLE_ABOVE_BYTES = 4 * 2**30
+# Once a hang has been seen, a case like it that takes this long counts as hanging too.
+_HANG_SECONDS = 20.0
+_TELLING_OUTPUT = re.compile(
+    r"what\(\):.*|Assertion.*failed.*|(?:free|malloc|munmap_chunk)\(\): .*"
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A backend on a device, as a child process needs to know it."""
+
+    backend: str
+    device: str
+    timeout: float
+    imports: tuple[str, ...] = ()
+
+    def timeout_when_seeking(self, kind: Kind) -> float:
+        return min(self.timeout, _HANG_SECONDS) if kind == "timeout" else self.timeout
+
+
+class Checker:
+    def __init__(self, target: Target, worker: int = 0) -> None:
+        self.target = target
+        self.driver = driver_named(target.backend)
+        start_fork_server(self.driver.preload)
+        environment = gpu_environment(worker) if target.device != "cpu" else {}
+        self._sandbox = Sandbox(target.device, target.imports, environment)
+        self._history: list[Case] = []
+        # What the process had run before the latest case.
+        self.earlier: tuple[Case, ...] = ()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sandbox.stop()
+
+    def wait_until_ready(self) -> None:
+        self._sandbox.wait_until_ready()
+
+    def restart(self) -> None:
+        self._sandbox.stop()
+        self._history = []
+
+    def check(
+        self,
+        case: Case,
+        *,
+        repeats: int = 1,
+        survey: bool = False,
+        backend: str = "",
+        script: Script | None = None,
+        timeout: float | None = None,
+    ) -> Verdict:
+        """A case with a history runs in a fresh process, after that history."""
+        crowded = len(self._history) >= RECYCLE_AFTER_CASES
+        if case.history or crowded or self._sandbox.resident_bytes() > RECYCLE_ABOVE_BYTES:
+            self.restart()
+        target = replace(self.target, backend=backend or self.target.backend)
+        for earlier in case.history:
+            self.verdict_of(_judge, earlier, target, 1, False, None)
+        self.earlier = tuple(self._history)
+        self._history.append(replace(case, history=()))
+        return self.verdict_of(_judge, case, target, repeats, survey, script, timeout=timeout)
+
+    def check_fresh(self, case: Case, **how: Any) -> Verdict:
+        self.restart()
+        return self.check(case, **how)
+
+    def verdict_of(
+        self, job: Callable[..., Verdict], *arguments: Any, timeout: float | None = None
+    ) -> Verdict:
+        timeout = timeout or self.target.timeout
+        used = len(self._history) > 1
+        try:
+            verdict = self._sandbox.run(timeout, job, *arguments)
+        except ChildLost as lost:
+            self.restart()
+            return _verdict_for(lost, timeout, used)
+        crashed = any(failure.kind == "crash" for failure in verdict.failures)
+        if crashed or verdict.status in ("out-of-memory", "fault"):
+            self.restart()
+        return verdict
+
+    def ask(self, job: Callable[..., Any], *arguments: Any) -> Any:
+        """Run users' code that is no compiler's. Raises ChildLost."""
+        return self._sandbox.run(self.target.timeout, job, *arguments)
+
+    def script_fails(self, source: str) -> bool:
+        """Whether `source` shows a failure. A script that is itself broken shows none."""
+        return self.run_script(source).status == "failed"
+
+    def run_script(self, source: str) -> Verdict:
+        """Run `source` as a script in a fresh process."""
+        self.restart()
+        try:
+            return self._sandbox.run(self.target.timeout, _run_script, source)
+        except ChildLost as lost:
+            return _verdict_for(replace(lost, call=0), self.target.timeout, used=True)
+        finally:
+            self.restart()
+
+
+def _judge(
+    case: Case, target: Target, repeats: int, survey: bool, script: Script | None
+) -> Verdict:
+    driver = driver_named(target.backend)
+    return judge(
+        case,
+        driver,
+        target.device,
+        repeats=repeats,
+        survey=survey,
+        script=script,
+        entering=child.entering,
+        leaving=lambda call: child.entering(_mirrored(call)),
+    )
+
+
+def _mirrored(call: int) -> int:
+    """Maps a call to the number below NOT_IN_COMPILER that means "after that call", and back."""
+    return child.NOT_IN_COMPILER - 1 - call
+
+
+def _run_script(source: str) -> Verdict:
+    try:
+        run_source(source, "", {"__name__": "__main__"})
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and not error.code:
+            return Verdict("passed")
+        message = shortened(f"{type(error).__name__}: {error}")
+        if _is_the_scripts_own(error):
+            return Verdict("invalid", reason=f"the script cannot run: {message}")
+        return Verdict("failed", (Failure("error", message),))
+    return Verdict("passed")
+
+
+def _is_the_scripts_own(error: BaseException) -> bool:
+    """The same errors from within a compiler, as in code that it generated, are real failures."""
+    # The first two frames are _run_script and run_source.
+    frames = traceback.extract_tb(error.__traceback__)[2:]
+    return isinstance(error, ImportError | NameError | SyntaxError) and all(
+        frame.name == "<module>" or frame.filename.startswith(("<fusecheck-", "<frozen importlib"))
+        for frame in frames
+    )
+
+
+def _verdict_for(lost: ChildLost, timeout: float, used: bool) -> Verdict:
+    """`used` says that a compiler had run in the process before, and may have damaged it."""
+    call = max(lost.call, _mirrored(lost.call), 0)
+    used = used or lost.call != child.NOT_IN_COMPILER
+    if lost.timed_out:
+        failure = Failure("timeout", f"no result within {timeout:g} s", call)
+    elif lost.exit_code == -signal.SIGKILL:
+        return Verdict("out-of-memory", reason="killed from outside, as the kernel does for memory")
+    else:
+        code = lost.exit_code
+        how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+        said = _TELLING_OUTPUT.search(lost.output)
+        message = f"the process died with {how}" + (f"\n{shortened(said[0])}" if said else "")
+        failure = Failure(
+            "crash", message, call, f"{how} {normalised(said[0]) if said else ''}".strip()
+        )
+    if lost.call <= child.NOT_IN_COMPILER and (lost.timed_out or not used):
+        return Verdict("fault", reason=f"in the reference run, {failure.message}")
+    return Verdict("failed", (failure,), calls=call + 1)

@@ -1,0 +1,131 @@
+"""A long-lived child process that runs jobs, and is replaced when it dies or hangs."""
+
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import multiprocessing.forkserver
+import os
+import signal
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+from fusecheck.errors import UsageError
+from fusecheck.execution import child
+
+Result = TypeVar("Result")
+
+# Cold imports of torch on a busy host.
+_START_SECONDS = 300
+_LOG_TAIL_BYTES = 16_000
+_CONTEXT = multiprocessing.get_context("forkserver")
+_ENVIRONMENT = {
+    # The usual check initialises CUDA, after which a forked child cannot use it.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def start_fork_server(preload: Iterable[str]) -> None:
+    """Begin the slow imports now. Only the first call in a process has any effect."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    _CONTEXT.set_forkserver_preload(["fusecheck.execution.checker", *preload])
+    multiprocessing.forkserver.ensure_running()
+
+
+@dataclass
+class ChildLost(Exception):
+    """The child died, or was killed for taking too long."""
+
+    timed_out: bool
+    exit_code: int
+    # The call that the compiler was given last, or NOT_IN_COMPILER.
+    call: int
+    output: str
+
+
+class Sandbox:
+    def __init__(self, device: str, imports: tuple[str, ...], environment: dict[str, str]) -> None:
+        self._arguments = (environment, imports, device)
+        self._current_call = _CONTEXT.RawValue("i")
+        self._process: Any = None
+        self._ready = False
+
+    def start(self) -> None:
+        """Returns at once; the first job waits for the child."""
+        if self._process is not None:
+            return
+        handle, self._log_path = tempfile.mkstemp(prefix="fusecheck-")
+        self._log = os.fdopen(handle, "rb+", buffering=0)
+        self._jobs, their_jobs = _CONTEXT.Pipe()
+        their_lifeline, self._lifeline = _CONTEXT.Pipe(duplex=False)
+        arguments = (their_jobs, their_lifeline, self._current_call, self._log_path)
+        process = _CONTEXT.Process(target=child.serve, args=(*arguments, *self._arguments))
+        process.start()
+        self._process, self._ready = process, False
+        their_jobs.close()
+        their_lifeline.close()
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.join()
+        for handle in (self._jobs, self._lifeline, self._log):
+            handle.close()
+        Path(self._log_path).unlink(missing_ok=True)
+
+    def resident_bytes(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(self._process.pid).memory_info().rss if self._process else 0
+        return 0
+
+    def wait_until_ready(self) -> None:
+        self.start()
+        if self._ready:
+            return
+        try:
+            self._receive(_START_SECONDS)
+        except ChildLost as lost:
+            last = lost.output.strip().rpartition("\n")[2]
+            raise UsageError(
+                f"the compiler's process did not start ({last}). Run `fusecheck doctor`, and "
+                "try fewer workers if memory is short."
+            ) from None
+        self._ready = True
+
+    def run(self, timeout: float, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Raises ChildLost, or the UsageError that the job raised."""
+        self.wait_until_ready()
+        self._log.truncate(0)
+        self._current_call.value = child.NOT_IN_COMPILER
+        with contextlib.suppress(ConnectionError):
+            self._jobs.send((function, arguments))
+        result: Result | UsageError = self._receive(timeout)
+        if isinstance(result, UsageError):
+            raise result
+        return result
+
+    def _receive(self, timeout: float) -> Any:
+        # The sentinel too, since a grandchild may keep the pipe open after the child has died.
+        ready = multiprocessing.connection.wait([self._jobs, self._process.sentinel], timeout)
+        if self._jobs in ready:
+            with contextlib.suppress(EOFError, OSError):
+                return self._jobs.recv()
+        if ready:
+            self._process.join(5)
+        size = os.fstat(self._log.fileno()).st_size
+        tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, max(size - _LOG_TAIL_BYTES, 0))
+        output = tail.decode(errors="replace")
+        lost = ChildLost(not ready, self._process.exitcode or 0, self._current_call.value, output)
+        self.stop()
+        raise lost

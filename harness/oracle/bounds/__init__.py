@@ -1,0 +1,1 @@
+"""Error bounds derived op by op, for programs in our own ops."""

@@ -1,0 +1,130 @@
+"""The reference run: eager, op by op, carrying bounds beside every value."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusecheck.eager.arguments import arguments_over, layout_of, storage_id, view_of
+from fusecheck.eager.execute import op_function, operands_of, run_node
+from fusecheck.ir.case import Call, Node, Number, Program, View
+from fusecheck.ops import OPS
+from fusecheck.oracle.bounds.interval import Interval, point
+from fusecheck.oracle.bounds.rounding import converted
+from fusecheck.oracle.bounds.rules import RULES
+from fusecheck.oracle.bounds.shadow import Shadow
+from fusecheck.oracle.bounds.slabs import slabs
+from fusecheck.oracle.bounds.step import Step
+
+
+@dataclass(frozen=True)
+class Expected:
+    eager: Tensor
+    # None where only eager's own value is right.
+    bounds: Interval | None = None
+
+
+@dataclass(frozen=True)
+class Reference:
+    outputs: list[Expected]
+    # Each input storage after the call, and which of its elements the program writes, if any.
+    storages: list[Expected]
+    written: list[Tensor | None]
+
+
+def run_reference(program: Program, call: Call, storages: list[Tensor], device: str) -> Reference:
+    """`storages` are left as they are. Raises InvalidCase."""
+    if not all(node.name for node in program.nodes):
+        storages = [storage.clone() for storage in storages]
+    return _Run(program, call, storages, device).finish()
+
+
+class _Run:
+    def __init__(self, program: Program, call: Call, storages: list[Tensor], device: str) -> None:
+        self._program, self._storages, self._device = program, storages, device
+        self._inputs = [Shadow(storage.dtype) for storage in storages]
+        self._written: list[Tensor | None] = [None] * len(storages)
+        names = [parameter.name for parameter in program.inputs]
+        self._values = dict(zip(names, arguments_over(call, storages), strict=True))
+        self._shadows = {
+            name: self._inputs[arg.storage]
+            for name, arg in zip(names, call.args, strict=True)
+            if isinstance(arg, View)
+        }
+
+    def finish(self) -> Reference:
+        program = self._program
+        last_use = {name: i for i, node in enumerate(program.nodes) for name in node.reads}
+        for position, node in enumerate(program.nodes):
+            if node.name:
+                self._define(node)
+            else:
+                self._write(node)
+            for name in set(node.reads):
+                if last_use[name] == position and name not in program.outputs:
+                    del self._values[name]
+                    self._shadows.pop(name, None)
+        return Reference(
+            [_expected(self._values[name], self._shadows[name]) for name in program.outputs],
+            list(map(_expected, self._storages, self._inputs)),
+            self._written,
+        )
+
+    def _define(self, node: Node) -> None:
+        operands = operands_of(node, self._values)
+        result = self._values[node.name] = run_node(node, operands, self._device)
+        first = operands[0] if operands else None
+        if isinstance(first, Tensor) and storage_id(first) == storage_id(result):
+            self._shadows[node.name] = self._shadows[node.reads[0]]
+        else:
+            shadow = self._shadows[node.name] = Shadow(result.dtype)
+            for some, part in slabs(node, operands, result):
+                shadow.write(part, self._bound(node, some, part), fresh=True)
+
+    def _write(self, node: Node) -> None:
+        operands = operands_of(node, self._values)
+        target = operands[0]
+        functional = replace(node, name="result", op=OPS[node.op].functional)
+        result = run_node(functional, operands, self._device)
+        bounds = self._bound(functional, operands, result)
+        if result.dtype != target.dtype:
+            bounds = converted(bounds, target.dtype)
+        # Exact bounds may be the operand itself, which the write is about to change.
+        bounds = bounds.map(Tensor.clone)
+        run_node(node, operands, self._device)
+        shadow = self._shadows[node.target]
+        shadow.write(target, bounds)
+        if shadow in self._inputs:
+            self._mark_written(self._inputs.index(shadow), target)
+
+    def _mark_written(self, index: int, target: Tensor) -> None:
+        storage, marks = self._storages[index], self._written[index]
+        if marks is None:
+            marks = self._written[index] = torch.zeros_like(storage, dtype=torch.bool)
+        if target.element_size() == storage.element_size():
+            view_of(marks, layout_of(target)).fill_(True)
+        else:
+            marks.fill_(True)
+
+    def _bound(self, node: Node, operands: list[Any], result: Tensor) -> Interval:
+        if not result.numel():
+            return point(result)
+        bounds = [
+            self._shadows[str(arg)].read(operand).map(lambda end: end.to(result.device))
+            if isinstance(operand, Tensor)
+            else _number_bounds(operand, result.device)
+            for arg, operand in zip(node.args, operands, strict=True)
+        ]
+        op = OPS[node.op]
+        apply = op_function(node, self._device)
+        return RULES[op.rule](Step(op, node.keywords, apply, operands, result, bounds))
+
+
+def _number_bounds(number: Number, device: torch.device) -> Interval:
+    dtype = torch.float64 if isinstance(number, float) else None
+    return point(torch.tensor(number, dtype=dtype, device=device))
+
+
+def _expected(tensor: Tensor, shadow: Shadow) -> Expected:
+    return Expected(tensor, None if shadow.is_exact(tensor) else shadow.read(tensor))

@@ -1,0 +1,1 @@
+"""Reading an nvFuser repro script as a case."""

@@ -1,0 +1,1 @@
+"""Reading a PyTorch function as a case, or checking it as written."""

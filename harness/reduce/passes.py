@@ -1,0 +1,309 @@
+"""The simpler cases to try in place of a failing one, in passes, the biggest steps first."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from fusecheck.eager.trace import is_small, trace, written_inputs
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import Case, Input, Node, Options, View, make_node
+from fusecheck.ir.layout import Layout, dense_layout, layout_traits, resized_layout
+from fusecheck.ir.verdict import Failure
+from fusecheck.ops import OPS
+from fusecheck.ops.reductions import reduced_axes
+from fusecheck.rewrite import edits, input_edits
+from fusecheck.rewrite.input_edits import STRIDE_TRAITS
+from fusecheck.rewrite.resize import resized_case
+
+# Built only when its turn comes, and may then raise InvalidCase.
+Candidate = Callable[[], Case]
+Pass = Callable[[Case, Failure], Iterator[Candidate]]
+
+_PLAINER_DTYPE = {"bfloat16": "float16", "int32": "int64", "uint8": "int64", "int8": "int64"}
+
+
+def failing_part(case: Case, failure: Failure) -> Case:
+    """The calls up to the failing one, and for a mismatch only what the wrong tensor depends on."""
+    case = replace(case, calls=case.calls[: failure.call + case.options.threads])
+    if failure.kind == "mutation" and failure.pattern != "read-only input changed":
+        return edits.observing(case, (), (failure.value,))
+    if failure.output is not None and failure.kind != "aliasing":
+        return edits.observing(case, (failure.value,))
+    return case
+
+
+def echoed(case: Case, failure: Failure) -> Case:
+    """An output that wrongly shares an input's memory may be any op that changes nothing."""
+    pairs = zip(case.program.inputs, case.calls[failure.call].args, strict=True)
+    owners = [
+        p.name for p, arg in pairs if isinstance(arg, View) and arg.storage == failure.storage
+    ]
+    if (failure.kind, failure.pattern) != ("aliasing", "shared") or not owners:
+        raise InvalidCase("no output shares an input's memory")
+    copy = make_node(edits.fresh_name(case.program), "clone", owners[0])
+    return edits.with_program(case, nodes=(copy,), outputs=(copy.name,))
+
+
+def focus(case: Case, failure: Failure) -> Iterator[Candidate]:
+    alone = replace(case, calls=(case.calls[failure.call],))
+    yield partial(echoed, alone, replace(failure, call=0))
+    yield partial(failing_part, alone, replace(failure, call=0))
+    yield lambda: alone
+    yield partial(failing_part, case, failure)
+
+
+def calls(case: Case, failure: Failure) -> Iterator[Candidate]:
+    yield partial(replace, case, calls=case.calls[: failure.call + 1])
+    last = min(failure.call, len(case.calls) - 1)
+    if last > 1:
+        for earlier in (0, last - 1):
+            yield partial(replace, case, calls=(case.calls[earlier], case.calls[last]))
+    for kept in fewer(len(case.calls)):
+        yield partial(replace, case, calls=tuple(case.calls[i] for i in kept))
+
+
+def fewer(count: int) -> Iterator[list[int]]:
+    """Ways to keep part of `count` things: without a half, a quarter, and so on to an eighth."""
+    width = count // 2
+    while width >= max(count // 8, 1):
+        for start in range(0, count, width):
+            yield [i for i in range(count) if not start <= i < start + width]
+        width //= 2
+
+
+def results(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """Fewer outputs and written inputs, and so fewer ops."""
+    program = case.program
+    written = written_inputs(program, trace(program, case.calls[0]))
+    count = len(program.outputs)
+    for kept in fewer(count + len(written)):
+        outputs = [program.outputs[i] for i in kept if i < count]
+        yield partial(
+            edits.observing, case, outputs, [written[i - count] for i in kept if i >= count]
+        )
+
+
+def ends(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """Halve the program from either end."""
+    count = len(case.program.nodes)
+    if count > 3:
+        yield partial(edits.truncated, case, count // 2)
+        yield partial(edits.cut, case, range(count // 2))
+
+
+def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
+    program = case.program
+    infos = trace(program, case.calls[0])
+    if len(program.nodes) > 1:
+        yield partial(edits.truncated, case, len(program.nodes) - 1)
+    for position, node in reversed(list(enumerate(program.nodes))):
+        if not node.name:
+            yield partial(edits.with_node, case, position)
+            continue
+        if node.name not in program.outputs or any(node.name in n.reads for n in program.nodes):
+            yield partial(edits.cut, case, [position])
+            yield partial(edits.cut, case, [position], keep_layouts=True)
+        for operand in dict.fromkeys(node.reads):
+            if operand in infos and len(program.nodes) > 1:
+                yield partial(edits.bypassed, case, position, operand)
+
+
+def any_read(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """A defect of a cache or of a launch needs certain calls or sizes, but no particular op."""
+    if failure.kind == "value" and (len(case.calls) > 1 or not is_small(case.calls[-1])):
+        for parameter in case.program.inputs:
+            read = _negation(edits.fresh_name(case.program), parameter)
+            yield partial(edits.with_program, case, nodes=(read,), outputs=(read.name,))
+
+
+def _negation(name: str, operand: Input) -> Node:
+    return make_node(name, "bitwise_not" if operand.dtype == "bool" else "neg", operand.name)
+
+
+def options(case: Case, failure: Failure) -> Iterator[Candidate]:
+    yield partial(replace, case, options=Options())
+    for name, default in vars(Options()).items():
+        yield partial(replace, case, options=replace(case.options, **{name: default}))
+    yield partial(input_edits.with_constants, case)
+    yield partial(input_edits.unshared, case)
+
+
+def layouts(case: Case, failure: Failure) -> Iterator[Candidate]:
+    yield partial(input_edits.without_traits, case, STRIDE_TRAITS)
+    for position, parameter in enumerate(case.program.inputs):
+        args = [call.args[position] for call in case.calls]
+        traits = {t for a in args if isinstance(a, View) for t in layout_traits(a.layout)}
+        yield partial(input_edits.without_traits, case, STRIDE_TRAITS, [parameter.name])
+        for trait in STRIDE_TRAITS:
+            if trait in traits:
+                yield partial(input_edits.without_traits, case, [trait], [parameter.name])
+
+
+def offsets(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """Small offsets, and inputs of one storage side by side."""
+    views = case.calls[-1].views
+    if any(view.layout.offset for view in views):
+        # An offset often serves only to rule out vector loads, as odd sizes do.
+        yield lambda: resized_case(
+            input_edits.without_traits(case, ["offset"]), lambda size: size | (size > 0)
+        )
+    near = sorted({1, *(view.layout.extent - view.layout.offset for view in views)})
+    for parameter, arg in zip(case.program.inputs, case.calls[-1].args, strict=True):
+        for offset in near:
+            if isinstance(arg, View) and arg.layout.offset > max(offset, 4):
+                move = partial(replace, offset=offset)
+                yield partial(input_edits.relaid, case, move, [parameter.name])
+
+
+def dtypes(case: Case, failure: Failure) -> Iterator[Candidate]:
+    used = sorted(
+        {info.dtype for info in trace(case.program, case.calls[0]).values()} - {"float32"}
+    )
+    yield partial(input_edits.retyped, case, dict.fromkeys(used, "float32"))
+    for dtype in used:
+        yield partial(input_edits.retyped, case, {dtype: "float32"})
+        if dtype in _PLAINER_DTYPE:
+            yield partial(input_edits.retyped, case, {dtype: _PLAINER_DTYPE[dtype]})
+
+
+def values(case: Case, failure: Failure) -> Iterator[Candidate]:
+    kinds = {storage.values.kind for call in case.calls for storage in call.storages}
+    if not kinds <= {"ramp", "distinct"}:
+        yield partial(input_edits.with_plain_values, case)
+    if not kinds <= {"ramp", "distinct", "whole"}:
+        yield partial(input_edits.with_plain_values, case, "whole")
+        # A failure that needs one particular number would lose it to any smaller size.
+        pointwise = all(OPS[node.op].family == "pointwise" for node in case.program.nodes)
+        if pointwise and failure.kind == "value" and failure.elements and len(case.calls) == 1:
+            yield partial(input_edits.filled_from, case, failure.elements[0].index)
+
+
+def axes(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """Fewer axes, and none of size 1 or 0."""
+    shapes = [view.layout.sizes for view in case.calls[0].views]
+    rank = max(map(len, shapes), default=0)
+
+    def repacked(place: int) -> Case:
+        smaller = edits.without_axis(case, place)
+        gapless = [
+            parameter.name
+            for parameter, arg in zip(case.program.inputs, case.calls[-1].args, strict=True)
+            if isinstance(arg, View) and "gapped" not in layout_traits(arg.layout)
+        ]
+        return input_edits.without_traits(smaller, ("gapped", "odd-size-1-stride"), gapless)
+
+    if rank > 1:
+        for place in range(-rank, 0):
+            yield partial(repacked, place)
+    for odd in (0, 1):
+        if any(odd in shape for shape in shapes):
+            yield partial(resized_case, case, partial(_lookup, {odd: 2}))
+    yield from _unbroadcast(case)
+
+
+def _unbroadcast(case: Case) -> Iterator[Candidate]:
+    """Give an input the whole shape of the op that broadcasts it."""
+    infos = trace(case.program, case.calls[0])
+    inputs = {parameter.name for parameter in case.program.inputs if parameter.kind == "tensor"}
+    for node in case.program.nodes:
+        shape = infos[node.target].shape
+        for name in inputs.intersection(node.reads) if OPS[node.op].family == "pointwise" else ():
+            if infos[name].shape != shape:
+                grow = partial(_grown, shape=shape)
+                yield partial(input_edits.relaid, case, grow, [name])
+
+
+def _grown(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    return resized_layout(layout, shape) if len(layout.sizes) == len(shape) else dense_layout(shape)
+
+
+def _lookup(table: dict[int, int], size: int) -> int:
+    return table.get(size, size)
+
+
+def sizes(case: Case, failure: Failure) -> Iterator[Candidate]:
+    used = {size for call in case.calls for view in call.views for size in view.layout.sizes}
+    used.update(n for node in case.program.nodes for n in node.keywords.get("shape", ()))
+    ordered = sorted(size for size in used if size > 1)
+    tables = [dict(zip(ordered, itertools.count(2)))]
+    if ordered and ordered[-1] > 32:
+        # Sizes that stand in a ratio, such as a slice's half, keep it.
+        tables += [{n: -(-n // by) for n in ordered if n > 2 * by} for by in (64, 8, 2)]
+    for size in reversed(ordered):
+        smaller = sorted({n for n in (2, 4, 8, size // 8, size // 2) if 1 < n < size})
+        tables += [{size: n} for n in smaller if size > 4 or n == 2]
+    for table in tables:
+        yield partial(resized_case, case, partial(_lookup, table))
+
+
+def family_members(case: Case, node: Node) -> list[Node]:
+    """The plain ops that could take the node's place, the plainest first."""
+    op, infos = OPS[node.op], trace(case.program, case.calls[0])
+    tensors = [name for name in node.reads if name in infos]
+    others: list[Node] = []
+    if op.writes:
+        others = [make_node("", "neg_", node.target)]
+        if len(tensors) == 2:
+            others += [make_node("", name, *tensors) for name in ("copy_", "add_", "mul_")]
+        others.append(make_node("", "add_", node.target, 1))
+    elif op.family == "pointwise" and tensors:
+        others = [make_node(node.name, "neg", name) for name in dict.fromkeys(tensors)]
+        pairs = list(itertools.combinations(tensors, 2)) or [(tensors[0], tensors[0])]
+        others += [make_node(node.name, name, *pair) for name in ("add", "mul") for pair in pairs]
+    elif op.family == "reduction" and "keepdim" in op.attributes:
+        attrs = node.keywords
+        dims = reduced_axes(attrs)
+        others = [
+            make_node(node.name, name, tensors[0], dims=dims, keepdim=attrs["keepdim"])
+            for name in ("sum", "amax")
+        ]
+    elif op.family == "scan":
+        dim = node.keywords["dim"]
+        others = [make_node(node.name, name, tensors[0], dim=dim) for name in ("cumsum", "cummax")]
+    return others
+
+
+def stand_ins(case: Case, position: int) -> Iterator[tuple[Candidate, bool]]:
+    """Other ops of the node's family, each with whether it is plainer than the node's own."""
+    node = case.program.nodes[position]
+    op, others = OPS[node.op], family_members(case, node)
+    if op.writes:
+        yield partial(_copying, case, position), True
+        if any(other.name in node.reads[1:] for other in case.program.nodes):
+            yield partial(copying_a_row, case, position), True
+    is_read = any(node.name in other.reads for other in case.program.nodes)
+    if is_read and op.family != "view" and node.op not in ("neg", "bitwise_not"):
+        yield partial(_merely_computed, case, position), True
+    rank = others.index(node) if node in others else len(others)
+    for place, other in enumerate(others):
+        if other.op != node.op:
+            yield partial(edits.with_node, case, position, other), place < rank
+
+
+def _merely_computed(case: Case, position: int) -> Case:
+    """Many defects need only that an operand is not an input."""
+    name = case.program.nodes[position].name
+    case, _ = edits.with_input_like(case, name)
+    return edits.with_node(case, position, _negation(name, case.program.inputs[-1]))
+
+
+def _copying(case: Case, position: int) -> Case:
+    node = case.program.nodes[position]
+    if node.op == "copy_":
+        return case
+    case, source = edits.with_input_like(case, node.target)
+    return edits.with_node(case, position, make_node("", "copy_", node.target, source))
+
+
+def copying_a_row(case: Case, position: int) -> Case:
+    """A computed value often matters only for a broadcast somewhere in it."""
+    target = case.program.nodes[position].target
+    case, source = edits.with_input_like(case, target)
+    case = input_edits.relaid(case, lambda layout: dense_layout(layout.sizes[1:]), [source])
+    return edits.with_node(case, position, make_node("", "copy_", target, source))
+
+
+# Results again, since cutting off an op that is an output leaves a returned input.
+STRUCTURE: tuple[Pass, ...] = (results, ends, nodes, results)
+INPUTS: tuple[Pass, ...] = (options, layouts, dtypes, values, axes, sizes, offsets)

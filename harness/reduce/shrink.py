@@ -1,0 +1,260 @@
+"""Reducing a failing case for as long as it fails in the same way."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from fusecheck.eager.trace import is_small, largest_value
+from fusecheck.errors import InvalidCase, UsageError
+from fusecheck.ir.case import Case, Options
+from fusecheck.ir.finding import Signature
+from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Failure, Verdict
+from fusecheck.ops.casefile import validate_case
+from fusecheck.reduce import passes
+from fusecheck.reduce.passes import Candidate, Pass
+from fusecheck.rewrite import edits, input_edits
+from fusecheck.rewrite.prune import case_traces, pruned
+from fusecheck.triage.features import needed_features
+
+# Takes a case and how often to make each call.
+Check = Callable[[Case, int], Verdict]
+
+# One stubborn failure must not eat the night. What is left is reported as far as it got.
+MAX_COMPILES = 150
+MAX_SECONDS = 180.0
+RACE_REPEATS = 20
+# Enough to get past the unary stand-ins to a binary one.
+_STAND_INS = 4
+MISPLACED_WRITES = (
+    "written outside the view",
+    "written outside the storage",
+    "read-only input changed",
+    WITHOUT_GAPS,
+    ROW_MAJOR,
+)
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    case: Case
+    failure: Failure
+    features: frozenset[str]
+    compiles: int
+    # False if a limit ended the search.
+    finished: bool
+
+    def signature(self, backend: str) -> Signature:
+        return signature_of(backend, self.failure, self.features)
+
+
+def signature_of(
+    backend: str, failure: Failure, features: frozenset[str] = frozenset()
+) -> Signature:
+    """An exception tells which defect it is. Anything else is known by what it needs."""
+    needs = () if failure.kind == "error" else tuple(sorted(features))
+    return Signature(backend, failure.kind, failure.error, needs)
+
+
+def same_failure(verdict: Verdict, failure: Failure) -> Failure | None:
+    return next(
+        (f for f in verdict.failures if (f.kind, f.error) == (failure.kind, failure.error)), None
+    )
+
+
+def repeats_for(case: Case, failure: Failure) -> int:
+    # A large case may hold a race that happened to lose every time so far.
+    return RACE_REPEATS if failure.race else 1 if all(map(is_small, case.calls)) else 3
+
+
+def built(candidate: Candidate) -> Case | None:
+    """The candidate without its dead code, if eager accepts it. This costs no compile."""
+    try:
+        case = pruned(candidate())
+        validate_case(case)
+        case_traces(case)
+    except (InvalidCase, UsageError):
+        return None
+    writes = not all(node.name for node in case.program.nodes)
+    return case if case.program.outputs or writes else None
+
+
+def shrink(case: Case, failure: Failure, check: Check, seconds: float = MAX_SECONDS) -> Shrunk:
+    return _Shrinker(case, failure, check, seconds).run()
+
+
+class _Shrinker:
+    def __init__(self, case: Case, failure: Failure, check: Check, seconds: float) -> None:
+        self._case, self._failure, self._check = case, failure, check
+        self._repeats = repeats_for(case, failure)
+        self._deadline = time.monotonic() + seconds
+        # Imported programs are long, and earn more.
+        self._budget = MAX_COMPILES + 2 * len(case.program.nodes)
+        self._compiles = 0
+        self._verdicts: dict[str, Verdict] = {}
+        self._visited = {self._key(case)}
+        self._largest = max(map(largest_value, case_traces(case)))
+
+    def run(self) -> Shrunk:
+        self._step(passes.focus)
+        self._exhaust(passes.calls)
+        if not is_small(self._case.calls[-1]):
+            self._exhaust(passes.sizes)
+        self._settle()
+        if self._step(passes.any_read):
+            self._settle()
+        self._trace_upstream()
+        interchangeable = self._generalise()
+        case, failure = edits.canonically_named(self._case), self._failure
+        names = edits.canonical_names(self._case.program)
+        message = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), failure.message)
+        if not failure.error:
+            failure = replace(failure, value=names.get(failure.value, ""), message=message)
+        features = needed_features(case, interchangeable)
+        return Shrunk(case, failure, features, self._compiles, not self._spent())
+
+    def _settle(self) -> None:
+        before = None
+        while before is not self._case:
+            before = self._case
+            for each in passes.STRUCTURE:
+                self._exhaust(each)
+            self._try_without_writes()
+            self._step(_everything_plain)
+            for each in passes.INPUTS:
+                self._exhaust(each)
+            # Trying it all again pays only where inputs may have held several ops in place.
+            if len(self._case.program.nodes) <= 2 and len(self._case.calls) == 1:
+                return
+            self._exhaust(passes.calls)
+
+    def _trace_upstream(self) -> None:
+        """Where the first ops of a minimal case fail by themselves, the rest only passes it on."""
+        case, kind = self._case, self._failure.kind
+        # Each op objects to a wrong shape in its own words, and each can crash on a broken graph.
+        for length in range(1, len(case.program.nodes)) if kind in ("error", "crash") else ():
+            start = built(partial(edits.truncated, case, length))
+            cause = self._verdict(start).failure if start else None
+            if start and cause and _can_lead_to(cause, kind):
+                self._case, self._failure = start, cause
+                self._settle()
+                return
+
+    def _try_without_writes(self) -> None:
+        """A wrong value that is merely stored is the same defect as one that is returned."""
+        wanted = self._failure
+        if wanted.kind == "mutation":
+            if wanted.pattern in MISPLACED_WRITES:
+                return
+            wanted = replace(wanted, kind="value")
+        if self._adopt(partial(edits.without_writes, self._case), wanted):
+            for each in passes.STRUCTURE:
+                self._exhaust(each)
+
+    def _generalise(self) -> set[int]:
+        """Swap in the plainest op of each family. Returns where the op does not matter."""
+        # An error's identity does not depend on the answer.
+        tries = 1 if self._failure.kind == "error" else _STAND_INS
+        interchangeable: set[int] = set()
+        position = 0
+        while position < len(self._case.program.nodes):
+            count = len(self._case.program.nodes)
+            before = self._case
+            if self._has_stand_in(position, tries):
+                interchangeable.add(position)
+            if self._case is not before:
+                # A plainer op may go altogether, or let go of a size.
+                for each in (
+                    passes.nodes,
+                    passes.dtypes,
+                    passes.axes,
+                    passes.sizes,
+                ):
+                    self._exhaust(each)
+            if len(self._case.program.nodes) == count:
+                position += 1
+            else:
+                self._settle()
+                position, interchangeable = 0, set()
+        return interchangeable
+
+    def _has_stand_in(self, position: int, tries: int) -> bool:
+        start = self._compiles
+        for candidate, plainer in passes.stand_ins(self._case, position):
+            if self._compiles - start >= tries:
+                break
+            case = built(candidate)
+            if case is None or self._key(case) == self._key(self._case):
+                continue
+            if plainer and self._adopt(candidate):
+                # The old op may have been made of the plainer one, so that alone proves nothing.
+                return (
+                    tries > 1
+                    and position < len(self._case.program.nodes)
+                    and self._has_stand_in(position, tries)
+                )
+            if len(case.program.nodes) == len(self._case.program.nodes) and self._fails(
+                case, self._failure
+            ):
+                return True
+        return False
+
+    def _exhaust(self, each: Pass) -> None:
+        while self._step(each):
+            pass
+
+    def _step(self, each: Pass) -> bool:
+        return any(self._adopt(candidate) for candidate in each(self._case, self._failure))
+
+    def _adopt(self, candidate: Candidate, wanted: Failure | None = None) -> bool:
+        case = None if self._spent() else built(candidate)
+        if case is None or self._key(case) in self._visited:
+            return False
+        if max(map(largest_value, case_traces(case))) > max(2 * self._largest, 256):
+            return False
+        if _has_empty_value(case) and not _has_empty_value(self._case):
+            return False
+        failure = self._fails(case, wanted or self._failure)
+        if failure:
+            self._case, self._failure = case, failure
+            self._visited.add(self._key(case))
+        return failure is not None
+
+    def _fails(self, case: Case, wanted: Failure) -> Failure | None:
+        return same_failure(self._verdict(case), wanted)
+
+    def _verdict(self, case: Case) -> Verdict:
+        key = self._key(case)
+        if key not in self._verdicts and not self._spent():
+            self._compiles += 1
+            self._verdicts[key] = self._check(case, self._repeats)
+        return self._verdicts.get(key, Verdict("invalid", reason="not tried"))
+
+    def _spent(self) -> bool:
+        return self._compiles >= self._budget or time.monotonic() > self._deadline
+
+    @staticmethod
+    def _key(case: Case) -> str:
+        return repr(edits.canonically_named(case))
+
+
+def _can_lead_to(cause: Failure, kind: str) -> bool:
+    """A merely wrong number breaks nothing further on."""
+    malformed = cause.kind in ("shape", "dtype") or cause.pattern == "never written"
+    return malformed or (kind == "crash" and cause.kind in ("error", "crash"))
+
+
+def _has_empty_value(case: Case) -> bool:
+    """Empty tensors are smaller, but no simpler, and have defects of their own."""
+    return any(not info.layout.numel for infos in case_traces(case) for info in infos.values())
+
+
+def _everything_plain(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """Most defects need none of it, which one compile can show."""
+
+    def plain() -> Case:
+        dense = input_edits.without_traits(input_edits.unshared(case), input_edits.STRIDE_TRAITS)
+        return input_edits.with_plain_values(replace(dense, options=Options()))
+
+    yield plain

@@ -1,0 +1,1 @@
+"""Rewrites from one program or case to another."""

@@ -1,1 +1,0 @@
-"""Checking cases in child processes, and the campaign that feeds them."""

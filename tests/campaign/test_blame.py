@@ -1,0 +1,63 @@
+"""Whose fault it is when a child hangs or dies, or a script raises."""
+
+from dataclasses import replace
+
+import pytest
+from bad_reference import judge_with_a_bad_third_reference
+
+from fusecheck.backends import driver_for
+from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.judge import judge
+
+TARGET = Target("correct:identity", "cpu", 60)
+
+
+def test_trouble_in_a_later_reference_run(case_of):
+    case = case_of("return -x", x="torch.ones(2)")
+    case = replace(case, calls=case.calls * 3)
+    with Checker(TARGET) as child:
+        failure = child.verdict_of(judge_with_a_bad_third_reference, case, TARGET, False).failure
+        assert (failure.kind, failure.call) == ("crash", 1)
+        verdict = child.verdict_of(judge_with_a_bad_third_reference, case, TARGET, True, timeout=3)
+        assert (verdict.status, "in the reference run" in verdict.reason) == ("fault", True)
+
+
+@pytest.mark.parametrize(
+    ("source", "fails"),
+    [
+        ("assert False", True),
+        ("import os; os.abort()", True),
+        ("import timeit; timeit.timeit('generated_name')", True),
+        ("import no_such_module", False),
+        ("no_such_name", False),
+        ("def f(:", False),
+        ("raise SystemExit(0)", False),
+    ],
+)
+def test_a_broken_script_shows_no_failure(source, fails):
+    with Checker(TARGET) as child:
+        assert child.script_fails(source) == fails
+
+
+def test_an_error_that_leaves_the_gpu_poisoned_is_a_crash(case_of, monkeypatch):
+    def raises(*inputs):
+        raise RuntimeError("CUBLAS_STATUS_INTERNAL_ERROR")
+
+    def synchronize():
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    case, driver = case_of("return -x", x="torch.ones(2)"), driver_for(lambda function: raises)
+    assert judge(case, driver, "cpu").failure.kind == "error"
+    monkeypatch.setattr("torch.cuda.is_initialized", lambda: True)
+    monkeypatch.setattr("torch.cuda.synchronize", synchronize)
+    assert judge(case, driver, "cpu").failure.error == "CUDA illegal memory access"
+
+
+@pytest.mark.parametrize("more", [(), ("--no-shrink",)])
+def test_a_reference_that_dies_in_a_used_process_is_no_finding(shell, more):
+    arguments = ("--backend", "correct:identity", "--import", "aborting_reference", "--out", "out")
+    budget = ("--ops", "cat,neg,add,mul,sum,sub", "--programs", 8, "--workers", 1)
+    status, output = shell.run("fusecheck", "run", *arguments, *budget, *more)
+    summary = shell.summary("out")
+    assert summary["lanes"][0]["failed"] > 0, "no child died after another program"
+    assert (status, summary["findings"]) == (2, []), output

@@ -1,0 +1,227 @@
+from dataclasses import replace
+
+import pytest
+from operator_modes import replacing
+from planted import FAULTS
+
+from fusecheck import case_inputs
+from fusecheck.backends import driver_for
+from fusecheck.eager.trace import trace
+from fusecheck.execution.judge import judge
+from fusecheck.ir.finding import Signature
+from fusecheck.ir.layout import layout_traits
+from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.reduce.shrink import built, shrink
+from fusecheck.rewrite import edits
+from fusecheck.strategies.generate import campaign_case
+from fusecheck.triage import recognise
+
+
+class Counted:
+    def __init__(self, *names):
+        def compiler(function):
+            for name in names:
+                function = FAULTS[name][0](function)
+            return function
+
+        self.driver, self.compiles = driver_for(compiler), 0
+
+    def __call__(self, case, repeats=1):
+        self.compiles += 1
+        return judge(case, self.driver, "cpu", repeats=repeats)
+
+    def failures(self, count):
+        cases = (campaign_case(0, index, self.driver.vocabulary()) for index in range(2000))
+        failing = ((case, failure) for case in cases if (failure := self(case).failure))
+        return [next(failing) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("name", "ops", "features"),
+    [
+        ("product_off_by_a_ten_thousandth", ["mul"], {"op:mul"}),
+        ("where_misreads_stride_zero_mask", ["where"], {"op:where", "layout:expanded"}),
+        ("lone_copy_does_nothing", ["copy_"], {"op:copy", "any:write"}),
+    ],
+)
+def test_different_programs_shrink_to_one_signature(name, ops, features):
+    check = Counted(name)
+    for case, failure in check.failures(4):
+        shrunk = shrink(case, failure, check)
+        assert ([node.op for node in shrunk.case.program.nodes], shrunk.features) == (ops, features)
+        assert check(shrunk.case).failure.kind == shrunk.failure.kind
+        assert max(view.layout.numel for view in shrunk.case.calls[0].views) <= 12
+
+
+def test_a_failure_that_needs_one_number_keeps_only_that(case_of):
+    @replacing
+    def wrong_near_a_third(name, run, args):
+        return run(*args) + ((args[0] - 0.33).abs() < 0.01) if name == "sin" else None
+
+    def check(case, repeats=1):
+        return judge(case, driver_for(wrong_near_a_third), "cpu")
+
+    case = case_of("return x.sin()", x="torch.linspace(-2, 0.33, 35).view(7, 5)")
+    ((x,),) = case_inputs(shrink(case, check(case).failure, check).case)
+    assert x.tolist() == pytest.approx([0.33, 0.33])
+
+
+def test_an_output_that_was_cut_off_is_not_left_as_a_returned_input(case_of):
+    def fails_if_sin_reads_memory(case, repeats=1):
+        program = case.program
+        stored = {*program.outputs, *(parameter.name for parameter in program.inputs)}
+        if any(node.op == "sin" and node.args[0] in stored for node in program.nodes):
+            return Verdict("failed", (Failure("value", "wrong"),))
+        return Verdict("passed")
+
+    case = case_of("t = x.cos(); return t, t.sin()", x="torch.ones(2)")
+    shrunk = shrink(case, fails_if_sin_reads_memory(case).failure, fails_if_sin_reads_memory)
+    assert shrunk.features == {"op:sin"}
+
+
+def test_the_earlier_call_that_a_failure_needs_is_kept():
+    check = Counted("cache_key_leaves_out_strides")
+    shrunk = shrink(*check.failures(1)[0], check)
+    assert (len(shrunk.case.calls), shrunk.failure.call) == (2, 1)
+
+
+@pytest.mark.parametrize("body", ["x.sum(0)", "x.diagonal()", "torch.cat([x, x])", "x"])
+def test_a_stale_cache_is_one_defect_whichever_op_reads_the_input(case_of, body):
+    dense, gapped = (
+        case_of(f"return {body}", x=f"torch.arange({3 * width}.0).view(3, {width})[:, :3]")
+        for width in (3, 4)
+    )
+    case = replace(dense, calls=dense.calls + gapped.calls)
+    check = Counted("cache_key_leaves_out_strides")
+    shrunk = shrink(case, check(case).failure, check)
+    assert shrunk.features == {"any:pointwise", "calls:several", "layout:gapped"}
+
+
+def test_a_repeat_costs_at_most_two_compiles():
+    check = Counted("sum_skips_expanded_axes")
+    signature = Signature("x", "value", "", ("layout:expanded", "op:sum"))
+    for case, failure in check.failures(4):
+        check.compiles = 0
+        assert recognise.suspects(case, failure, [signature]) == [signature]
+        assert recognise.explains(signature, case, failure, check)
+        assert recognise.left_over(signature, case, failure, check) is None
+        assert check.compiles <= 2
+
+
+@pytest.mark.parametrize("result", ["torch.cat([padded, y])", "padded, torch.cat([x, y])"])
+def test_a_known_defect_does_not_hide_another_in_the_same_case(case_of, result):
+    check = Counted("pad_ignores_its_value", "cat_reverses_its_parts")
+    body = f"padded = torch.nn.functional.pad(x, (1, 1), value=3.0); return {result}"
+    case = case_of(body, x="torch.arange(4.0)", y="torch.ones(2)")
+    known = Signature("x", "value", "", ("op:pad",))
+    rest, _ = recognise.left_over(known, case, check(case).failure, check)
+    assert [node.op for node in rest.program.nodes] == ["cat"]
+
+
+@pytest.mark.parametrize("features", [("op:sum",), ("layout:expanded",), ("any:reduction",), ()])
+def test_a_broad_signature_does_not_hide_a_narrower_defect(features):
+    check = Counted("sum_skips_expanded_axes")
+    broad = Signature("x", "value", "", features)
+    for case, failure in check.failures(3):
+        for suspect in recognise.suspects(case, failure, [broad]):
+            assert not recognise.explains(suspect, case, failure, check)
+        assert not recognise.covers(broad, shrink(case, failure, check))
+
+
+def test_a_second_compile_is_spent_only_on_a_tensor_that_is_unaccounted_for(case_of):
+    check = Counted("pad_ignores_its_value", "cat_reverses_its_parts")
+    known = Signature("x", "value", "", ("op:pad",))
+    for second, expected in (("torch.cat([x, y])", True), ("-padded", False)):
+        body = f"padded = torch.nn.functional.pad(x, (1, 1), value=3.0); return padded, {second}"
+        case = case_of(body, x="torch.arange(4.0)", y="torch.ones(2)")
+        assert recognise.leaves_some(known, case, check(case).failures[1:]) is expected
+
+
+def test_an_error_that_follows_from_a_wrong_shape_is_reported_as_the_shape(case_of):
+    check = Counted("mean_forgets_keepdim")
+    case = case_of("return x - x.mean(1, keepdim=True)", x="torch.arange(6.0).view(2, 3)")
+    failure = check(case).failure
+    shrunk = shrink(case, failure, check)
+    assert (failure.kind, shrunk.failure.kind, shrunk.features) == ("error", "shape", {"op:mean"})
+
+
+@pytest.mark.parametrize(("first", "reported"), [("error", ("error", 2)), ("value", ("crash", 3))])
+def test_a_crash_is_traced_to_broken_first_ops_but_not_to_wrong_numbers(case_of, first, reported):
+    def check(case, repeats):
+        ops = [node.op for node in case.program.nodes]
+        if ops == ["sin", "cumsum", "pad"]:
+            return Verdict("failed", (Failure("crash", "died", error="SIGSEGV"),))
+        failures = (Failure(first, "lost"),) * (ops == ["sin", "cumsum"])
+        return Verdict("failed" if failures else "passed", failures)
+
+    case = case_of("return torch.nn.functional.pad(x.sin().cumsum(0), (1, 1))", x="torch.ones(3)")
+    shrunk = shrink(case, check(case, 1).failure, check)
+    assert (shrunk.failure.kind, len(shrunk.case.program.nodes)) == reported
+
+
+@pytest.mark.parametrize("body", ["return x.abs()", "return -(-x)", "return x * 1"])
+def test_ops_that_change_nothing_share_one_aliasing_signature(case_of, body):
+    check = Counted("clone_of_an_input_is_the_input")
+    case = case_of(body, x="torch.arange(1.0, 7.0)")
+    failure = check(case).failure
+    signature = shrink(case, failure, check).signature("x")
+    assert signature.features == ("op:clone",)
+    assert recognise.suspects(case, failure, [signature]) == [signature]
+    assert recognise.explains(signature, case, failure, check)
+
+
+def test_a_store_that_needs_some_broadcast_is_one_defect_however_it_is_computed(case_of):
+    def check(case, repeats):
+        infos = trace(case.program, case.calls[0])
+        stores = [node for node in case.program.nodes if not node.name]
+        wrong = len({info.shape for info in infos.values()}) > 1 and any(
+            "permuted" in layout_traits(infos[node.target].layout) for node in stores
+        )
+        failure = Failure("mutation", "wrong", value=stores[-1].target if stores else "")
+        return Verdict("failed" if wrong else "passed", (failure,) * wrong)
+
+    inputs = {"x": "torch.ones(2, 3).T", "y": "torch.ones(3, 2)"}
+    case = case_of("x.copy_(y.softmax(1) * y.sum(0))", **inputs)
+    failure = check(case, 1).failure
+    signature = shrink(case, failure, check).signature("x")
+    assert signature.features == ("any:write", "written:permuted")
+    assert recognise.explains(signature, case, failure, check)
+
+
+def test_any_op_of_a_family_does_not_cover_an_op_with_a_defect_of_its_own(case_of):
+    check = Counted("round_half_away")
+    case = case_of("return x.round().sum(0)", x="torch.tensor([0.5, 2.5])")
+    broad, failure = Signature("x", "value", "", ("any:pointwise", "op:sum")), check(case).failure
+    assert not recognise.explains(broad, case, failure, check)
+    assert recognise.left_over(broad, case, failure, check)
+
+
+def test_an_entry_does_not_cover_a_case_that_needs_less():
+    check = Counted("pad_ignores_its_value")
+    shrunk = shrink(*check.failures(1)[0], check)
+    assert recognise.covers(shrunk.signature("x"), shrunk)
+    for more in ("any:pointwise", "size:medium"):
+        assert not recognise.covers(Signature("x", "value", "", (more, "op:pad")), shrunk)
+
+
+def test_shrinking_stops_at_its_deadline():
+    check = Counted("pad_ignores_its_value")
+    case, failure = check.failures(1)[0]
+    shrunk = shrink(case, failure, check, seconds=0)
+    assert (shrunk.finished, shrunk.compiles) == (False, 0)
+    assert len(shrunk.case.program.nodes) == len(case.program.nodes)
+
+
+def test_ids_do_not_change():
+    signature = Signature("nvfuser", "value", "", ("op:sum", "layout:expanded"))
+    assert (
+        signature.id
+        == replace(signature, features=signature.features[::-1]).id
+        == "value-18a2d50a15"
+    )
+
+
+def test_an_empty_view_beyond_its_storage_can_become_an_input(case_of):
+    case = case_of("y = x[:, 1]; return -y", x="torch.ones(0, 3)")
+    smaller = built(lambda: edits.cut(case, [0], keep_layouts=True))
+    assert [node.op for node in smaller.program.nodes] == ["neg"]
