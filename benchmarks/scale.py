@@ -24,8 +24,8 @@ from fusecheck.execution.checker import Checker
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
 from fusecheck.ir.layout import dense_layout
+from fusecheck.ir.signature import signature_of
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.reduce.shrink import signature_of
 from fusecheck.report.folder import read_run
 from fusecheck.strategies.choices import seeded_choices
 from fusecheck.strategies.generate import Reach, draw_case

@@ -61,7 +61,7 @@ def _writes(case: Case, infos: Trace) -> Iterator[str]:
     inputs = {parameter.name for parameter in program.inputs}
     written: set[str] = set()
     for node in program.nodes:
-        if node.name:
+        if not node.written:
             if any(name in infos and infos[name].root in written for name in node.reads):
                 yield "read after a write"
             continue

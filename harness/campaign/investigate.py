@@ -12,23 +12,16 @@ from fusecheck.campaign.repeats import Repeats, Sighting
 from fusecheck.campaign.shrink_budget import ShrinkBudget
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Signature
-from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ir.signature import Signature, signature_of
+from fusecheck.ir.verdict import Check, Failure, Verdict, same_failure
 from fusecheck.reduce.passes import fewer
-from fusecheck.reduce.shrink import (
-    MAX_SECONDS,
-    Check,
-    Shrunk,
-    built,
-    repeats_for,
-    same_failure,
-    shrink,
-    signature_of,
-)
+from fusecheck.reduce.shrink import MAX_SECONDS, Shrunk, repeats_for, shrink
 from fusecheck.report.folder import Record
+from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.edits import canonically_named
 from fusecheck.triage import hazard, locate, stores
-from fusecheck.triage.features import family_feature, needed_features
+from fusecheck.triage.features import family_feature
+from fusecheck.triage.recognise import shrunk_signature
 
 _HISTORY_TRIES = 16
 _DEFECTS_IN_ONE_CASE = 3
@@ -126,7 +119,7 @@ class Investigator:
         if self._checker.driver.orders_writes or not hazard.could_explain(case, failure):
             return seen, None
         last = replace(case, calls=case.calls[: failure.call + case.options.threads])
-        separate = built(partial(hazard.with_separate_targets, last))
+        separate = valid_case(partial(hazard.with_separate_targets, last))
         if separate is None:
             return seen, None
         check, repeats = self._repeats.counted(failure), repeats_for(case, failure)
@@ -170,8 +163,10 @@ class Investigator:
             alone = again if same_failure(again, failure) else None
             if alone and failure.kind == "timeout":
                 # Shrinking went by a shorter limit, and would again end at a merely slow case.
-                whole = Shrunk(case, failure, needed_features(case, ()), shrunk.compiles, False)
-                self._report_shrunk(pending.identity, whole.signature(self._backend), whole, alone)
+                whole = Shrunk(case, failure, frozenset(), shrunk.compiles, False)
+                self._report_shrunk(
+                    pending.identity, shrunk_signature(self._backend, whole), whole, alone
+                )
                 return
             needy = case if alone else self._with_history(case, failure, pending.history)
             if needy is None:
@@ -205,7 +200,7 @@ class Investigator:
             old = self._repeats.by_identity(seen, own)
         else:
             old = self._repeats.once_shrunk(seen, shrunk)
-        signature = old or own or shrunk.signature(self._backend)
+        signature = old or own or shrunk_signature(self._backend, shrunk)
         if first:
             self._ledger.note_cause(first, signature)
         if old:
@@ -305,5 +300,5 @@ def _digest(case: Case) -> str:
 
 def _outline(case: Case, failure: Failure) -> str:
     """A rough grouping that costs no compile."""
-    last = [family_feature(node) for node in case.program.nodes if node.name == failure.value]
+    last = [family_feature(node) for node in case.program.nodes if failure.value in node.results]
     return " ".join([failure.pattern, *last]).strip()

@@ -4,11 +4,10 @@ from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.recorder import Recorder
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Signature
+from fusecheck.ir.signature import Signature, same_symptom
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.reduce.shrink import RACE_REPEATS
 from fusecheck.report.folder import Record
-from fusecheck.triage import recognise
 from fusecheck.triage.known import KnownIssue
 
 # Some defects depend on where the compiler's objects lie in memory, and so on the compile.
@@ -41,7 +40,7 @@ class KnownTrials:
         timeout = self._checker.target.timeout_when_seeking(entry.kind)
         for _ in range(_COMPILES_BEFORE_FIXED):
             verdict = self._checker.check(issue.case, repeats=RACE_REPEATS, timeout=timeout)
-            alike = (f for f in verdict.failures if recognise.same_symptom(entry.signature, f))
+            alike = (f for f in verdict.failures if same_symptom(entry.signature, f))
             failure = next(alike, None)
             if verdict.status != "passed":
                 break

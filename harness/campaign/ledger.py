@@ -12,7 +12,8 @@ from fusecheck.campaign.settings import Settings, repeating_command
 from fusecheck.campaign.standing_issues import StandingIssues
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import FixedIssue, Lane, Signature, Summary
+from fusecheck.ir.finding import FixedIssue, Lane, Summary
+from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Verdict
 from fusecheck.report.folder import Record, RunFolder, append_job_summary, in_reading_order
 from fusecheck.report.statements import lane_warnings

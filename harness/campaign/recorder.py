@@ -5,7 +5,8 @@ from typing import Any
 from fusecheck.backends.base import Script
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Finding, Signature
+from fusecheck.ir.finding import Finding
+from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure
 from fusecheck.report.folder import Record, finding_path
 from fusecheck.report.repro import repro_source

@@ -7,9 +7,9 @@ from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Signature
-from fusecheck.ir.verdict import Failure, Verdict
-from fusecheck.reduce.shrink import Check, Shrunk
+from fusecheck.ir.signature import Signature
+from fusecheck.ir.verdict import Check, Failure, Verdict
+from fusecheck.reduce.shrink import Shrunk
 from fusecheck.triage import recognise
 
 # Each costs a compile, far less than a shrink.
@@ -67,10 +67,8 @@ class Repeats:
 
     def once_shrunk(self, seen: Sighting, shrunk: Shrunk) -> Signature | None:
         """The signature on record that the shrunk case comes under, if any."""
-        for signature in self._ledger.signatures(self._backend):
-            if recognise.covers(signature, shrunk) and self._known.stands(
-                signature, shrunk.case, shrunk.failure
-            ):
+        for signature in recognise.covering(self._ledger.signatures(self._backend), shrunk):
+            if self._known.stands(signature, shrunk.case, shrunk.failure):
                 return signature if self._count(signature, seen) else None
         return None
 

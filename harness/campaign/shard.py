@@ -19,8 +19,7 @@ from fusecheck.execution.batching import Batcher, Member, combined, member_at_fa
 from fusecheck.execution.checker import Checker
 from fusecheck.execution.sandbox import start_fork_server
 from fusecheck.ir.case import Case
-from fusecheck.ir.verdict import Failure, Verdict
-from fusecheck.reduce.shrink import same_failure
+from fusecheck.ir.verdict import Failure, Verdict, same_failure
 from fusecheck.strategies.generate import campaign_case
 
 Result = TypeVar("Result")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fusecheck.ir.finding import Signature
+from fusecheck.ir.signature import Signature
 from fusecheck.triage.known import Entry, KnownIssue
 
 

@@ -18,13 +18,12 @@ from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.judge import classified
 from fusecheck.execution.sandbox import ChildLost
 from fusecheck.ir.case import Case, Options
-from fusecheck.ir.finding import Signature
-from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ir.signature import Signature, signature_of
+from fusecheck.ir.verdict import Failure, Verdict, same_failure
 from fusecheck.ops.casefile import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
 from fusecheck.readers.pytorch.as_written import as_written_repro, check_as_written
 from fusecheck.readers.pytorch.case import Untraceable, load_pytorch_case, traced_case
-from fusecheck.reduce.shrink import same_failure, signature_of
 from fusecheck.report.folder import Record
 
 _ONLY_AS_WRITTEN = "it fails only as written, and not once translated into fusecheck's own ops"

@@ -61,6 +61,14 @@ class Node:
         return [arg for arg in self.args if isinstance(arg, str)]
 
     @property
+    def results(self) -> tuple[str, ...]:
+        return (self.name,) if self.name else ()
+
+    @property
+    def written(self) -> str | None:
+        return None if self.name else self.reads[0]
+
+    @property
     def target(self) -> str:
         """The value that this node defines or writes."""
         return self.name or self.reads[0]

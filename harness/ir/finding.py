@@ -1,25 +1,10 @@
 """A defect as a run reports it, and the totals of a run. These are the fields of summary.json."""
 
-import hashlib
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure, Kind
-
-
-@dataclass(frozen=True)
-class Signature:
-    """What identifies a defect: its error if that is telling, else what its case needs."""
-
-    backend: str
-    kind: Kind
-    error: str = ""
-    features: tuple[str, ...] = ()
-
-    @property
-    def id(self) -> str:
-        text = "\n".join((self.backend, self.kind, self.error, *sorted(self.features)))
-        return f"{self.kind}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """What came of checking one case."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
+
+from fusecheck.ir.case import Case
 
 Kind = Literal["value", "shape", "dtype", "mutation", "aliasing", "error", "crash", "timeout"]
 
@@ -63,3 +66,14 @@ class Verdict:
     @property
     def failure(self) -> Failure | None:
         return self.failures[0] if self.failures else None
+
+
+# Takes a case and how often to make each call.
+Check = Callable[[Case, int], Verdict]
+
+
+def same_failure(verdict: Verdict, failure: Failure) -> Failure | None:
+    """The verdict's failure of the same kind and error, if it has one."""
+    return next(
+        (f for f in verdict.failures if (f.kind, f.error) == (failure.kind, failure.error)), None
+    )

@@ -13,11 +13,11 @@ from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
 from fusecheck.ops.reductions import reduced_axes
 from fusecheck.rewrite import edits, input_edits
+from fusecheck.rewrite.candidate import Candidate
 from fusecheck.rewrite.input_edits import STRIDE_TRAITS
 from fusecheck.rewrite.resize import resized_case
 
 # Built only when its turn comes, and may then raise InvalidCase.
-Candidate = Callable[[], Case]
 Pass = Callable[[Case, Failure], Iterator[Candidate]]
 
 _PLAINER_DTYPE = {"bfloat16": "float16", "int32": "int64", "uint8": "int64", "int8": "int64"}

@@ -2,24 +2,18 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 from fusecheck.eager.trace import is_small, largest_value
-from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case, Options
-from fusecheck.ir.finding import Signature
-from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Failure, Verdict
-from fusecheck.ops.casefile import validate_case
+from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Check, Failure, Verdict, same_failure
 from fusecheck.reduce import passes
-from fusecheck.reduce.passes import Candidate, Pass
+from fusecheck.reduce.passes import Pass
 from fusecheck.rewrite import edits, input_edits
-from fusecheck.rewrite.prune import case_traces, pruned
-from fusecheck.triage.features import needed_features
-
-# Takes a case and how often to make each call.
-Check = Callable[[Case, int], Verdict]
+from fusecheck.rewrite.candidate import Candidate, valid_case
+from fusecheck.rewrite.prune import case_traces
 
 # One stubborn failure must not eat the night. What is left is reported as far as it got.
 MAX_COMPILES = 150
@@ -40,44 +34,16 @@ MISPLACED_WRITES = (
 class Shrunk:
     case: Case
     failure: Failure
-    features: frozenset[str]
+    # The positions of the ops that another of their family can replace.
+    interchangeable: frozenset[int]
     compiles: int
     # False if a limit ended the search.
     finished: bool
-
-    def signature(self, backend: str) -> Signature:
-        return signature_of(backend, self.failure, self.features)
-
-
-def signature_of(
-    backend: str, failure: Failure, features: frozenset[str] = frozenset()
-) -> Signature:
-    """An exception tells which defect it is. Anything else is known by what it needs."""
-    needs = () if failure.kind == "error" else tuple(sorted(features))
-    return Signature(backend, failure.kind, failure.error, needs)
-
-
-def same_failure(verdict: Verdict, failure: Failure) -> Failure | None:
-    return next(
-        (f for f in verdict.failures if (f.kind, f.error) == (failure.kind, failure.error)), None
-    )
 
 
 def repeats_for(case: Case, failure: Failure) -> int:
     # A large case may hold a race that happened to lose every time so far.
     return RACE_REPEATS if failure.race else 1 if all(map(is_small, case.calls)) else 3
-
-
-def built(candidate: Candidate) -> Case | None:
-    """The candidate without its dead code, if eager accepts it. This costs no compile."""
-    try:
-        case = pruned(candidate())
-        validate_case(case)
-        case_traces(case)
-    except (InvalidCase, UsageError):
-        return None
-    writes = not all(node.name for node in case.program.nodes)
-    return case if case.program.outputs or writes else None
 
 
 def shrink(case: Case, failure: Failure, check: Check, seconds: float = MAX_SECONDS) -> Shrunk:
@@ -111,8 +77,7 @@ class _Shrinker:
         message = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), failure.message)
         if not failure.error:
             failure = replace(failure, value=names.get(failure.value, ""), message=message)
-        features = needed_features(case, interchangeable)
-        return Shrunk(case, failure, features, self._compiles, not self._spent())
+        return Shrunk(case, failure, frozenset(interchangeable), self._compiles, not self._spent())
 
     def _settle(self) -> None:
         before = None
@@ -134,7 +99,7 @@ class _Shrinker:
         case, kind = self._case, self._failure.kind
         # Each op objects to a wrong shape in its own words, and each can crash on a broken graph.
         for length in range(1, len(case.program.nodes)) if kind in ("error", "crash") else ():
-            start = built(partial(edits.truncated, case, length))
+            start = valid_case(partial(edits.truncated, case, length))
             cause = self._verdict(start).failure if start else None
             if start and cause and _can_lead_to(cause, kind):
                 self._case, self._failure = start, cause
@@ -184,7 +149,7 @@ class _Shrinker:
         for candidate, plainer in passes.stand_ins(self._case, position):
             if self._compiles - start >= tries:
                 break
-            case = built(candidate)
+            case = valid_case(candidate)
             if case is None or self._key(case) == self._key(self._case):
                 continue
             if plainer and self._adopt(candidate):
@@ -208,7 +173,7 @@ class _Shrinker:
         return any(self._adopt(candidate) for candidate in each(self._case, self._failure))
 
     def _adopt(self, candidate: Candidate, wanted: Failure | None = None) -> bool:
-        case = None if self._spent() else built(candidate)
+        case = None if self._spent() else valid_case(candidate)
         if case is None or self._key(case) in self._visited:
             return False
         if max(map(largest_value, case_traces(case))) > max(2 * self._largest, 256):

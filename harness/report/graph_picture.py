@@ -95,17 +95,19 @@ def _boxes(program: Program, failing: str) -> list[Box]:
     used: dict[str, int] = defaultdict(int)
     written: dict[str, int] = defaultdict(int)
     for node in program.nodes:
-        label = f"{node.name} = {node.op}" if node.name else f"{node.target}.{node.op}"
+        label = (
+            f"{node.target}.{node.op}" if node.written else f"{', '.join(node.results)} = {node.op}"
+        )
         box = Box(
-            _short(label), "op" if node.name else "write", statement_source(node), node.target
+            _short(label), "write" if node.written else "op", statement_source(node), node.target
         )
         reads = [latest[name] for name in node.reads]
         above = [*(boxes[read].layer for read in reads), *(written[base[n]] for n in node.reads)]
-        if node.name:
+        for name in node.results:
             box.layer = 1 + max(above, default=0)
-            defined[node.name] = len(boxes)
-            base[node.name] = base[node.reads[0]] if OPS[node.op].family == "view" else node.name
-        else:
+            defined[name] = len(boxes)
+            base[name] = base[node.reads[0]] if OPS[node.op].family == "view" else name
+        if node.written:
             box.layer = written[base[node.target]] = 1 + max(*above, used[base[node.target]])
             box.writes = defined[node.target]
             if reads[0] == box.writes:

@@ -11,13 +11,12 @@ from functools import partial
 from fusecheck.eager.trace import trace
 from fusecheck.errors import InvalidCase, Unsupported
 from fusecheck.ir.case import Case, Program, View, make_node
-from fusecheck.ir.finding import Signature
-from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ir.signature import Signature, same_symptom
+from fusecheck.ir.verdict import Check, Failure, Verdict
 from fusecheck.ops import OPS
-from fusecheck.reduce.shrink import Check, built
+from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.edits import fresh_name
 from fusecheck.rewrite.functionalise import functionalise
-from fusecheck.triage.recognise import same_symptom
 
 HAZARD = "hazard:old-value"
 NOTE = (
@@ -52,7 +51,7 @@ def _functional(case: Case) -> Program:
 def with_separate_targets(case: Case) -> Case:
     """The same graph, storing into twins of its inputs. Raises InvalidCase if it has no hazard."""
     program = _functional(case)
-    stores = {node.target: node.reads[1] for node in program.nodes if not node.name}
+    stores = {node.target: node.reads[1] for node in program.nodes if node.written}
     if not any(_is_needed_elsewhere(program, *store) for store in stores.items()):
         raise InvalidCase("no hazard")
     calls = list(case.calls)
@@ -68,7 +67,7 @@ def with_separate_targets(case: Case) -> Case:
                 args = (*call.args, View(len(call.storages), view.layout))
                 storages = (*call.storages, call.storages[view.storage])
                 calls[number] = replace(call, args=args, storages=storages)
-    nodes = [node for node in program.nodes if node.name]
+    nodes = [node for node in program.nodes if not node.written]
     nodes += [make_node("", "copy_", twins[name], value) for name, value in stores.items()]
     outputs = tuple(twins.get(name, name) for name in program.outputs)
     return replace(case, program=Program(program.inputs, tuple(nodes), outputs), calls=tuple(calls))
@@ -78,7 +77,7 @@ def while_it_has_one(check: Check) -> Check:
     """Keeps a shrink from leaving the hazard behind."""
 
     def guarded(case: Case, repeats: int) -> Verdict:
-        has_one = built(partial(with_separate_targets, case)) is not None
+        has_one = valid_case(partial(with_separate_targets, case)) is not None
         return check(case, repeats) if has_one else Verdict("invalid", reason="no hazard")
 
     return guarded
@@ -93,9 +92,8 @@ def _is_needed_elsewhere(program: Program, name: str, stored: str) -> bool:
         stays = OPS[node.op].family == "pointwise" and moved.isdisjoint(reads)
         if (aligned | moved).isdisjoint(reads):
             continue
-        if not node.name or (node.name == stored and not stays):
+        if node.written or (stored in node.results and not stays):
             return True
         # What reads the stored value reads the new contents.
-        if node.name != stored:
-            (aligned if stays else moved).add(node.name)
+        (aligned if stays else moved).update(set(node.results) - {stored})
     return bool((aligned | moved).intersection(program.outputs) - {name})

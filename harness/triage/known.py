@@ -12,7 +12,8 @@ from fusecheck.backends import BUILT_IN
 from fusecheck.errors import UsageError
 from fusecheck.ir import codec
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Finding, Signature
+from fusecheck.ir.finding import Finding
+from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure, Kind
 from fusecheck.ops.casefile import case_json, load_case, save_case
 from fusecheck.storage import replace_text

@@ -8,8 +8,8 @@ from fusecheck.eager.trace import trace
 from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.verdict import Status, Verdict
-from fusecheck.reduce.shrink import built
 from fusecheck.rewrite import edits, input_edits
+from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.functionalise import functionalise
 
 _STAGE_NAMES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "inductor": "Inductor"}
@@ -40,11 +40,11 @@ def op_by_op(case: Case, facts: tuple[str, ...], check: Callable[[Case], Verdict
         program = functionalise(case.program, trace(case.program, case.calls[0]))
     except Unsupported:
         return ""
-    pure = replace(program, nodes=tuple(node for node in program.nodes if node.name))
+    pure = replace(program, nodes=tuple(node for node in program.nodes if not node.written))
     sentences = []
     if len(pure.nodes) <= _MAX_SINGLE_OPS:
         whole = replace(case, program=pure)
-        singles = {i: built(partial(_alone, whole, i)) for i in range(len(pure.nodes))}
+        singles = {i: valid_case(partial(_alone, whole, i)) for i in range(len(pure.nodes))}
         statuses = [
             (pure.nodes[i].op, check(one).status if one else "invalid")
             for i, one in singles.items()
@@ -76,6 +76,6 @@ def _single_ops_sentence(statuses: list[tuple[str, Status]]) -> str:
 def _alone(case: Case, position: int) -> Case:
     others = set(range(len(case.program.nodes))) - {position}
     single = edits.with_program(
-        edits.cut(case, others), outputs=(case.program.nodes[position].name,)
+        edits.cut(case, others), outputs=case.program.nodes[position].results
     )
     return input_edits.without_traits(input_edits.unshared(single), input_edits.STRIDE_TRAITS)

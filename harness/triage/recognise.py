@@ -6,18 +6,23 @@ from functools import partial
 
 from fusecheck.eager.trace import trace, written_inputs
 from fusecheck.ir.case import Case, Options
-from fusecheck.ir.finding import Signature
 from fusecheck.ir.layout import layout_traits
-from fusecheck.ir.verdict import Failure
+from fusecheck.ir.signature import Signature, same_symptom, signature_of
+from fusecheck.ir.verdict import Check, Failure
 from fusecheck.reduce.passes import copying_a_row, echoed, failing_part, family_members
-from fusecheck.reduce.shrink import Check, Shrunk, built, repeats_for
+from fusecheck.reduce.shrink import Shrunk, repeats_for
 from fusecheck.rewrite import edits, input_edits
+from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.input_edits import STRIDE_TRAITS
 from fusecheck.rewrite.prune import pruned
-from fusecheck.triage.features import dtype_feature, node_features, op_feature, present_features
+from fusecheck.triage.features import (
+    dtype_feature,
+    needed_features,
+    node_features,
+    op_feature,
+    present_features,
+)
 
-# One defect may spoil an output, an input it is stored in, or a shape further on.
-_WRONG_DATA = frozenset({"value", "mutation", "shape"})
 # Features that can be taken out of a case, the rarest kind first.
 _REMOVABLE = (
     "input:shared",
@@ -39,11 +44,6 @@ _INCIDENTAL = frozenset(
 )
 
 
-def same_symptom(signature: Signature, failure: Failure) -> bool:
-    alike = signature.kind == failure.kind or {signature.kind, failure.kind} <= _WRONG_DATA
-    return alike and signature.error == failure.error
-
-
 def suspects(case: Case, failure: Failure, signatures: Iterable[Signature]) -> list[Signature]:
     """The signatures that could explain the failure, the likeliest first. Costs no compile."""
     alike = [s for s in signatures if s.features and same_symptom(s, failure)]
@@ -55,8 +55,8 @@ def suspects(case: Case, failure: Failure, signatures: Iterable[Signature]) -> l
 
 
 def features_behind(case: Case, failure: Failure) -> frozenset[str]:
-    present = present_features(built(partial(failing_part, case, failure)) or case)
-    return present | {"op:clone"} if built(partial(echoed, case, failure)) else present
+    present = present_features(valid_case(partial(failing_part, case, failure)) or case)
+    return present | {"op:clone"} if valid_case(partial(echoed, case, failure)) else present
 
 
 def leaves_some(signature: Signature, case: Case, failures: Iterable[Failure]) -> bool:
@@ -86,7 +86,7 @@ def explains(signature: Signature, case: Case, failure: Failure, check: Check) -
 
 
 def _projections(case: Case, failure: Failure, features: frozenset[str]) -> Iterator[Case]:
-    reduced = built(partial(_projected, case, failure, features))
+    reduced = valid_case(partial(_projected, case, failure, features))
     if reduced is None:
         return
     yield reduced
@@ -95,7 +95,7 @@ def _projections(case: Case, failure: Failure, features: frozenset[str]) -> Iter
     nodes = reduced.program.nodes
     if not (any_store and nodes and not nodes[-1].name):
         return
-    if row := built(partial(copying_a_row, reduced, len(nodes) - 1)):
+    if row := valid_case(partial(copying_a_row, reduced, len(nodes) - 1)):
         yield row
 
 
@@ -107,20 +107,27 @@ def left_over(
         return None
     first = 0 if "calls:several" in signature.features else failure.call
     case = replace(case, calls=case.calls[first : failure.call + 1])
-    cured = built(partial(_without, case, _key_feature(signature)))
+    cured = valid_case(partial(_without, case, _key_feature(signature)))
     if cured is None or not cured.program.nodes:
         return None
     others = check(cured, repeats_for(case, failure)).failures
     return (cured, others) if others and others[0].kind != "error" else None
 
 
-def covers(signature: Signature, shrunk: Shrunk) -> bool:
-    """Whether a shrunk case is that defect: it needs all the signature names, and no more."""
-    if not same_symptom(signature, shrunk.failure):
-        return False
-    named = frozenset(signature.features)
+def shrunk_signature(backend: str, shrunk: Shrunk) -> Signature:
+    features = needed_features(shrunk.case, shrunk.interchangeable)
+    return signature_of(backend, shrunk.failure, features)
+
+
+def covering(signatures: Iterable[Signature], shrunk: Shrunk) -> Iterator[Signature]:
+    """The defects that a shrunk case is: it needs all that the signature names, and no more."""
+    needed = needed_features(shrunk.case, shrunk.interchangeable)
     families = {f for node in shrunk.case.program.nodes for f in node_features(node)}
-    return named <= shrunk.features | families and shrunk.features - named <= _INCIDENTAL
+    for signature in signatures:
+        named = frozenset(signature.features)
+        fits = named <= needed | families and needed - named <= _INCIDENTAL
+        if fits and same_symptom(signature, shrunk.failure):
+            yield signature
 
 
 def _key_feature(signature: Signature) -> str:
@@ -137,7 +144,7 @@ def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
     """The case with only the ops, layouts, dtypes, data and options that `features` name."""
     if "calls:several" not in features:
         case, failure = replace(case, calls=(case.calls[failure.call],)), replace(failure, call=0)
-    echo = built(partial(echoed, case, failure)) if "op:clone" in features else None
+    echo = valid_case(partial(echoed, case, failure)) if "op:clone" in features else None
     case = echo or failing_part(case, failure)
     nodes = case.program.nodes
     kept = {i for i, node in enumerate(nodes) if not features.isdisjoint(node_features(node))}
@@ -160,7 +167,7 @@ def _plain_ops(case: Case, features: frozenset[str]) -> Case:
         # One that reads the same tensors keeps the graph as it was.
         for other in sorted(others, key=lambda other: -len(set(other.reads))):
             swapped = edits.with_node(case, position, other)
-            if built(partial(replace, swapped)):
+            if valid_case(partial(replace, swapped)):
                 case = swapped
                 break
     return case
@@ -183,10 +190,10 @@ def _plain_inputs(case: Case, features: frozenset[str]) -> Case:
     others = {
         p.dtype: "float32" for p in case.program.inputs if dtype_feature(p.dtype) not in features
     }
-    case = built(partial(input_edits.retyped, case, others)) or case
+    case = valid_case(partial(input_edits.retyped, case, others)) or case
     if "extreme" in wanted or "values:extreme" not in present_features(case):
         return case
-    return built(partial(input_edits.with_plain_values, case, "whole")) or case
+    return valid_case(partial(input_edits.with_plain_values, case, "whole")) or case
 
 
 def _without(case: Case, feature: str) -> Case:

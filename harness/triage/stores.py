@@ -7,9 +7,8 @@ without a compile, and reported once for each kind of target.
 from dataclasses import replace
 
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Signature
-from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Failure, Verdict
-from fusecheck.reduce.shrink import Check
+from fusecheck.ir.signature import Signature
+from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Check, Failure, Verdict
 
 _TARGETS = {WITHOUT_GAPS: "written:gapped", ROW_MAJOR: "written:permuted"}
 

@@ -1,7 +1,7 @@
 """A finding's one-line title."""
 
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Signature
+from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.compare import OVERRUN
 

@@ -8,13 +8,15 @@ from fusecheck import case_inputs
 from fusecheck.backends import driver_for
 from fusecheck.eager.trace import trace
 from fusecheck.execution.judge import judge
-from fusecheck.ir.finding import Signature
 from fusecheck.ir.layout import layout_traits
+from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure, Verdict
-from fusecheck.reduce.shrink import built, shrink
+from fusecheck.reduce.shrink import shrink
 from fusecheck.rewrite import edits
+from fusecheck.rewrite.candidate import valid_case
 from fusecheck.strategies.generate import campaign_case
 from fusecheck.triage import recognise
+from fusecheck.triage.features import needed_features
 
 
 class Counted:
@@ -48,7 +50,10 @@ def test_different_programs_shrink_to_one_signature(name, ops, features):
     check = Counted(name)
     for case, failure in check.failures(4):
         shrunk = shrink(case, failure, check)
-        assert ([node.op for node in shrunk.case.program.nodes], shrunk.features) == (ops, features)
+        assert (
+            [node.op for node in shrunk.case.program.nodes],
+            needed_features(shrunk.case, shrunk.interchangeable),
+        ) == (ops, features)
         assert check(shrunk.case).failure.kind == shrunk.failure.kind
         assert max(view.layout.numel for view in shrunk.case.calls[0].views) <= 12
 
@@ -76,7 +81,7 @@ def test_an_output_that_was_cut_off_is_not_left_as_a_returned_input(case_of):
 
     case = case_of("t = x.cos(); return t, t.sin()", x="torch.ones(2)")
     shrunk = shrink(case, fails_if_sin_reads_memory(case).failure, fails_if_sin_reads_memory)
-    assert shrunk.features == {"op:sin"}
+    assert needed_features(shrunk.case, shrunk.interchangeable) == {"op:sin"}
 
 
 def test_the_earlier_call_that_a_failure_needs_is_kept():
@@ -94,7 +99,11 @@ def test_a_stale_cache_is_one_defect_whichever_op_reads_the_input(case_of, body)
     case = replace(dense, calls=dense.calls + gapped.calls)
     check = Counted("cache_key_leaves_out_strides")
     shrunk = shrink(case, check(case).failure, check)
-    assert shrunk.features == {"any:pointwise", "calls:several", "layout:gapped"}
+    assert needed_features(shrunk.case, shrunk.interchangeable) == {
+        "any:pointwise",
+        "calls:several",
+        "layout:gapped",
+    }
 
 
 def test_a_repeat_costs_at_most_two_compiles():
@@ -142,7 +151,11 @@ def test_an_error_that_follows_from_a_wrong_shape_is_reported_as_the_shape(case_
     case = case_of("return x - x.mean(1, keepdim=True)", x="torch.arange(6.0).view(2, 3)")
     failure = check(case).failure
     shrunk = shrink(case, failure, check)
-    assert (failure.kind, shrunk.failure.kind, shrunk.features) == ("error", "shape", {"op:mean"})
+    assert (
+        failure.kind,
+        shrunk.failure.kind,
+        needed_features(shrunk.case, shrunk.interchangeable),
+    ) == ("error", "shape", {"op:mean"})
 
 
 @pytest.mark.parametrize(("first", "reported"), [("error", ("error", 2)), ("value", ("crash", 3))])
@@ -164,7 +177,7 @@ def test_ops_that_change_nothing_share_one_aliasing_signature(case_of, body):
     check = Counted("clone_of_an_input_is_the_input")
     case = case_of(body, x="torch.arange(1.0, 7.0)")
     failure = check(case).failure
-    signature = shrink(case, failure, check).signature("x")
+    signature = recognise.shrunk_signature("x", shrink(case, failure, check))
     assert signature.features == ("op:clone",)
     assert recognise.suspects(case, failure, [signature]) == [signature]
     assert recognise.explains(signature, case, failure, check)
@@ -183,7 +196,7 @@ def test_a_store_that_needs_some_broadcast_is_one_defect_however_it_is_computed(
     inputs = {"x": "torch.ones(2, 3).T", "y": "torch.ones(3, 2)"}
     case = case_of("x.copy_(y.softmax(1) * y.sum(0))", **inputs)
     failure = check(case, 1).failure
-    signature = shrink(case, failure, check).signature("x")
+    signature = recognise.shrunk_signature("x", shrink(case, failure, check))
     assert signature.features == ("any:write", "written:permuted")
     assert recognise.explains(signature, case, failure, check)
 
@@ -199,7 +212,7 @@ def test_any_op_of_a_family_does_not_cover_an_op_with_a_defect_of_its_own(case_o
 def test_an_entry_does_not_cover_a_case_that_needs_less():
     check = Counted("pad_ignores_its_value")
     shrunk = shrink(*check.failures(1)[0], check)
-    assert recognise.covers(shrunk.signature("x"), shrunk)
+    assert any(recognise.covering([recognise.shrunk_signature("x", shrunk)], shrunk))
     for more in ("any:pointwise", "size:medium"):
         assert not recognise.covers(Signature("x", "value", "", (more, "op:pad")), shrunk)
 
@@ -223,5 +236,5 @@ def test_ids_do_not_change():
 
 def test_an_empty_view_beyond_its_storage_can_become_an_input(case_of):
     case = case_of("y = x[:, 1]; return -y", x="torch.ones(0, 3)")
-    smaller = built(lambda: edits.cut(case, [0], keep_layouts=True))
+    smaller = valid_case(lambda: edits.cut(case, [0], keep_layouts=True))
     assert [node.op for node in smaller.program.nodes] == ["neg"]

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import strategies as st
 
 from fusecheck.ir.case import Call, Case, Input, Options, Program, Storage, Values, View, make_node
-from fusecheck.ir.finding import Finding, FixedIssue, Lane, Signature, Summary
+from fusecheck.ir.finding import Finding, FixedIssue, Lane, Summary
 from fusecheck.ir.layout import Layout
+from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure, WrongElement
 
 

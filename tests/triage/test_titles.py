@@ -1,6 +1,6 @@
 import pytest
 
-from fusecheck.ir.finding import Signature
+from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure
 from fusecheck.triage.titles import title
 

@@ -132,11 +132,11 @@ class Builder:
         ]
         node = make_node(f"t{len(self.nodes)}", op, *args, **attrs)
         data = [o.meta if isinstance(o, Tensor) else o.value for o in operands]
-        result = Tensor(node.name, run_node(node, data, "meta"))
+        result = Tensor(node.target, run_node(node, data, "meta"))
         if result.dtype not in ITEM_SIZES:
             raise Unreadable(f"{result.dtype} cannot be read. Try the script with another dtype.")
         self.nodes.append(node)
-        self.tensors[node.name] = result
+        self.tensors[node.target] = result
         return result
 
     def cast(self, tensor: Tensor, dtype: str) -> Tensor:

@@ -15,7 +15,7 @@ _COPIES = frozenset({"to", "where", "clone", "segment_set", "stride_order"})
 
 def defined_call(program: Program, call: Call, tensors: Mapping[str, Tensor]) -> Call:
     """Indices in range and unique in a scatter, no zero divisor, and shifts within the width."""
-    producers = {node.name: node for node in program.nodes}
+    producers = {name: node for node in program.nodes for name in node.results}
     pairs = zip(program.inputs, call.args, strict=True)
     storage_of = {p.name: arg.storage for p, arg in pairs if isinstance(arg, View)}
     values = [storage.values for storage in call.storages]
@@ -53,10 +53,10 @@ def defined_call(program: Program, call: Call, tensors: Mapping[str, Tensor]) ->
                 if node.op == "scatter":
                     values[storage] = _unique_along(tensors[index], dim, count, old.seed)
         elif op.domain == "shift":
-            width = 8 * tensors[node.name].meta.element_size()
+            width = 8 * tensors[node.target].meta.element_size()
             for storage, _ in list(sources(str(node.args[-1]))):
                 values[storage] = _clipped(values[storage], 0, width - 1)
-        elif op.domain == "nonzero" and tensors[node.name].dtype in INT:
+        elif op.domain == "nonzero" and tensors[node.target].dtype in INT:
             for storage, unchanged in list(sources(str(node.args[-1]))):
                 if unchanged and values[storage].low <= 0 <= values[storage].high:
                     values[storage] = _clipped(values[storage], 1, max(values[storage].high, 1))

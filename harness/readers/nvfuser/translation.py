@@ -125,7 +125,9 @@ class _Translator:
         nodes = _needed([*self._builder.nodes, *writes], names)
         program = Program(tuple(self._inputs.values()), nodes, names)
         call = defined_call(program, self._call, self._builder.tensors)
-        caveats = [self._builder.caveats[n.name] for n in nodes if n.name in self._builder.caveats]
+        caveats = [
+            self._builder.caveats[r] for n in nodes for r in n.results if r in self._builder.caveats
+        ]
         if call != self._call:
             caveats.append("Inputs used as indices, divisors or shifts were given valid values.")
         return Translation(program, call, [output.meta for output in outputs], tuple(caveats))
@@ -198,7 +200,7 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[str]) -> tuple[Node, ...]:
     """nvFuser never computes what no output needs, so that cannot make a case invalid."""
     needed, kept = set(outputs), []
     for node in reversed(nodes):
-        if not node.name or node.name in needed:
+        if node.written or not needed.isdisjoint(node.results):
             kept.append(node)
             needed.update(node.reads)
     return tuple(reversed(kept))

@@ -128,7 +128,7 @@ def _common_program(programs: list[Program], calls: Sequence[Inputs]) -> Program
         return numbers.get(texts, seen[0])
 
     def common_node(*seen: Node) -> Node:
-        if len({(node.name, node.op, node.attrs, len(node.args)) for node in seen}) > 1:
+        if len({(node.results, node.op, node.attrs, len(node.args)) for node in seen}) > 1:
             raise differ
         return replace(seen[0], args=tuple(map(common_operand, *(node.args for node in seen))))
 

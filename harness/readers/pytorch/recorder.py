@@ -65,10 +65,10 @@ class Recorder:
         node = make_node("" if OPS[op].writes else next(self._fresh), op, *args, **attrs)
         result = run_node(node, operands, "cpu")
         self.nodes.append(node)
-        if node.name:
+        if not node.written:
             # An op such as contiguous() may return its operand, which must keep its own name.
             result = result.detach()
-            self._names[id(result)] = (node.name, result)
+            self._names[id(result)] = (node.target, result)
         return result
 
     def operand(self, value: Any) -> Operand:
@@ -106,7 +106,7 @@ class Recorder:
     def store(self, target: Tensor, value: Tensor) -> Tensor:
         """Write `value`, which was just computed, with an in-place op where there is one."""
         last = self.nodes[-1] if self.nodes else None
-        if last and last.name == self.name(value) and last.args[:1] == (self.name(target),):
+        if last and last.results == (self.name(value),) and last.args[:1] == (self.name(target),):
             in_place = "fill_" if last.op == "full_like" else f"{last.op}_"
             if in_place in OPS:
                 self.nodes.pop()
@@ -117,7 +117,11 @@ class Recorder:
 
     def needed_nodes(self, outputs: Sequence[str]) -> list[Node]:
         used = {*outputs, *(name for node in self.nodes for name in node.reads)}
-        return [node for node in self.nodes if node.name in used or node.name not in self._extras]
+        return [
+            node
+            for node in self.nodes
+            if node.written or node.target in used or node.target not in self._extras
+        ]
 
 
 def no_record(what: str) -> str:

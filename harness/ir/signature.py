@@ -1,0 +1,37 @@
+"""The identity of a defect."""
+
+import hashlib
+from dataclasses import dataclass
+
+from fusecheck.ir.verdict import Failure, Kind
+
+# One defect may spoil an output, an input it is stored in, or a shape further on.
+_WRONG_DATA = frozenset({"value", "mutation", "shape"})
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What identifies a defect: its error if that is telling, else what its case needs."""
+
+    backend: str
+    kind: Kind
+    error: str = ""
+    features: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        text = "\n".join((self.backend, self.kind, self.error, *sorted(self.features)))
+        return f"{self.kind}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+
+
+def signature_of(
+    backend: str, failure: Failure, features: frozenset[str] = frozenset()
+) -> Signature:
+    """An exception tells which defect it is. Anything else is known by what it needs."""
+    needs = () if failure.kind == "error" else tuple(sorted(features))
+    return Signature(backend, failure.kind, failure.error, needs)
+
+
+def same_symptom(signature: Signature, failure: Failure) -> bool:
+    alike = signature.kind == failure.kind or {signature.kind, failure.kind} <= _WRONG_DATA
+    return alike and signature.error == failure.error

@@ -1,0 +1,22 @@
+"""Candidates: rewritten cases that eager may yet refuse."""
+
+from collections.abc import Callable
+
+from fusecheck.errors import InvalidCase, UsageError
+from fusecheck.ir.case import Case
+from fusecheck.ops.casefile import validate_case
+from fusecheck.rewrite.prune import case_traces, pruned
+
+Candidate = Callable[[], Case]
+
+
+def valid_case(candidate: Candidate) -> Case | None:
+    """The candidate without its dead code, if eager accepts it. This costs no compile."""
+    try:
+        case = pruned(candidate())
+        validate_case(case)
+        case_traces(case)
+    except (InvalidCase, UsageError):
+        return None
+    writes = not all(node.name for node in case.program.nodes)
+    return case if case.program.outputs or writes else None
