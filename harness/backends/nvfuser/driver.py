@@ -8,32 +8,19 @@ import torch
 
 from fusecheck.backends.base import Compiled, Driver, Script
 from fusecheck.backends.messages import stated_reason
-from fusecheck.backends.nvfuser.definition import DATA_TYPES
 from fusecheck.backends.nvfuser.errors import REFUSALS, nvfuser_error_identity
 from fusecheck.backends.nvfuser.fusions import Fusions
 from fusecheck.backends.nvfuser.headers import header_refusal
-from fusecheck.backends.nvfuser.lower import LOWERINGS, lower
+from fusecheck.backends.nvfuser.lower import lower
+from fusecheck.backends.nvfuser.vocabulary import nvfuser_vocabulary
 from fusecheck.ir.case import Case
-from fusecheck.ops import OPS
-from fusecheck.ops.vocabulary import FEATURES, Vocabulary
+from fusecheck.ops.vocabulary import Vocabulary
 
 IMPORT = "from nvfuser_direct import DataType, FusionDefinition"
 INSTALL = (
     'Use Python 3.12 and run: pip install ".[nvfuser]". That takes torch 2.10.0 with it, since '
     "each nvFuser wheel works only with the torch in its name."
 )
-
-# Ops that only ATen runs for nvFuser test little; the hints exist for nvFuser alone.
-_WEIGHTS = {
-    "segment_set": 2.0,
-    "stride_order": 0.5,
-    "gather": 0.5,
-    "embedding": 0.5,
-    # Half the programs with a scatter stop at one of a few asserts, and so test nothing else.
-    **dict.fromkeys(("scatter", "scatter_", "index_copy", "index_copy_"), 0.5),
-    **dict.fromkeys(("index_put", "index_put_", "assign_index"), 0.2),
-}
-_SWITCHES = ("tma_pointwise", "tma_reduction", "tma_inner_persistent", "memory_promotion")
 
 
 class NvfuserDriver(Driver):
@@ -67,16 +54,7 @@ class NvfuserDriver(Driver):
         return str(nvfuser_direct.version())
 
     def vocabulary(self) -> Vocabulary:
-        lacking = [name for name, op in OPS.items() if (op.functional or name) not in LOWERINGS]
-        return Vocabulary(
-            weights={**_WEIGHTS, **dict.fromkeys(lacking, 0)},
-            dtypes=frozenset(DATA_TYPES),
-            features=FEATURES - {"shared-writes", "any-view-writes"},
-            switches=_SWITCHES,
-            cheap_calls=True,
-            # Every few ops make another kernel, and each kernel takes its own compile.
-            quick_max_ops=9,
-        )
+        return nvfuser_vocabulary()
 
     def script(self, case: Case) -> Script:
         lowered = lower(case)
