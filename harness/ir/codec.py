@@ -3,13 +3,17 @@
 import dataclasses
 import functools
 import importlib.metadata
+import importlib.util
+import io
 import json
 import math
-import types
-import typing
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect as schema
 
 from fusecheck.errors import UsageError
 
@@ -20,11 +24,13 @@ MAX_FILE_BYTES = 32 * 2**20
 # Our own documents nest about a dozen deep.
 MAX_NESTING = 32
 _LINE_WIDTH = 100
-_NON_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
+_NON_FINITE = [{"float": name} for name in ("nan", "inf", "-inf")]
+# A line that opens or closes a block of code in Markdown.
+FENCE = re.compile(r"\s*(?:`{3,}|~{3,})\s*(?P<language>[\w+-]*)[^`]*")
 
 
 def fusecheck_version() -> str:
-    """The writer of a file. A plain copy of the sources has no metadata to say."""
+    """The installed version, or "unknown" in a plain copy of the sources."""
     try:
         return importlib.metadata.version("fusecheck")
     except importlib.metadata.PackageNotFoundError:
@@ -32,7 +38,7 @@ def fusecheck_version() -> str:
 
 
 def encode(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become {"float": "nan"} and the like."""
+    """`value` as JSON's types. NaN and the infinities become {"float": "nan"} and the like."""
     if dataclasses.is_dataclass(value):
         return {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if isinstance(value, tuple | list):
@@ -46,8 +52,11 @@ def encode(value: Any) -> Any:
 
 def decode(record: type[Record], data: Any, where: str) -> Record:
     """Build `record` from parsed data, or raise UsageError naming the field at fault."""
-    result: Record = _decode(record, data, where, 0)
-    return result
+    try:
+        return msgspec.convert(_prepared(data, _schema(record), where, 0), record)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        raise UsageError(f"{where}{path.rstrip('`')} is wrong: {problem}.") from None
 
 
 def dumps(data: Any, indent: str = "") -> str:
@@ -65,7 +74,7 @@ def dumps(data: Any, indent: str = "") -> str:
 
 
 def read_text(path: Path) -> str:
-    """A user's file as text, whatever its byte-order mark and line ends."""
+    """A user's file as text, whatever its byte-order mark, `# coding:` line and line ends."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
@@ -74,12 +83,17 @@ def read_text(path: Path) -> str:
     if len(raw) > MAX_FILE_BYTES:
         raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB.")
     try:
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(
-            f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8."
-        ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return _decoded(raw)
+    except (UnicodeError, SyntaxError, LookupError):
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _decoded(raw: bytes) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
+    except UnicodeDecodeError:
+        # Python's own reader honours `# coding:`, but knows no UTF-16.
+        return importlib.util.decode_source(raw)
 
 
 def read_document(
@@ -92,6 +106,10 @@ def read_document(
     except RecursionError:
         raise UsageError(f"{path} nests deeper than the limit of {MAX_NESTING}.") from None
     except ValueError as error:
+        if any(map(FENCE.fullmatch, text.split("\n"))):
+            raise UsageError(
+                f"{path} holds a Markdown code fence. Keep only what is between the fence's lines."
+            ) from None
         raise UsageError(f"{path} is broken: {error}. Mend it or restore it.") from None
     version = data.pop("format", None) if isinstance(data, dict) else None
     if type(version) is not int or version < 1:
@@ -107,67 +125,41 @@ def read_document(
     return dict(data)
 
 
-_hints = functools.cache(typing.get_type_hints)
+_schema: Callable[[Any], schema.Type] = functools.cache(schema.type_info)
 
 
-def _decode(hint: Any, data: Any, where: str, depth: int) -> Any:
+def _prepared(data: Any, kind: schema.Type, where: str, depth: int) -> Any:
+    """`data` as msgspec takes it, with NaN and the infinities as floats.
+
+    Also refuses what msgspec lets a dataclass ignore, and what it refuses without the choices.
+    """
     if depth > MAX_NESTING:
         raise UsageError(f"{where[:80]} nests deeper than the limit of {MAX_NESTING}.")
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        if type(data) in parts:
-            return data
-        hint = next((part for part in parts if _fits(part, data)), hint)
-        origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if not _fits(hint, data):
-        raise UsageError(f"{where} must be {_describe(hint)}, not {repr(data)[:40]}.")
-    if origin is tuple:
-        each = [parts[0]] * len(data) if parts[-1] is ... else parts
-        return tuple(
-            _decode(part, item, f"{where}[{i}]", depth + 1)
-            for i, (part, item) in enumerate(zip(each, data, strict=True))
+    if isinstance(data, dict) and data in _NON_FINITE:
+        return float(data["float"])
+
+    def inner(item: Any, kind: schema.Type, step: str) -> Any:
+        return (
+            item if type(item) in (int, float) else _prepared(item, kind, where + step, depth + 1)
         )
-    if origin is dict:
-        return {k: _decode(parts[1], v, f"{where}.{k}", depth + 1) for k, v in data.items()}
-    if hint is float:
-        return _NON_FINITE[data["float"]] if isinstance(data, dict) else data
-    if dataclasses.is_dataclass(hint):
-        return _decode_fields(hint, data, where, depth)
+
+    for member in kind.types if isinstance(kind, schema.UnionType) else (kind,):
+        match member, data:
+            case schema.DataclassType(fields=fields), dict():
+                kinds = {field.name: field.type for field in fields}
+                for key in data.keys() - kinds.keys():
+                    raise UsageError(
+                        f"{where} has an unknown field {key[:40]!r}. Use: {', '.join(kinds)}."
+                    )
+                return {key: inner(item, kinds[key], f".{key}") for key, item in data.items()}
+            case schema.DictType(value_type=each), dict():
+                return {key: inner(item, each, f".{key}") for key, item in data.items()}
+            case schema.CollectionType(item_type=each), list():
+                return [inner(item, each, f"[{i}]") for i, item in enumerate(data)]
+            case schema.TupleType(item_types=parts), list() if len(parts) == len(data):
+                return [inner(item, parts[i], f"[{i}]") for i, item in enumerate(data)]
+            case ((schema.LiteralType(values=choices) | schema.EnumType(cls=choices)), str()):
+                if data not in list(choices):
+                    listed = ", ".join(map(str, choices))
+                    raise UsageError(f"{where} must be one of {listed}, not {data[:40]!r}.")
     return data
-
-
-def _decode_fields(record: Any, data: dict[str, Any], where: str, depth: int) -> Any:
-    hints = _hints(record)
-    for key in data.keys() - hints.keys():
-        raise UsageError(f"{where} has an unknown field {key[:40]!r}. Use: {', '.join(hints)}.")
-    for field in dataclasses.fields(record):
-        required = field.default is field.default_factory is dataclasses.MISSING
-        if required and field.name not in data:
-            raise UsageError(f"{where} lacks the field {field.name!r}. Add it.")
-    return record(**{k: _decode(hints[k], v, f"{where}.{k}", depth + 1) for k, v in data.items()})
-
-
-def _fits(hint: Any, data: Any) -> bool:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    non_finite = isinstance(data, dict) and data in [{"float": name} for name in _NON_FINITE]
-    if origin is Literal:
-        return data in parts
-    if origin is tuple:
-        return isinstance(data, list) and (parts[-1] is ... or len(parts) == len(data))
-    if origin is dict or dataclasses.is_dataclass(hint):
-        return isinstance(data, dict) and not non_finite
-    if hint is float:
-        return non_finite or type(data) in (int, float)
-    return type(data) is hint
-
-
-def _describe(hint: Any) -> str:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Literal:
-        return "one of " + ", ".join(parts)
-    if origin is tuple:
-        return "a list" if parts[-1] is ... else f"a list of {len(parts)}"
-    if origin in (types.UnionType, typing.Union):
-        return " or ".join(map(_describe, parts))
-    names = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
-    return "null" if hint is type(None) else names.get(hint, "a table of fields")

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fusecheck.errors import UsageError
-from fusecheck.ir.codec import read_text
+from fusecheck.ir.codec import FENCE, read_text
 
 _WEB_CHARACTERS = str.maketrans(
     dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f\u3000", " ")
     | dict.fromkeys("\u200b\u2060\ufeff\x1a", "")
 )
 _CURLY_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-_FENCE = re.compile(r"\s*(?:`{3,}|~{3,})\s*(?P<language>[\w+-]*)[^`]*")
 _PYTHON = frozenset({"", "py", "python", "python3"})
 
 
@@ -56,7 +55,7 @@ def _readings(text: str) -> Iterator[str]:
 def _fenced_blocks(text: str) -> dict[int, str]:
     """The blocks that may be Python, by the index of their first line."""
     lines = text.split("\n")
-    fences = [(n, match) for n, line in enumerate(lines) if (match := _FENCE.fullmatch(line))]
+    fences = [(n, match) for n, line in enumerate(lines) if (match := FENCE.fullmatch(line))]
     ends = [n for n, _ in fences[1::2]] + [len(lines)]
     return {
         start + 1: textwrap.dedent("\n".join(lines[start + 1 : end]))

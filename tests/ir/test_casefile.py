@@ -48,7 +48,7 @@ def test_files_as_editors_save_them(sample, file, encoding):
         ('["keepdim", false]', '["keepdim", "exit()"]', "must be true or false"),
         ('"sizes": [2, 2]', '"sizes": [99999999999, 2]', "must be from 0 to 4294967296"),
         ('"sizes": [2, 2]', '"sizes": [3, 2]', "runs past its storage"),
-        ('"sizes": [2, 2]', '"sizes": "big"', r"layout.sizes must be a list"),
+        ('"sizes": [2, 2]', '"sizes": "big"', "layout.sizes is wrong: Expected `array`"),
         ('"outputs"', '"outptus"', "unknown field 'outptus'"),
         ('"history": []', '"history": ' + "[" * 100_000, "nests deeper"),
         ("}", "", "is broken"),

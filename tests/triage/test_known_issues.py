@@ -92,10 +92,10 @@ def test_a_known_hang_is_tried_under_a_short_limit(campaign, case_of, tmp_path, 
     [
         ("format = 9", "Upgrade fusecheck"),
         ("format = 1\n[[issue]\n", "is broken"),
-        ('format = 1\n[[issue]]\ntitle = "t"', "lacks the field 'backend'"),
+        ('format = 1\n[[issue]]\ntitle = "t"', "missing required field `backend`"),
         (
             'format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "vlaue"',
-            "one of value, shape",
+            "one of aliasing, crash",
         ),
         ('format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "value"', "names the backend"),
         (
