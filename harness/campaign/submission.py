@@ -22,9 +22,12 @@ from fusecheck.ir.signature import Signature, signature_of
 from fusecheck.ir.verdict import Failure, Verdict, same_failure
 from fusecheck.ops.casefile import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
-from fusecheck.readers.pytorch.as_written import as_written_repro, check_as_written
+from fusecheck.readers.pytorch.as_written import check_as_written
 from fusecheck.readers.pytorch.case import Untraceable, load_pytorch_case, traced_case
+from fusecheck.readers.pytorch.module import SEED
+from fusecheck.readers.pytorch.text import text_for_device
 from fusecheck.report.folder import Record
+from fusecheck.report.repro import as_written_repro
 
 _ONLY_AS_WRITTEN = "it fails only as written, and not once translated into fusecheck's own ops"
 _ONLY_RESPELLED = (
@@ -151,8 +154,8 @@ class Examiner:
         verdict = checker.verdict_of(_judge_function, submission, target)
         if failure := verdict.failure:
             script = checker.driver.compile_script(Options())
-            source = "\n".join((*script.imports, script.body))
-            repro = as_written_repro(submission.function, source, target.device, failure)
+            text = text_for_device(submission.function, target.device)
+            repro = as_written_repro(text, SEED, failure, script, target.device, {}, target.timeout)
             note = f"Not shrunk, because {submission.untraceable or _ONLY_AS_WRITTEN}."
             signature = self._signature(failure, submission.function)
             finding = self._shard.investigator.recorder.finding(

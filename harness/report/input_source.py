@@ -9,7 +9,7 @@ import torch
 
 from fusecheck.eager.arguments import BLOCK_LENGTH, cpu_storages, recipe_for, storage_contents
 from fusecheck.ir.case import Call, Case, Program, Storage, View
-from fusecheck.ir.layout import Layout, dense_layout
+from fusecheck.ir.layout import dense_layout
 from fusecheck.ops.source import literal_source
 
 # Longer storages are drawn by their recipe, which reads better than a page of numbers.
@@ -34,8 +34,8 @@ def fills_its_storage(call: Call, view: View) -> bool:
     return alone and whole and layout == dense_layout(layout.sizes)
 
 
-def inputs_source(name: str, program: Program, call: Call, guard: int = 0) -> str:
-    """A function that makes the inputs. `guard` spare elements go round each storage."""
+def inputs_source(name: str, program: Program, call: Call, guarded: bool = False) -> str:
+    """A function that makes the inputs. `guarded` passes each storage through with_guards."""
     lines: list[str] = []
     shared: dict[int, str] = {}
     on_cpu = cpu_storages(program, call)
@@ -45,18 +45,18 @@ def inputs_source(name: str, program: Program, call: Call, guard: int = 0) -> st
             continue
         storage, layout = call.storages[arg.storage], arg.layout
         place = "" if arg.storage in on_cpu else "device"
-        if fills_its_storage(call, arg) and not guard:
+        if fills_its_storage(call, arg) and not guarded:
             lines.append(f"{parameter.name} = {_tensor(storage, place, layout.sizes)}")
             continue
         flat = _tensor(storage, place, (storage.length,))
-        if guard:
-            flat = f"torch.nn.functional.pad({flat}, ({guard}, {guard}), value=107)"
+        flat = f"with_guards({flat})" if guarded else flat
         if [view.storage for view in call.views].count(arg.storage) > 1:
             if arg.storage not in shared:
                 shared[arg.storage] = f"shared{len(shared) or ''}"
                 lines.append(f"{shared[arg.storage]} = {flat}")
             flat = shared[arg.storage]
-        lines.append(f"{parameter.name} = {flat}.{_as_strided(layout, guard)}")
+        view = f"{layout.sizes}, {layout.strides}" + f", {layout.offset}" * bool(layout.offset)
+        lines.append(f"{parameter.name} = {flat}.as_strided({view})")
     lines.append(f"return [{', '.join(parameter.name for parameter in program.inputs)}]")
     wrapped = (
         textwrap.fill(
@@ -70,11 +70,6 @@ def inputs_source(name: str, program: Program, call: Call, guard: int = 0) -> st
         for line in lines
     )
     return f"def {name}():\n" + "\n".join(wrapped) + "\n"
-
-
-def _as_strided(layout: Layout, guard: int) -> str:
-    offset = layout.offset + guard
-    return f"as_strided({layout.sizes}, {layout.strides}{f', {offset}' if offset else ''})"
 
 
 def _tensor(storage: Storage, place: str, shape: tuple[int, ...]) -> str:

@@ -1,26 +1,106 @@
-"""repro.py: the text that the backend ran, its inputs, and one check against eager."""
+"""repro.py: the text that the backend ran, its inputs, and one check against eager.
 
+A script exits 0 if the defect does not show, and CANNOT_RUN if it cannot tell. Any other end
+shows the defect. The status comes from sys.excepthook, so whoever runs a script through runpy
+must hand an uncaught exception to that hook, as the interpreter does.
+"""
+
+import re
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from fusecheck.backends.base import Script
 from fusecheck.ir.case import Call, Case, View
-from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
-from fusecheck.oracle.compare import (
-    LAYOUT_CHANGED,
-    OVERRUN,
-    OVERRUN_CHECK,
-    SHARES_SOURCE,
-    WRONG_DEVICE,
-)
-from fusecheck.oracle.memory import GUARD_BYTES
 from fusecheck.report.input_source import fills_its_storage, inputs_source, recipe_sources
+from fusecheck.report.repro_checks import (
+    GUARDS_SOURCE,
+    check_lines,
+    compares_one_element,
+    needs_guards,
+)
+from fusecheck.report.repro_module import enclosed, global_names, module_source
+from fusecheck.report.text import printable
+
+# As `git bisect run` has it.
+CANNOT_RUN = 125
 
 # Identical calls in a repro of a race, for each one that it took on average to show it.
 _RACE_MARGIN = 30
 _CRASH_TRIES = 20
+_WITHOUT_RESULTS = ("error", "crash", "timeout")
+# Signs that an exception comes from the machine, or from a build that lacks an API.
+_OBSTACLES = (
+    ("MemoryError", "out of memory", "OUT_OF_MEMORY", "allocate memory", "No space left"),
+    ("ImportError", "ModuleNotFound", "AttributeError", "incompatible function arguments"),
+    ("InvalidCxxCompiler", "TritonMissing"),
+)
+# Where a backend's text goes from defining and configuring to compiling.
+_COMPILING = re.compile(r"^(?=compiled = |with )", re.MULTILINE)
+
+# It names no builtin and no global, since a user's file may rebind any.
+_EXIT_STATUS = f'''\
+def defect_is(symptom, unless=()):
+    """From here on, any other exception means that this script cannot tell."""
+    import sys
+
+    def hook(kind, error, trace):
+        sys.__excepthook__(kind, error, trace)
+        obstacles = [text for text in unless if text in f"{{kind}} {{error}}"]
+        sys.exit(1 if symptom in kind.__mro__ and not obstacles else {CANNOT_RUN})
+
+    sys.excepthook = hook
+
+
+defect_is(None)
+'''
+
+# The check compiles a user's f in this form too, and a backend may count on the tuple.
+_AS_WRITTEN = '''\
+def tensors_in(result):
+    if isinstance(result, (tuple, list, dict)):
+        items = result.values() if isinstance(result, dict) else result
+        return [tensor for item in items for tensor in tensors_in(item)]
+    return [result] if isinstance(result, torch.Tensor) else []
+
+def f(*inputs):
+    return tuple(tensors_in(as_written(*inputs)))
+
+def storages(inputs):
+    """The distinct storages of the inputs, each as a flat tensor."""
+    found = {{}}
+    for x in tensors_in(inputs):
+        found.setdefault(x.untyped_storage(), x.detach().new_empty(0).set_(x.untyped_storage()))
+    return found
+
+def fresh(maker):
+    """The maker's inputs on the device, with their strides, offsets and sharing."""
+    torch.manual_seed({seed})
+    made = maker()
+    inputs = list(made) if isinstance(made, (tuple, list)) else [made]
+    copies, moved = {{key: {copy} for key, flat in storages(inputs).items()}}, {{}}
+    for x in tensors_in(inputs):
+        flat = copies[x.untyped_storage()].view(x.dtype)
+        view = flat.as_strided(x.shape, x.stride(), x.storage_offset())
+        view = view.conj() if x.is_conj() else view
+        moved[id(x)] = view.detach().requires_grad_() if x.requires_grad else view
+    return [moved.get(id(x), x) for x in inputs]
+'''
+
+
+@dataclass(frozen=True)
+class _Calls:
+    """The source text of the calls that lead to a failure."""
+
+    # Expressions for the failing call's inputs, and for its storage at fault, as check_lines takes.
+    inputs: str
+    storage: str
+    # Lines that make the earlier calls, compiled and in eager, and that set `outputs`.
+    earlier: Sequence[str]
+    earlier_eager: Sequence[str]
+    failing: Sequence[str]
 
 
 def repro_source(
@@ -31,38 +111,84 @@ def repro_source(
     environment: Mapping[str, str],
     timeout: float,
 ) -> str:
-    """Exits non-zero while the defect lives."""
+    """The repro script of a case."""
     script, earlier = script_of(case), [(one, script_of(one)) for one in case.history]
-    standard = {"import faulthandler"} if failure.kind == "timeout" else set()
-    standard |= {"import contextlib"} if earlier else set()
-    if case.options.threads > 1:
-        standard.add("from concurrent.futures import ThreadPoolExecutor")
+    threads, guarded = case.options.threads, needs_guards(failure)
+    standard = ["import contextlib"] * bool(earlier)
+    standard += ["from concurrent.futures import ThreadPoolExecutor"] * (threads > 1)
     imports = dict.fromkeys(line for s in (script, *(s for _, s in earlier)) for line in s.imports)
-    summary = [
-        failure.message.partition("\n")[0][:200],
-        ", ".join(f"{k} {v}" for k, v in environment.items() if k != "fusecheck"),
-    ]
-    head = "".join(f"# {line}\n" for text in summary if text for line in textwrap.wrap(text, 98))
-    head += "\n".join([*sorted(standard), *[""] * bool(standard), "import torch", *imports])
-    head += f'\n\ndevice = "{device}"\n'
+    head = "\n".join([*standard, "import torch", *imports, f'\ndevice = "{device}"'])
     if device == "cpu" and any(s.length > 2**12 for call in case.calls for s in call.storages):
-        head += "torch.set_num_threads(1)\n"
-    if failure.kind == "timeout":
-        head += f"faulthandler.dump_traceback_later({timeout:g}, exit=True)\n"
-    parts = [head, *recipe_sources([*case.history, case])]
-    parts += [_earlier_source(number, *pair) for number, pair in enumerate(earlier)]
-    parts.append(script.body)
+        head += "\ntorch.set_num_threads(1)"
+    parts = [_summary(failure, environment) + _EXIT_STATUS, head + "\n"]
+    parts += recipe_sources([*case.history, case]) + [GUARDS_SOURCE] * guarded
+    parts += [_history_source(number, *pair) for number, pair in enumerate(earlier)]
+    definitions, compiling = _stages(script, failure)
+    parts.append(definitions)
     if not script.defines_function:
         parts.append("# The same in eager PyTorch.\n" + function_source(case.program))
-    guard = 0
-    if failure.storage is not None and failure.pattern == "written outside the storage":
-        guard = GUARD_BYTES // ITEM_SIZES[case.calls[failure.call].storages[failure.storage].dtype]
-    threads = case.options.threads
     calls = case.calls[: (failure.call // threads + 1) * threads]
     makers = _makers(calls)
-    parts += [inputs_source(name, case.program, call, guard) for call, name in makers.items()]
-    parts.append(_main(case, calls, failure, script, makers, device, guard))
-    return "\n\n".join(parts)
+    parts += [inputs_source(name, case.program, call, guarded) for call, name in makers.items()]
+    lines = _case_calls(calls, failure, script, threads)
+    parts.append(_trial(lines, compiling, failure, script, device, timeout))
+    return "\n\n".join(filter(None, parts))
+
+
+def as_written_repro(
+    text: str,
+    seed: int,
+    failure: Failure,
+    script: Script,
+    device: str,
+    environment: Mapping[str, str],
+    timeout: float,
+) -> str:
+    """The repro script of a user's file. `script` defines `compiled`, given `f`."""
+    module = module_source(text, f"{_EXIT_STATUS}\nimport torch\n\ntorch.manual_seed({seed})\n")
+    # A dead process does not say which call it had reached.
+    index = -1 if failure.kind in ("crash", "timeout") else failure.call
+    listed = "CALLS" in global_names(module) or failure.call > 0
+    loop = [f"for maker in CALLS[:{index}]:"] * (listed and index != 0)
+    calls = _Calls(
+        f"fresh(CALLS[{index}])" if listed else "fresh(make_inputs)",
+        f"list(storages({{}}).values())[{failure.storage}]",
+        loop and [*loop, "    compiled(*fresh(maker))"],
+        loop and [*loop, "    f(*fresh(maker))"],
+        ["outputs = compiled(*inputs)"],
+    )
+    guarded = needs_guards(failure)
+    copy = "with_guards(flat.to(device))" if guarded else "flat.to(device, copy=True)"
+    definitions, compiling = _stages(script, failure)
+    parts = [
+        "\n".join(["import torch", *script.imports, f'\ndevice = "{device}"\n']),
+        *[GUARDS_SOURCE] * guarded,
+        _AS_WRITTEN.format(seed=seed, copy=copy),
+        definitions + _trial(calls, compiling, failure, script, device, timeout),
+    ]
+    return f"{_summary(failure, environment)}{module}\n\n{enclosed(chr(10).join(parts), module)}"
+
+
+def _summary(failure: Failure, environment: Mapping[str, str]) -> str:
+    """The opening comment. Python looks for `coding:` in two lines, so those are our own."""
+    versions = ", ".join(f"{k} {v}" for k, v in environment.items() if k != "fusecheck")
+    headline = textwrap.shorten(printable(failure.message).partition("\n")[0], 280)
+    lines = [
+        f"Exits 1 or dies while this defect shows, 0 if not, {CANNOT_RUN} if it cannot tell.",
+        "",
+        *textwrap.wrap(headline, 98, break_long_words=False, break_on_hyphens=False),
+        *textwrap.wrap(printable(versions), 98, break_long_words=False, break_on_hyphens=False),
+    ]
+    return "".join(f"# {line}".rstrip() + "\n" for line in lines) + "\n"
+
+
+def _stages(script: Script, failure: Failure) -> tuple[str, str]:
+    """The backend's text: what comes before eager has run, and what may show the defect."""
+    if failure.kind not in _WITHOUT_RESULTS:
+        return script.body, ""
+    compiling = _COMPILING.search(script.body)
+    cut = compiling.start() if compiling else 0
+    return script.body[:cut].rstrip("\n") + "\n" * bool(cut), script.body[cut:]
 
 
 def _makers(calls: tuple[Call, ...]) -> dict[Call, str]:
@@ -70,17 +196,17 @@ def _makers(calls: tuple[Call, ...]) -> dict[Call, str]:
     return {call: f"make_inputs{f'_{i}' * (len(distinct) > 1)}" for i, call in enumerate(distinct)}
 
 
-def _call_with(script: Script, index: int, maker: str) -> str:
-    return script.calls[index].replace("inputs", f"{maker}()", 1)
+def _call_lines(calls: tuple[Call, ...], script: Script) -> list[str]:
+    makers = _makers(calls)
+    return [script.calls[i].replace("inputs", f"{makers[c]}()", 1) for i, c in enumerate(calls)]
 
 
-def _earlier_source(number: int, case: Case, script: Script) -> str:
-    makers = _makers(case.calls)
+def _history_source(number: int, case: Case, script: Script) -> str:
     parts = [
         script.body,
-        *(inputs_source(name, case.program, call) for call, name in makers.items()),
+        *(inputs_source(name, case.program, call) for call, name in _makers(case.calls).items()),
+        "".join(f"{line}\n" for line in _call_lines(case.calls, script)),
     ]
-    parts.append("".join(_call_with(script, i, makers[c]) + "\n" for i, c in enumerate(case.calls)))
     body = textwrap.indent("\n".join(parts).replace("\n\n\n", "\n\n"), "    ")
     return (
         f"# The failure shows only after the same process has run this.\n"
@@ -89,152 +215,76 @@ def _earlier_source(number: int, case: Case, script: Script) -> str:
     )
 
 
-def _main(
-    case: Case,
-    calls: tuple[Call, ...],
-    failure: Failure,
-    script: Script,
-    makers: dict[Call, str],
-    device: str,
-    guard: int,
-) -> str:
-    index, threads = failure.call, case.options.threads
+def _case_calls(calls: tuple[Call, ...], failure: Failure, script: Script, threads: int) -> _Calls:
+    index, lines, makers = failure.call, _call_lines(calls, script), _makers(calls)
     first = index - index % threads
-    maker = makers[calls[index]]
-    lines = [_call_with(script, i, makers[call]) for i, call in enumerate(calls[:first])]
-    if failure.kind == "mutation" or failure.storage is not None:
-        lines += [f"expected_inputs = {maker}()", "expected = f(*expected_inputs)"]
-    else:
-        lines.append(f"expected = f(*{maker}())")
-    attempt = [f"inputs = {maker}()"]
-    if failure.pattern == "never written" and failure.output is not None:
-        attempt.append(f"torch.full_like(expected[{failure.output}], 90)  # Left in freed memory.")
+    failing = [f"outputs = {script.calls[index]}"]
     if threads > 1:
         others = [
-            _call_with(script, i, makers[calls[i]]) for i in range(first, len(calls)) if i != index
+            f"pool.submit(lambda: {lines[i]})" for i in range(first, len(calls)) if i != index
         ]
-        attempt += [f"with ThreadPoolExecutor({threads}) as pool:"]
-        attempt += [f"    pool.submit(lambda: {other})" for other in others]
-        attempt += [f"    outputs = {script.calls[index]}"]
-    else:
-        attempt.append(f"outputs = {script.calls[index]}")
-    if failure.kind == "crash":
+        failing = _block(f"with ThreadPoolExecutor({threads}) as pool:", others + failing)
+    eager = [f"f(*{name}())" for call, name in makers.items() if call != calls[index]]
+    storage = _storage_source(calls[index], failure)
+    return _Calls(f"{makers[calls[index]]}()", storage, lines[:first], eager, failing)
+
+
+def _storage_source(call: Call, failure: Failure) -> str:
+    for position, arg in enumerate(call.args):
+        if isinstance(arg, View) and arg.storage == failure.storage:
+            whole = f".as_strided(({call.storages[arg.storage].length},), (1,), 0)"
+            if fills_its_storage(call, arg):
+                whole = ".flatten()" * compares_one_element(failure)
+            return f"{{}}[{position}]{whole}"
+    return ""
+
+
+def _block(opening: str, lines: Sequence[str]) -> list[str]:
+    return [opening, *(f"    {line}".rstrip() for line in lines)]
+
+
+def _trial(
+    calls: _Calls, compiling: str, failure: Failure, script: Script, device: str, timeout: float
+) -> str:
+    """The end of every script: eager runs, then the compiler, then the check."""
+    lines = [f"expected_inputs = {calls.inputs}", "expected = f(*expected_inputs)"]
+    attempt = [f"inputs = {calls.inputs}"]
+    if failure.pattern == "never written" and failure.output is not None:
+        attempt.append(f"torch.full_like(expected[{failure.output}], 90)  # Left in freed memory.")
+    attempt += calls.failing
+    if failure.kind in _WITHOUT_RESULTS:
+        lines += [*calls.earlier_eager, "", *_watch(failure, device, timeout)]
+        lines += compiling.splitlines()
         attempt += ["torch.cuda.synchronize()"] * (device != "cpu")
-        attempt.append("print(outputs)  # The crash may come only when they are read.")
-    if failure.pattern == LAYOUT_CHANGED:
-        attempt += _layout_check([one.name for one in case.program.inputs].index(failure.value))
+        crash = failure.kind == "crash"
+        attempt += ["print(outputs)  # The crash may come only when they are read."] * crash
     else:
-        attempt += _check(calls[index], failure, guard)
+        attempt += ["defect_is(AssertionError)", *check_lines(failure, calls.storage)]
+        attempt += ["defect_is(None)"] * bool(failure.race)
     if failure.race:
         wrong, tries = failure.race
-        lines.append(
-            f"for _ in range({_RACE_MARGIN * tries // wrong}):"
-            f"  # {wrong} of {tries} calls were wrong."
+        count = _RACE_MARGIN * tries // wrong
+        attempt = _block(
+            f"for _ in range({count}):  # {wrong} of {tries} calls were wrong.", attempt
         )
-        attempt = [f"    {line}" for line in attempt]
-    lines += attempt
+    attempt = [*calls.earlier, *attempt]
     if failure.kind == "crash" and failure.error.startswith("SIG") and script.reset:
         loop = f"for _ in range({_CRASH_TRIES}):  # A crash can depend on where objects lie."
-        lines = ["kept = []", loop, *(f"    {line}" for line in lines + script.reset.splitlines())]
+        attempt = ["kept = []", *_block(loop, attempt + script.reset.splitlines())]
+    lines += attempt + ["faulthandler.cancel_dump_traceback_later()"] * (failure.kind == "timeout")
+    if "torch.compile(" in script.body:
+        graphs = 'torch._dynamo.utils.counters["stats"]["unique_graphs"]'
+        lines += ["", "defect_is(None)", f'assert {graphs}, "torch.compile compiled nothing"']
     return "".join(f"{line}\n" for line in lines)
 
 
-def _check(call: Call, failure: Failure, guard: int) -> list[str]:
-    got, want = f"outputs[{failure.output}]", f"expected[{failure.output}]"
-    if failure.kind in ("error", "crash", "timeout"):
+def _watch(failure: Failure, device: str, timeout: float) -> list[str]:
+    """Lines that make an exception, or a hang, end the script with status 1."""
+    if failure.kind == "timeout":
+        return ["import faulthandler", f"faulthandler.dump_traceback_later({timeout:g}, exit=True)"]
+    # A kernel's crash arrives as an exception. Any other crash ends the script by itself.
+    if failure.kind == "crash" and device == "cpu":
         return []
-    if failure.kind == "aliasing":
-        return _aliasing_check(failure)
-    element = failure.elements[0] if failure.elements else None
-    bitwise = element is not None and _differs_in_bits_alone(element.got, element.expected)
-    if failure.kind == "mutation":
-        position, view = _input_of(call, failure)
-        length = call.storages[view.storage].length + 2 * guard
-        whole = f".as_strided(({length},), (1,), 0)"
-        if guard:
-            return _guard_check(
-                f"inputs[{position}]{whole}", f"expected_inputs[{position}]{whole}", guard
-            )
-        if fills_its_storage(call, view):
-            whole = "" if failure.tolerance is not None and not bitwise else ".flatten()"
-        got, want = f"inputs[{position}]{whole}", f"expected_inputs[{position}]{whole}"
-    elif failure.output is None:
-        return ["assert len(outputs) == len(expected), outputs"]
-    elif failure.pattern == OVERRUN:
-        return [f"got = {got}", *OVERRUN_CHECK]
-    elif failure.kind != "value":
-        field = "device" if failure.pattern == WRONG_DEVICE else failure.kind
-        return [
-            f'assert {got}.{field} == {want}.{field}, f"{{{got}.{field}}} != {{{want}.{field}}}"'
-        ]
-    at = f"[{', '.join(map(str, element.index)) or '()'}]" if element else ""
-    if bitwise:
-        # Other elements may differ from eager's by rounding.
-        return [
-            f"got = {got}{at}.reshape(1).view(torch.uint8)",
-            f"want = {want}{at}.reshape(1).view(torch.uint8)",
-            'assert torch.equal(got, want), f"the bytes are {got}, in eager {want}"',
-        ]
-    if failure.tolerance is not None or element is None:
-        limits = f"rtol=0, atol={failure.tolerance or 0:g}, equal_nan=True"
-        return [f"torch.testing.assert_close({got}, {want}, {limits})"]
-    lines = [f"got = {got}{at}.item()"]
-    if "nan" in element.low:
-        return [*lines, 'assert got != got, f"{got}, where eager gives NaN"']
-    lines.append(
-        f"# Eager gives {element.expected}; rounding in any order stays within these bounds."
-    )
-    if element.low.startswith("complex"):
-        lines.append(f"low, high = {element.low}, {element.high}")
-        return [
-            *lines,
-            "assert low.real <= got.real <= high.real and low.imag <= got.imag <= high.imag, got",
-        ]
-    return [*lines, f"assert {element.low} <= got <= {element.high}, got"]
-
-
-def _guard_check(got: str, want: str, guard: int) -> list[str]:
-    return [
-        f"got = {got}",
-        f"want = {want}",
-        f'assert torch.equal(got[:{guard}], want[:{guard}]), "written before the storage"',
-        f'assert torch.equal(got[-{guard}:], want[-{guard}:]), "written after the storage"',
-    ]
-
-
-def _layout_check(position: int) -> list[str]:
-    return [
-        f"pair = inputs[{position}], expected_inputs[{position}]",
-        "got, want = [(x.shape, x.stride(), x.storage_offset()) for x in pair]",
-        'assert got == want, f"sizes, strides and offset are {got}, in eager {want}"',
-    ]
-
-
-def _differs_in_bits_alone(got: str, expected: str) -> bool:
-    return got == expected or {got, expected} == {"0.0", "-0.0"}
-
-
-def _input_of(call: Call, failure: Failure) -> tuple[int, View]:
-    return next(
-        (position, arg)
-        for position, arg in enumerate(call.args)
-        if isinstance(arg, View) and arg.storage == failure.storage
-    )
-
-
-def _aliasing_check(failure: Failure) -> list[str]:
-    got, want = f"outputs[{failure.output}]", f"expected[{failure.output}]"
-    if failure.storage is None:
-        # Outputs may share less than eager's do, and an empty one shares nothing.
-        check = [
-            "for i, (other, eager) in enumerate(zip(outputs, expected)):",
-            f"    if other.numel() and not shares({want}, eager):",
-            f'        assert not shares({got}, other), f"shares memory with output {{i}}"',
-        ]
-    else:
-        check = [
-            f"got = [shares({got}, x) for x in inputs]",
-            f"want = [shares({want}, x) for x in expected_inputs]",
-            'assert got == want, f"shares memory with inputs {got}, in eager {want}"',
-        ]
-    return ["", "", *SHARES_SOURCE, "", "", *check]
+    own = failure.error + failure.message
+    rows = [" ".join(f'"{text}",' for text in row if text not in own) for row in _OBSTACLES]
+    return [*_block("defect_is(Exception, unless=[", rows), "])"]

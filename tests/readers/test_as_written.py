@@ -6,11 +6,15 @@ import sys
 import pytest
 import torch
 
+from fusecheck.backends.base import Script
 from fusecheck.errors import Unsupported, UsageError
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.check import CallRaised
-from fusecheck.readers.pytorch.as_written import as_written_repro, check_as_written
+from fusecheck.readers.pytorch.as_written import check_as_written
 from fusecheck.readers.pytorch.case import load_pytorch_case
+from fusecheck.readers.pytorch.module import SEED
+from fusecheck.readers.pytorch.text import text_for_device
+from fusecheck.report import repro
 
 SORTING = """\
 import torch
@@ -55,6 +59,7 @@ FAULTS = {
     "aliasing": lambda x, values, view: (values, view.clone()),
     "mutation in a gap": fill_a_gap,
     "mutation past the end": write_past_the_end,
+    "mutation of the layout": lambda x, *outputs: (x.unsqueeze_(0), outputs)[1],
     "error": lambda x, values, view: 1 / 0,
 }
 
@@ -68,6 +73,18 @@ def check(body, inputs, compiler):
     return check_as_written(load_pytorch_case(text, "case.py"), compiler, "cpu", aliasing=True)
 
 
+def as_written_repro(text, body, device, failure):
+    script = Script((), body + "\n", ())
+    return repro.as_written_repro(
+        text_for_device(text, device), SEED, failure, script, device, {}, 60
+    )
+
+
+@pytest.fixture(autouse=True)
+def _restored_excepthook(monkeypatch):
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+
+
 def run_script(tmp_path, failure, compiler):
     path = tmp_path / "repro.py"
     path.write_text(as_written_repro(SORTING, "compiled = compiler(f)", "cpu", failure))
@@ -75,7 +92,7 @@ def run_script(tmp_path, failure, compiler):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_fault_is_found_and_its_script_fails_until_it_is_fixed(name, tmp_path, capsys):
+def test_a_fault_is_found_and_its_script_fails_until_it_is_fixed(name, tmp_path):
     user, compiler = load_pytorch_case(SORTING, "case.py"), wrong_on_second_call(FAULTS[name])
     try:
         failure = check_as_written(user, compiler, "cpu", aliasing=True).failure
@@ -85,7 +102,6 @@ def test_a_fault_is_found_and_its_script_fails_until_it_is_fixed(name, tmp_path,
     with pytest.raises(ZeroDivisionError if name == "error" else AssertionError):
         run_script(tmp_path, failure, compiler)
     run_script(tmp_path, failure, lambda f: f)
-    assert capsys.readouterr().out == "no failure\n"
 
 
 def test_a_script_uses_each_elements_bound_where_no_one_tolerance_serves(tmp_path):
@@ -146,7 +162,7 @@ def test_a_script_finds_modules_in_the_current_folder(tmp_path, monkeypatch):
     text = f"from __future__ import annotations\nfrom weights import W\n{text}"
     script.write_text(as_written_repro(text, "compiled = f", "cpu", failure))
     result = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
-    assert result.stdout == "no failure\n", result.stderr
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_real_compiler_passes():

@@ -17,12 +17,9 @@ from fusecheck.oracle.check import CallRaised
 from fusecheck.oracle.elements import decided_elements
 from fusecheck.oracle.estimate import estimated_bounds
 from fusecheck.oracle.memory import GuardedStorage, as_bytes, poisoned_memory
-from fusecheck.readers.pytorch.as_written_script import as_written_repro
 from fusecheck.readers.pytorch.case import flat_function, input_names
 from fusecheck.readers.pytorch.inputs import Inputs, same_bits
 from fusecheck.readers.pytorch.module import PytorchCase, tensors_in
-
-__all__ = ["as_written_repro", "check_as_written"]
 
 Function = Callable[..., Any]
 

@@ -1,0 +1,119 @@
+"""A repro's exit status: 0 without the defect, 1 with it, and 125 if it cannot tell."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from fusecheck.backends import driver_named
+from fusecheck.backends.base import Script
+from fusecheck.ir.verdict import Failure, WrongElement
+from fusecheck.ops.source import function_source
+from fusecheck.report.repro import CANNOT_RUN, as_written_repro, repro_source
+
+USER = '"""Mine."""\nfrom __future__ import annotations\nf = lambda x: -x\n'
+USER += "def make_inputs(): return torch.ones(3)\n"
+VALUE = Failure("value", "output 0", output=0, tolerance=0.0)
+ERROR = Failure("error", "RuntimeError: no", error="RuntimeError: no")
+
+
+def status_of(source, **names):
+    """As the interpreter works it out, without the seconds that a new one takes."""
+    before = sys.excepthook
+    try:
+        exec(compile(source.encode(), "repro.py", "exec"), {"__name__": "__main__", **names})
+    except Exception:
+        with pytest.raises(SystemExit) as stop:
+            sys.excepthook(*sys.exc_info())
+        return stop.value.code
+    finally:
+        sys.excepthook = before
+    return 0
+
+
+def raising(error):
+    def compiler(f):
+        raise error
+
+    return compiler
+
+
+def when_called(compiler):
+    return lambda f: lambda x: compiler(f)(x)
+
+
+@pytest.fixture(params=["case", "as written"])
+def source_of(request, case_of):
+    case = case_of("return -x", x="torch.ones(3)")
+
+    def source(failure, imports=(), before="", device="cpu"):
+        body = f"{before}compiled = compiler(f)\n"
+        if request.param == "as written":
+            return as_written_repro(USER, 0, failure, Script(imports, body, ()), device, {}, 9)
+        script = Script(
+            imports, f"{function_source(case.program)}\n\n{body}", ("compiled(*inputs)",)
+        )
+        return repro_source(case, failure, lambda _: script, device, {}, 9)
+
+    return source
+
+
+@pytest.mark.parametrize(
+    ("failure", "compiler", "status"),
+    [
+        (VALUE, lambda f: f, 0),
+        (VALUE, lambda f: lambda x: (x,), 1),
+        (VALUE, raising(AssertionError()), CANNOT_RUN),
+        (VALUE, when_called(raising(AssertionError())), CANNOT_RUN),
+        (ERROR, lambda f: lambda x: (x,), 0),
+        (ERROR, raising(AssertionError()), 1),
+        (ERROR, when_called(raising(RuntimeError("other"))), 1),
+        (ERROR, raising(MemoryError()), CANNOT_RUN),
+        (ERROR, when_called(raising(torch.OutOfMemoryError())), CANNOT_RUN),
+        (ERROR, lambda f: torch.no_such_function, CANNOT_RUN),
+        (Failure("error", "AttributeError: x"), lambda f: f.x, 1),
+        (Failure("crash", "SIGSEGV"), raising(RuntimeError()), CANNOT_RUN),
+        (Failure("dtype", "no tensor", output=0), lambda f: lambda x: (None,), 1),
+        (Failure("shape", "no sequence"), lambda f: lambda x: None, 1),
+    ],
+)
+def test_the_status_follows_what_the_compiler_does(source_of, failure, compiler, status):
+    assert status_of(source_of(failure), compiler=compiler) == status
+
+
+@pytest.mark.parametrize("failure", [VALUE, ERROR])
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        {"imports": ("import no_such_compiler",)},
+        {"before": "assert False, 'the backend is unavailable'\n"},
+        {"device": "cuda:99"},
+    ],
+)
+def test_a_build_that_cannot_run_it_gives_no_answer(source_of, failure, obstacle):
+    assert status_of(source_of(failure, **obstacle), compiler=raising(ValueError())) == CANNOT_RUN
+
+
+@pytest.mark.parametrize(("low", "high", "status"), [("-1.5", "-0.5", 1), ("7", "8", CANNOT_RUN)])
+def test_bounds_count_only_while_eager_is_within_them(source_of, low, high, status):
+    element = WrongElement((0,), "1.0", "-1.0", low, high)
+    source = source_of(Failure("value", "", output=0, elements=(element,)))
+    assert status_of(source, compiler=lambda f: lambda x: (x,)) == status
+
+
+def test_a_skipped_compile_is_no_pass(case_of):
+    case = case_of("return -x", x="torch.ones(3)")
+    source = repro_source(case, ERROR, driver_named("eager").script, "cpu", {}, 9)
+    for stance, status in (("force_eager", CANNOT_RUN), ("default", 0)):
+        torch.compiler.reset()
+        torch._dynamo.utils.counters.clear()
+        with torch.compiler.set_stance(stance):
+            assert status_of(source) == status
+
+
+def test_the_interpreter_itself_exits_125_without_torch(source_of, tmp_path):
+    (tmp_path / "repro.py").write_text(source_of(Failure("error", "encoding: blocked \0")))
+    command = [sys.executable, "-I", "-S", tmp_path / "repro.py"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, "No module named 'torch'" in result.stderr) == (CANNOT_RUN, True)
