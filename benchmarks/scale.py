@@ -16,7 +16,6 @@ import torch
 
 from fusecheck.backends import driver_for
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.recorder import Recorder
 from fusecheck.campaign.settings import settle
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
@@ -29,6 +28,7 @@ from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.report.folder import read_run
 from fusecheck.strategies.choices import seeded_choices
 from fusecheck.strategies.generate import Reach, draw_case
+from fusecheck.triage.recorder import Recorder
 
 CASES = 40
 EAGER = driver_for(lambda function: function)

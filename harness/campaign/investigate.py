@@ -5,10 +5,11 @@ from collections import deque
 from dataclasses import dataclass, replace
 from functools import partial
 
+from fusecheck.backends import stores
+from fusecheck.backends.nvfuser import hazard, locate
+from fusecheck.campaign.duplicates import Repeats, Sighting
 from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.recorder import Recorder
-from fusecheck.campaign.repeats import Repeats, Sighting
 from fusecheck.campaign.shrink_budget import ShrinkBudget
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
@@ -19,9 +20,9 @@ from fusecheck.reduce.shrink import MAX_SECONDS, Shrunk, repeats_for, shrink
 from fusecheck.report.folder import Record
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.edits import canonically_named
-from fusecheck.triage import hazard, locate, stores
 from fusecheck.triage.features import family_feature
 from fusecheck.triage.recognise import shrunk_signature
+from fusecheck.triage.recorder import Recorder
 
 _HISTORY_TRIES = 16
 _DEFECTS_IN_ONE_CASE = 3

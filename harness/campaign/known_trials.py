@@ -1,7 +1,6 @@
 """Running known issues' own cases, to see which of them still stand."""
 
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.recorder import Recorder
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature, same_symptom
@@ -9,6 +8,7 @@ from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.reduce.shrink import RACE_REPEATS
 from fusecheck.report.folder import Record
 from fusecheck.triage.known import KnownIssue
+from fusecheck.triage.recorder import Recorder
 
 # Some defects depend on where the compiler's objects lie in memory, and so on the compile.
 _COMPILES_BEFORE_FIXED = 5

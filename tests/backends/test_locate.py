@@ -1,7 +1,7 @@
 import pytest
 
+from fusecheck.backends.nvfuser.locate import first_failing_stage, op_by_op
 from fusecheck.ir.verdict import Verdict
-from fusecheck.triage.locate import first_failing_stage, op_by_op
 
 
 @pytest.mark.parametrize("status", ["passed", "unsupported", "fault", "out-of-memory"])

@@ -1,10 +1,15 @@
 import pytest
 
 from fusecheck.backends import driver_named
+from fusecheck.backends.nvfuser.hazard import (
+    HAZARD,
+    could_explain,
+    hazard_signature,
+    with_separate_targets,
+)
 from fusecheck.eager.trace import evaluate
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.verdict import Failure
-from fusecheck.triage.hazard import HAZARD, could_explain, hazard_signature, with_separate_targets
 
 INPUTS = {"x": "torch.arange(4.0).view(2, 2)", "y": "torch.ones(2, 2)"}
 
