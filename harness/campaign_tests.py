@@ -1,4 +1,4 @@
-"""The test that `fusecheck run` hands to pytest."""
+"""The campaign's test, for `pytest -p fusecheck.plugin --pyargs fusecheck.campaign_tests`."""
 
 from fusecheck.plugin import CampaignShard
 

@@ -106,12 +106,11 @@ def pytest_configure(config: pytest.Config) -> None:
     if "fusecheck_problem" in given:
         config.stash[_CAMPAIGN] = NoCampaign(given["fusecheck_problem"])
     elif given:
-        ledger = cast(Ledger, RemoteLedger(given["fusecheck_channel"]))
+        channel = given["fusecheck_channel"]
+        ledger = cast(Ledger, RemoteLedger(channel.send, channel.receive))
         settings = pickle.loads(given["fusecheck_settings"])
         config.stash[_CAMPAIGN] = CampaignShard(settings, ledger, given["workercount"])
-    elif not config.option.help and not any(
-        isinstance(plugin, Controller) for plugin in config.pluginmanager.get_plugins()
-    ):
+    elif not config.option.help:
         try:
             controller = _controller_from_options(config)
         except UsageError as error:
@@ -209,7 +208,6 @@ class Controller:
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.status: int | None = None
         self.lines: list[str] = []
         self._server = LedgerServer(ledger)
         self._interrupts = Interrupts()
@@ -220,7 +218,12 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.gateway.newchannel()
-        self._server.serve(channel)
+
+        def answer(request: bytes) -> None:
+            with contextlib.suppress(OSError):
+                channel.send(self._server.answer(request))
+
+        channel.setcallback(answer)
         node.workerinput["fusecheck_channel"] = channel
         node.workerinput["fusecheck_settings"] = pickle.dumps(self.ledger.settings)
 
@@ -231,10 +234,8 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str) -> None:
         if _SHARD_ID.search(crashitem):
-            backend = crashitem.partition("[")[2].rpartition("-shard")[0]
-            self._server.call(
-                "fault", backend, None, "a worker was killed, and its program with it"
-            )
+            with self._server.lock:
+                self.ledger.lose_worker()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
@@ -259,8 +260,8 @@ class Controller:
         if not self.ledger.has_begun:
             return
         finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        self.status, self.lines = self.ledger.finish(interrupted=not finished)
-        if self.status and exitstatus == pytest.ExitCode.OK:
+        status, self.lines = self.ledger.finish(interrupted=not finished)
+        if status and exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

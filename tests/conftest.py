@@ -142,7 +142,7 @@ def investigated(tmp_path, monkeypatch):
             shard = Shard(settings, checker, ledger)
             for index, case in enumerate(cases):
                 shard.check(case, index)
-                while shard.investigator.work_off(finishing=True):
+                while shard.investigator.shrink_next(finishing=True):
                     pass
         ledger.finish()
         return read_run(out)[0]

@@ -40,3 +40,12 @@ def usable_driver(backend: object, device: str) -> Driver:
     driver = driver_for(backend)
     driver.require_available(device)
     return driver
+
+
+def default_backend(device: str) -> tuple[str, str]:
+    """nvFuser where it works. Otherwise Inductor, with a remark that says why."""
+    problem = driver_named("nvfuser").unavailable(device)
+    if not problem:
+        return "nvfuser", ""
+    reason = problem if device == "cuda" else "nvFuser needs a GPU."
+    return "inductor", f"Testing Inductor, not nvFuser: {reason}"

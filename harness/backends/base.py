@@ -2,21 +2,28 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from fusecheck.backends.diagnosis import Diagnosis
 from fusecheck.backends.messages import python_error_identity
+from fusecheck.backends.stores import WrongStrideStore
 from fusecheck.eager.execute import run_source
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case, Options
+from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import Vocabulary
+
+Language = Literal["pytorch", "nvfuser"]
+# Checks a case, on the driver's own backend or on the `backend=` of one of its stages.
+CheckOn = Callable[..., Verdict]
 
 # Among a script's imports, since `python some/repro.py` does not look in the current folder.
 SEARCH_CURRENT_FOLDER = 'import sys\nsys.path.append("")  # For modules in the current folder.'
 
 
 def refuse_internal(backend: object) -> None:
-    """The driver named "eager" serves only to say where a fault of torch.compile lies."""
+    """Refuse the driver named "eager", which serves only to locate faults of torch.compile."""
     if isinstance(backend, str) and backend == "eager":
         raise UsageError(
             "eager is what backends are compared with, and cannot be tested itself. "
@@ -94,11 +101,10 @@ class Driver:
 
     name: str
     promises_aliasing = True
-    takes_pytorch_code = True
-    # Whether it promises that reads of an input come before a store to it, as written.
-    orders_writes = True
-    # Modules that the fork server imports once, so that a new child starts at once.
-    preload: tuple[str, ...] = ()
+    # The language of the files that it can run as their users wrote them.
+    language: Language = "pytorch"
+    # In the order in which they are tried.
+    diagnoses: tuple[Diagnosis, ...] = (WrongStrideStore(),)
     # How many programs to compile as one, where a compile's fixed cost dominates.
     batch = 1
     # Backends that run a prefix of this one's pipeline, earliest first.
@@ -114,6 +120,14 @@ class Driver:
     def version(self) -> str:
         return ""
 
+    def advice(self) -> str:
+        """What would let it check more on this machine, if anything."""
+        return ""
+
+    def preload(self, device: str) -> tuple[str, ...]:
+        """Modules that a fork server imports once, so that a new child starts at once."""
+        return ()
+
     def vocabulary(self) -> Vocabulary:
         return Vocabulary()
 
@@ -127,6 +141,10 @@ class Driver:
         body = f"{function_source(case.program)}\n\n{compiling.body}"
         calls = ("compiled(*inputs)",) * len(case.calls)
         return Script(compiling.imports, body, calls)
+
+    def script_as_written(self, case: Case, definition: str) -> Script:
+        """The case's calls against a user's own text in `language`, where that is not PyTorch."""
+        raise NotImplementedError
 
     def load(self, script: Script, device: str) -> Compiled:
         return Compiled(script, device)
@@ -142,3 +160,7 @@ class Driver:
     def identify(self, error: BaseException) -> tuple[str, str]:
         """What identifies the error across programs, and its text without stack frames."""
         return python_error_identity(error)
+
+    def locate(self, case: Case, facts: tuple[str, ...], check: CheckOn) -> str:
+        """Where a shrunk case's fault lies, in a sentence or two, given its verdict's facts."""
+        return ""

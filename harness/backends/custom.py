@@ -91,9 +91,6 @@ def _require_one_parameter(compile_function: Any, name: str) -> None:
 
 
 class CustomDriver(Driver):
-    # Most compilers import this, and it takes seconds.
-    preload = ("torch._dynamo",)
-
     def __init__(self, compiler: Any, name: str = "") -> None:
         """`name` is the module:attribute that a repro script can import it by, if it has one."""
         self._importable = bool(name)
@@ -130,6 +127,10 @@ class CustomDriver(Driver):
 
     def version(self) -> str:
         return self._backend.version()
+
+    def preload(self, device: str) -> tuple[str, ...]:
+        # Most compilers import this, and it takes seconds.
+        return ("torch._dynamo",)
 
     def vocabulary(self) -> Vocabulary:
         plain = Vocabulary(features=FEATURES - {"symbolic-sizes"})

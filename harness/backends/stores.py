@@ -6,23 +6,29 @@ without a compile, and reported once for each kind of target.
 
 from dataclasses import replace
 
+from fusecheck.backends.diagnosis import Diagnosis
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Check, Failure, Verdict
 
-_TARGETS = {WITHOUT_GAPS: "written:gapped", ROW_MAJOR: "written:permuted"}
+_FEATURES = {
+    WITHOUT_GAPS: ("any:write", "written:gapped"),
+    ROW_MAJOR: ("any:write", "written:permuted"),
+}
 
 
-def store_signature(backend: str, failure: Failure) -> Signature | None:
-    target = _TARGETS.get(failure.pattern)
-    return Signature(backend, "mutation", "", ("any:write", target)) if target else None
+class WrongStrideStore(Diagnosis):
+    def evident(self, backend: str, failure: Failure) -> Signature | None:
+        features = _FEATURES.get(failure.pattern)
+        return Signature(backend, "mutation", "", features) if features else None
 
+    def claims(self, signature: Signature) -> bool:
+        return signature.features in _FEATURES.values()
 
-def while_it_shows(pattern: str, check: Check) -> Check:
-    """Keeps a shrink from leaving the pattern behind."""
+    def preserving(self, check: Check, failure: Failure) -> Check:
+        def guarded(case: Case, repeats: int) -> Verdict:
+            verdict = check(case, repeats)
+            alike = tuple(other for other in verdict.failures if other.pattern == failure.pattern)
+            return replace(verdict, failures=alike)
 
-    def guarded(case: Case, repeats: int) -> Verdict:
-        verdict = check(case, repeats)
-        return replace(verdict, failures=tuple(f for f in verdict.failures if f.pattern == pattern))
-
-    return guarded
+        return guarded

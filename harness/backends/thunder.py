@@ -19,7 +19,6 @@ _LACKING = ("fill_",)
 
 class ThunderDriver(Driver):
     name = "thunder"
-    preload = ("torch._dynamo", "torch._inductor.compile_fx")
 
     def unavailable(self, device: str) -> str | None:
         try:
@@ -32,6 +31,9 @@ class ThunderDriver(Driver):
 
     def version(self) -> str:
         return importlib.metadata.version("lightning-thunder")
+
+    def preload(self, device: str) -> tuple[str, ...]:
+        return ("torch._dynamo", "torch._inductor.compile_fx")
 
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(

@@ -1,14 +1,13 @@
-"""Putting a failure down to a defect that is on record, and counting the hit."""
+"""Recognising a failure as a duplicate of a defect on record, and counting the hit."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature
-from fusecheck.ir.verdict import Check, Failure, Verdict
+from fusecheck.ir.verdict import Check, FailedCase, Failure, Verdict
 from fusecheck.reduce.shrink import Shrunk
 from fusecheck.triage import recognise
 
@@ -16,21 +15,7 @@ from fusecheck.triage import recognise
 _SUSPECTS_TRIED = 3
 
 
-@dataclass(frozen=True)
-class Sighting:
-    """A failing case, with all that was wrong in its failing call, the most telling first."""
-
-    case: Case
-    failures: tuple[Failure, ...]
-    # Its place in the campaign. None for a case that a user gave.
-    index: int | None = None
-
-    @property
-    def failure(self) -> Failure:
-        return self.failures[0]
-
-
-class Repeats:
+class Duplicates:
     def __init__(self, checker: Checker, ledger: Ledger, known: KnownTrials) -> None:
         self._checker, self._ledger, self._known = checker, ledger, known
         self._backend = checker.target.backend
@@ -39,9 +24,10 @@ class Repeats:
         # The ids of the findings that this worker has met.
         self.met: set[str] = set()
         # Failures that a recognised defect was hiding.
-        self.uncovered: list[Sighting] = []
+        self.uncovered: list[FailedCase] = []
 
     def counted(self, failure: Failure, fresh: bool = False, backend: str = "") -> Check:
+        """A check for cases like `failure`'s, whose compiles add to `spent`."""
         checker = self._checker
         timeout = checker.target.timeout_when_seeking(failure.kind)
 
@@ -52,43 +38,48 @@ class Repeats:
 
         return check
 
-    def by_identity(self, seen: Sighting, signature: Signature) -> Signature | None:
-        """For a failure whose signature is known without shrinking. Returns who got the hit."""
-        if self._known.stands(signature, seen.case, seen.failure):
-            return signature if self._count(signature, seen) else None
+    def by_identity(self, failed: FailedCase, signature: Signature) -> Signature | None:
+        """Count a failure whose signature is known without shrinking. Returns who got the hit."""
+        if self._known.stands(signature, failed.case, failed.failure):
+            return signature if self._count(signature, failed) else None
         cause = self._ledger.cause_of(signature)
-        if cause and recognise.features_behind(seen.case, seen.failure).issuperset(cause.features):
-            return cause if self._is_explained(seen, cause) else None
+        if cause and recognise.features_behind(failed.case, failed.failure).issuperset(
+            cause.features
+        ):
+            return cause if self._is_explained(failed, cause) else None
         return None
 
-    def by_projection(self, seen: Sighting, signatures: Iterable[Signature]) -> Signature | None:
-        suspects = recognise.suspects(seen.case, seen.failure, signatures)[:_SUSPECTS_TRIED]
-        return next((suspect for suspect in suspects if self._is_explained(seen, suspect)), None)
+    def by_projection(
+        self, failed: FailedCase, signatures: Iterable[Signature]
+    ) -> Signature | None:
+        """Count a failure that stays when its case is cut down to one of `signatures`."""
+        suspects = recognise.suspects(failed.case, failed.failure, signatures)[:_SUSPECTS_TRIED]
+        return next((suspect for suspect in suspects if self._is_explained(failed, suspect)), None)
 
-    def once_shrunk(self, seen: Sighting, shrunk: Shrunk) -> Signature | None:
+    def once_shrunk(self, failed: FailedCase, shrunk: Shrunk) -> Signature | None:
         """The signature on record that the shrunk case comes under, if any."""
         for signature in recognise.covering(self._ledger.signatures(self._backend), shrunk):
             if self._known.stands(signature, shrunk.case, shrunk.failure):
-                return signature if self._count(signature, seen) else None
+                return signature if self._count(signature, failed) else None
         return None
 
-    def _is_explained(self, seen: Sighting, signature: Signature) -> bool:
-        case, failure = seen.case, seen.failure
+    def _is_explained(self, failed: FailedCase, signature: Signature) -> bool:
+        case, failure = failed.case, failed.failure
         return (
             self._known.stands(signature, case, failure)
             and recognise.explains(signature, case, failure, self.counted(failure))
-            and self._count(signature, seen)
+            and self._count(signature, failed)
         )
 
-    def _count(self, signature: Signature, seen: Sighting) -> bool:
-        case, failure = seen.case, seen.failure
+    def _count(self, signature: Signature, failed: FailedCase) -> bool:
+        case, failure = failed.case, failed.failure
         # In a campaign a new program is as likely to show a defect as what is left of this one,
         # so the compile is spent only where a wrong tensor is still unaccounted for.
         rest = None
-        if seen.index is None or recognise.leaves_some(signature, case, seen.failures[1:]):
+        if failed.index is None or recognise.leaves_some(signature, case, failed.failures[1:]):
             rest = recognise.left_over(signature, case, failure, self.counted(failure))
         self.met.add(signature.id)
-        counted = self._ledger.hit(signature, self.spent, seen.index)
+        counted = self._ledger.hit(signature, self.spent, failed.index)
         if counted and rest:
-            self.uncovered.append(Sighting(*rest, seen.index))
+            self.uncovered.append(FailedCase(*rest, failed.index))
         return counted

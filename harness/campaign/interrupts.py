@@ -5,7 +5,11 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
+
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.errors import UsageError
 
 _SAME_INTERRUPT_SECONDS = 1.0
 # A hold may never be released, and the run must still be stoppable.
@@ -44,3 +48,21 @@ class Interrupts:
         elif now - self._raised > _SAME_INTERRUPT_SECONDS:
             self._raised = now
             raise KeyboardInterrupt
+
+
+def run_to_report(ledger: Ledger, work: Callable[[], None]) -> int:
+    """Do `work`, and write and print the report however it ends. Returns the exit status."""
+    interrupts, interrupted = Interrupts(), False
+    try:
+        interrupts.install()
+        work()
+    except UsageError as error:
+        ledger.abort(str(error))
+    except KeyboardInterrupt:
+        interrupted = True
+    try:
+        status, lines = ledger.finish(interrupted)
+    finally:
+        interrupts.uninstall()
+    print(*lines, sep="\n")
+    return status

@@ -21,7 +21,7 @@ class KnownTrials:
         self.changed: list[tuple[Case, Verdict]] = []
 
     def stands(self, signature: Signature, case: Case, failure: Failure) -> bool:
-        """A known issue explains failures only while its own case still fails."""
+        """Whether `signature` may explain failures. A known issue may only while its case fails."""
         tried = None
         while True:
             issue, wanted = self._ledger.issue(signature)

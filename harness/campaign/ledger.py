@@ -37,7 +37,7 @@ class _LaneState:
 
 
 class Ledger:
-    """Not thread-safe: remote workers' requests are served one at a time."""
+    """A run's work, totals and findings. Not thread-safe: workers are served one at a time."""
 
     def __init__(self, settings: Settings, say: Callable[[str], None]) -> None:
         self.settings, self._say = settings, say
@@ -93,7 +93,7 @@ class Ledger:
         return self._lanes[backend].totals.environment
 
     def seconds_left(self, backend: str) -> float:
-        """A lane's clock starts when it is first asked."""
+        """What is left of the lane's budget. Its clock starts when it is first asked."""
         lane = self._lanes[backend]
         lane.started = lane.started or time.monotonic()
         return (self.settings.seconds or math.inf) - (time.monotonic() - lane.started)
@@ -102,7 +102,7 @@ class Ledger:
         return not self.error and self.seconds_left(backend) > 0
 
     def next_program(self, backend: str) -> int | None:
-        """None once the budget is spent."""
+        """The number of the next program to check. None once the budget is spent."""
         lane, _ = self._lanes[backend], self.folder
         if not self.has_time(backend) or lane.next_index == self.settings.programs:
             return None
@@ -139,8 +139,13 @@ class Ledger:
         if number <= _SAVED_FAULTS:
             self.folder.save_fault(str(number), case, f"{backend}: {reason}")
 
+    def lose_worker(self) -> None:
+        begun = [backend for backend, lane in self._lanes.items() if lane.started]
+        backend = begun[-1] if begun else self.settings.backends[0]
+        self.fault(backend, None, "a worker was killed, and its program with it")
+
     def save_out_of_memory(self, backend: str, case: Case, reason: str) -> None:
-        """Mostly the machine's limit, but a compiler may also have miscounted a size."""
+        """Keep the first few such cases, since a compiler may have miscounted a size."""
         self._out_of_memory_saved += 1
         if self._out_of_memory_saved <= _SAVED_FAULTS:
             name = f"out-of-memory-{self._out_of_memory_saved}"

@@ -1,10 +1,10 @@
-"""The ledger over xdist's own connection, so that workers need no shared disk."""
+"""The ledger over a pipe or xdist's connection, so that workers need no shared disk."""
 
-import contextlib
 import os
 import pickle
 import threading
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from fusecheck.campaign.ledger import Ledger
@@ -12,22 +12,22 @@ from fusecheck.errors import UsageError
 
 
 class LedgerServer:
+    """Answers the requests of RemoteLedgers, one at a time."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._open = True
 
-    def serve(self, channel: Any) -> None:
-        channel.setcallback(lambda request: self._answer(channel, request))
-
     def close(self) -> None:
-        """After this the ledger is the caller's alone."""
-        with self._lock:
+        """Refuse further requests, which leaves the ledger to the caller alone."""
+        with self.lock:
             self._open = False
 
-    def call(self, method: str, *arguments: Any, **keywords: Any) -> bytes:
+    def answer(self, request: bytes) -> bytes:
         """The pickled result, or the pickled exception."""
-        with self._lock:
+        method, arguments, keywords = pickle.loads(request)
+        with self.lock:
             try:
                 if not self._open:
                     raise ConnectionError("the run has ended")
@@ -38,24 +38,18 @@ class LedgerServer:
                 answer = RuntimeError(f"in the controller:\n{traceback.format_exc()}")
             return pickle.dumps(answer)
 
-    def _answer(self, channel: Any, request: bytes) -> None:
-        method, arguments, keywords = pickle.loads(request)
-        reply = self.call(method, *arguments, **keywords)
-        with contextlib.suppress(OSError):
-            channel.send(reply)
-
 
 class RemoteLedger:
-    """Has the methods of Ledger."""
+    """A worker's stand-in for the Ledger, with the same methods."""
 
-    def __init__(self, channel: Any) -> None:
-        self._channel = channel
+    def __init__(self, send: Callable[[bytes], None], receive: Callable[[], bytes]) -> None:
+        self._send, self._receive = send, receive
 
     def __getattr__(self, method: str) -> Any:
         def call(*arguments: Any, **keywords: Any) -> Any:
             try:
-                self._channel.send(pickle.dumps((method, arguments, keywords)))
-                answer = pickle.loads(self._channel.receive())
+                self._send(pickle.dumps((method, arguments, keywords)))
+                answer = pickle.loads(self._receive())
             except (EOFError, OSError):
                 # The controller is dead. Leaving kills this worker's children too.
                 os._exit(1)

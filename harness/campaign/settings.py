@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusecheck.backends import driver_named, usable_driver
+from fusecheck.backends import default_backend, driver_named, usable_driver
 from fusecheck.backends.base import refuse_internal
 from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
@@ -101,10 +101,8 @@ def settle(
         )
     remark = ""
     if not backends:
-        problem = driver_named("nvfuser").unavailable(device)
-        backends = ["inductor" if problem else "nvfuser"]
-        reason = problem if device == "cuda" else "nvFuser needs a GPU."
-        remark = f"Testing Inductor, not nvFuser: {reason}" if problem else ""
+        default, remark = default_backend(device)
+        backends = [default]
     for backend in backends:
         usable_driver(backend, device)
     slow = slow or slow_from_environment()

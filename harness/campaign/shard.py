@@ -19,7 +19,7 @@ from fusecheck.execution.batching import Batcher, Member, combined, member_at_fa
 from fusecheck.execution.checker import Checker
 from fusecheck.execution.sandbox import start_fork_server
 from fusecheck.ir.case import Case
-from fusecheck.ir.verdict import Failure, Verdict, same_failure
+from fusecheck.ir.verdict import FailedCase, Failure, Verdict, same_failure
 from fusecheck.strategies.generate import campaign_case
 
 Result = TypeVar("Result")
@@ -31,7 +31,8 @@ def run_shard(settings: Settings, backend: str, ledger: Ledger, worker: int = 0)
     torch.set_num_threads(1)
     for module in settings.imports:
         import_user_module(module)
-    start_fork_server(name for each in settings.backends for name in driver_named(each).preload)
+    drivers = map(driver_named, settings.backends)
+    start_fork_server(name for driver in drivers for name in driver.preload(settings.device))
     with Checker(settings.target(backend), worker) as checker:
         shard = Shard(settings, checker, ledger)
         try:
@@ -72,17 +73,17 @@ class Shard:
 
     def _take_changed_issue(self, case: Case, verdict: Verdict) -> None:
         if verdict.failures:
-            self.investigator.investigate(case, verdict.failures)
+            self.investigator.investigate(FailedCase(case, verdict.failures))
         else:
             self._ledger.fault(self._backend, case, verdict.reason)
 
     def _shrink_waiting(self, finishing: bool) -> None:
-        work = partial(self.investigator.work_off, finishing=finishing)
+        work = partial(self.investigator.shrink_next, finishing=finishing)
         while self._guarded(work, None) is not False:
             pass
 
     def _guarded(self, work: Callable[[], Result], case: Case | None) -> Result | None:
-        """A bug of ours costs one program, not the night. It still fails the run."""
+        """Do `work`. A bug of ours in it fails the run, but costs one program and not the night."""
         try:
             return work()
         except (UsageError, ConnectionError):
@@ -99,7 +100,7 @@ class Shard:
     def _take(self, case: Case, verdict: Verdict, index: int | None) -> None:
         self.tally(case, verdict)
         if verdict.failure:
-            self.investigator.investigate(case, verdict.failures, index)
+            self.investigator.investigate(FailedCase(case, verdict.failures, index))
 
     def tally(self, case: Case | None, verdict: Verdict) -> None:
         if verdict.status == "fault":
@@ -142,9 +143,9 @@ class Shard:
         return verdict.status == "failed"
 
     def _investigate_company(self, *batches: list[Member]) -> None:
-        """A failure that shows only beside other programs is a finding too."""
+        """Investigate the first of `batches` that fails, though its programs pass alone."""
         for batch in batches:
             together = combined([case for _, case in batch])
             if failures := self._checker.check(together).failures:
-                self.investigator.investigate(together, failures, batch[0][0])
+                self.investigator.investigate(FailedCase(together, failures, batch[0][0]))
                 return

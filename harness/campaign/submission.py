@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusecheck.backends import driver_named
-from fusecheck.backends.base import Script
-from fusecheck.backends.nvfuser.driver import definitions_script
+from fusecheck.backends.base import Language, Script
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.settings import Settings
 from fusecheck.campaign.shard import Shard
@@ -19,7 +18,7 @@ from fusecheck.execution.judge import classified
 from fusecheck.execution.sandbox import ChildLost
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.signature import Signature, signature_of
-from fusecheck.ir.verdict import Failure, Verdict, same_failure
+from fusecheck.ir.verdict import FailedCase, Failure, Verdict, same_failure
 from fusecheck.ops.casefile import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
 from fusecheck.readers.pytorch.as_written import check_as_written
@@ -47,6 +46,10 @@ class Submission:
     untraceable: str = ""
     notes: tuple[str, ...] = ()
 
+    @property
+    def language(self) -> Language | None:
+        return "pytorch" if self.function else "nvfuser" if self.definition else None
+
 
 def require_runnable(case: Case, filename: str) -> None:
     """Works out every value's shape without allocating it."""
@@ -64,7 +67,7 @@ def require_runnable(case: Case, filename: str) -> None:
 
 
 def read_submission(checker: Checker, text: str, filename: str) -> Submission:
-    """The file is code, so it runs in the child."""
+    """Read the file in the child, since it is code."""
     try:
         submission: Submission = checker.ask(_read, text, filename)
     except ChildLost as lost:
@@ -106,10 +109,6 @@ def _judge_function(submission: Submission, target: Target) -> Verdict:
     return classified(check, driver)
 
 
-def _own_script(case: Case, definition: str) -> Script:
-    return definitions_script([definition], [0] * len(case.calls), case.options.enable)
-
-
 class Examiner:
     def __init__(
         self, settings: Settings, checker: Checker, ledger: Ledger, say: Callable[[str], None]
@@ -119,22 +118,23 @@ class Examiner:
 
     def examine(self, submission: Submission) -> None:
         checker, case = self._checker, submission.case
+        as_written = submission.language == checker.driver.language
         for note in submission.notes:
             self._say(f"note: {note}")
         verdict = checker.check(case, repeats=3) if case else None
         if case and verdict and verdict.failure:
-            if submission.definition and not checker.driver.takes_pytorch_code:
-                script = _own_script(case, submission.definition)
+            if submission.definition and as_written:
+                script = self._checker.driver.script_as_written(case, submission.definition)
                 if checker.check(case, script=script).status == "passed":
                     self._say(_ONLY_RESPELLED)
             self._shard.tally(case, verdict)
-            self._shard.investigator.investigate(case, verdict.failures)
-            while self._shard.investigator.work_off(finishing=True):
+            self._shard.investigator.investigate(FailedCase(case, verdict.failures))
+            while self._shard.investigator.shrink_next(finishing=True):
                 pass
             return
-        if submission.function and checker.driver.takes_pytorch_code:
+        if submission.function and as_written:
             verdict = self._check_function(submission)
-        elif case and submission.definition and not checker.driver.takes_pytorch_code:
+        elif case and submission.definition and as_written:
             verdict = self._check_definition(case, submission.definition)
         elif verdict is None:
             raise UsageError(
@@ -168,7 +168,7 @@ class Examiner:
         return verdict
 
     def _check_definition(self, case: Case, definition: str) -> Verdict:
-        script = _own_script(case, definition)
+        script = self._checker.driver.script_as_written(case, definition)
         verdict = self._checker.check(case, script=script)
         if failure := verdict.failure:
             note = f"Not shrunk, because {_ONLY_AS_WRITTEN}. Use repro.py, not case.json."

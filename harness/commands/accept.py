@@ -27,7 +27,7 @@ def main(options: argparse.Namespace) -> int:
         print("There is no new finding to accept.")
     for record in records:
         finding = record.finding
-        if any(feature.startswith("unshrunk:") for feature in finding.signature.features):
+        if finding.signature.is_provisional:
             problem = (
                 f"{finding.id} was not shrunk, so nothing tells its defect from others. Run "
                 "`fusecheck check` on its case.json, and accept what that reports."

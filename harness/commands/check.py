@@ -2,9 +2,11 @@
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from fusecheck.campaign.interrupts import Interrupts
+from fusecheck.backends import driver_named
+from fusecheck.campaign.interrupts import run_to_report
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.settings import Settings, header_lines, settle
 from fusecheck.campaign.submission import Examiner, Submission, read_submission, require_runnable
@@ -36,23 +38,12 @@ def main(options: argparse.Namespace) -> int:
         ledger = Ledger(settings, print)
         ledger.folder_path()
         print(*header_lines(settings)[1:], sep="\n", flush=True)
-        interrupts, interrupted = Interrupts(), False
-        try:
-            interrupts.install()
-            Examiner(settings, checker, ledger, print).examine(submission)
-        except UsageError as error:
-            ledger.abort(str(error))
-        except KeyboardInterrupt:
-            interrupted = True
-        finally:
-            interrupts.uninstall()
-    status, lines = ledger.finish(interrupted)
-    print(*lines, sep="\n")
-    return status
+        examiner = Examiner(settings, checker, ledger, print)
+        return run_to_report(ledger, partial(examiner.examine, submission))
 
 
 def _default_to_the_findings(options: argparse.Namespace, folder: Path) -> None:
-    """Or a finding's case would pass for being checked on another compiler."""
+    """Take the finding's backend, or its case would pass for being checked on another."""
     finding = read_finding(folder)
     if not options.backend:
         print(f"Using the backend that the finding names: {printable(finding.backend)}")
@@ -71,7 +62,7 @@ def _settings(options: argparse.Namespace, is_script: bool) -> Settings:
         out=options.out,
         imports=options.imports,
     )
-    if is_script and settings.backends != ("nvfuser",):
+    if is_script and driver_named(settings.backends[0]).language == "pytorch":
         print(
             f"The script's PyTorch equivalent is checked on {settings.backends[0]}. "
             "This says nothing about nvFuser itself."

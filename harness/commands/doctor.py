@@ -3,7 +3,6 @@
 import argparse
 
 from fusecheck.backends import BUILT_IN, driver_named
-from fusecheck.backends.nvfuser.headers import CUDA_HEADERS, lacks_headers
 from fusecheck.campaign.settings import DEFAULT_TIMEOUT
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
@@ -32,8 +31,8 @@ def main(options: argparse.Namespace) -> int:
             else f"works on {device}, version {driver_named(name).version()}"
         )
         print(f"{name}: {state}", flush=True)
-        if name == "nvfuser" and not problem and lacks_headers():
-            print(f"  For fused scans and sorts, install CUDA's headers in {CUDA_HEADERS}.")
+        if not problem and (advice := driver_named(name).advice()):
+            print(f"  {advice}")
     return 0 if working else 2
 
 

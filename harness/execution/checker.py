@@ -45,7 +45,7 @@ class Checker:
     def __init__(self, target: Target, worker: int = 0) -> None:
         self.target = target
         self.driver = driver_named(target.backend)
-        start_fork_server(self.driver.preload)
+        start_fork_server(self.driver.preload(target.device))
         environment = gpu_environment(worker) if target.device != "cpu" else {}
         self._sandbox = Sandbox(target.device, target.imports, environment)
         self._history: list[Case] = []

@@ -2,12 +2,9 @@
 
 import contextlib
 import faulthandler
-import fcntl
 import gc
 import os
 import resource
-import signal
-import sys
 import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -17,6 +14,7 @@ import torch
 
 from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
+from fusecheck.execution.lifeline import die_with_parent
 
 NOT_IN_COMPILER = -1
 _current_call: Any = None
@@ -38,7 +36,7 @@ def serve(
 ) -> None:
     global _current_call
     _current_call = current_call
-    _die_with_parent(lifeline)
+    die_with_parent(lifeline)
     _capture_output(log)
     os.environ.update(environment)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -59,19 +57,6 @@ def serve(
                 jobs.send(function(*arguments))
             except UsageError as error:
                 jobs.send(error)
-
-
-def _die_with_parent(lifeline: Connection) -> None:
-    """Lead a process group that is killed when the parent's end of `lifeline` closes."""
-    os.setsid()
-    if sys.platform == "linux":
-        # The kernel sends the signal, so it works while a compiler hangs holding the GIL.
-        handle = lifeline.fileno()
-        fcntl.fcntl(handle, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(handle, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(handle, fcntl.F_SETFL, fcntl.fcntl(handle, fcntl.F_GETFL) | os.O_ASYNC)
-    if lifeline.poll():
-        os._exit(0)
 
 
 def _capture_output(log: str) -> None:

@@ -5,7 +5,6 @@ import multiprocessing
 import multiprocessing.connection
 import multiprocessing.forkserver
 import os
-import signal
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import psutil
 
 from fusecheck.errors import UsageError
 from fusecheck.execution import child
+from fusecheck.execution.lifeline import ignoring_ctrl_c, kill_group
 
 Result = TypeVar("Result")
 
@@ -36,7 +36,8 @@ def start_fork_server(preload: Iterable[str]) -> None:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     _CONTEXT.set_forkserver_preload(["fusecheck.execution.checker", *preload])
-    multiprocessing.forkserver.ensure_running()
+    with ignoring_ctrl_c():
+        multiprocessing.forkserver.ensure_running()
 
 
 @dataclass
@@ -76,8 +77,7 @@ class Sandbox:
         process, self._process = self._process, None
         if process is None:
             return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process.pid)
         process.kill()
         process.join()
         for handle in (self._jobs, self._lifeline, self._log):

@@ -1,12 +1,15 @@
 """The identity of a defect."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fusecheck.ir.verdict import Failure, Kind
 
 # One defect may spoil an output, an input it is stored in, or a shape further on.
 _WRONG_DATA = frozenset({"value", "mutation", "shape"})
+# Starts the feature that stands in for a case's needs until it has been shrunk.
+UNSHRUNK = "unshrunk:"
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,13 @@ class Signature:
         text = "\n".join((self.backend, self.kind, self.error, *sorted(self.features)))
         return f"{self.kind}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
 
+    @property
+    def is_provisional(self) -> bool:
+        """Whether it names one unshrunk case, and so no defect."""
+        return any(feature.startswith(UNSHRUNK) for feature in self.features)
 
-def signature_of(
-    backend: str, failure: Failure, features: frozenset[str] = frozenset()
-) -> Signature:
+
+def signature_of(backend: str, failure: Failure, features: Iterable[str] = ()) -> Signature:
     """An exception tells which defect it is. Anything else is known by what it needs."""
     needs = () if failure.kind == "error" else tuple(sorted(features))
     return Signature(backend, failure.kind, failure.error, needs)

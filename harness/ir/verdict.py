@@ -77,3 +77,17 @@ def same_failure(verdict: Verdict, failure: Failure) -> Failure | None:
     return next(
         (f for f in verdict.failures if (f.kind, f.error) == (failure.kind, failure.error)), None
     )
+
+
+@dataclass(frozen=True)
+class FailedCase:
+    """A case with all that was wrong in its failing call, the most telling first."""
+
+    case: Case
+    failures: tuple[Failure, ...]
+    # Its place in the campaign. None for a case that was not generated.
+    index: int | None = None
+
+    @property
+    def failure(self) -> Failure:
+        return self.failures[0]

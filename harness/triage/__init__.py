@@ -1,1 +1,1 @@
-"""From a failing case to a small, confirmed finding with an identity."""
+"""Telling defects apart: signatures, known issues, diagnoses and confirmation."""

@@ -3,6 +3,7 @@ import pytest
 from fusecheck.backends import driver_named
 from fusecheck.backends.nvfuser.hazard import (
     HAZARD,
+    OldValueHazard,
     could_explain,
     hazard_signature,
     with_separate_targets,
@@ -32,7 +33,7 @@ def test_an_update_in_place_is_no_hazard(case_of, body):
 
 
 def test_a_hazard_that_shows_only_once_shrunk_joins_its_class(case_of, investigated, monkeypatch):
-    monkeypatch.setattr(driver_named("unruly:stores_early"), "orders_writes", False)
+    monkeypatch.setattr(driver_named("unruly:stores_early"), "diagnoses", (OldValueHazard(),))
     # The twins make a fourth input, on which this compiler raises, so the first test says nothing.
     case = case_of("old = -x; x.copy_(y); return old, z + 1", **INPUTS, z="torch.ones(2)")
     (finding,) = investigated("unruly:stores_early", case).findings

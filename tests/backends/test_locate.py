@@ -1,6 +1,7 @@
 import pytest
 
-from fusecheck.backends.nvfuser.locate import first_failing_stage, op_by_op
+from fusecheck.backends.inductor.locate import first_failing_stage
+from fusecheck.backends.nvfuser.locate import op_by_op
 from fusecheck.ir.verdict import Verdict
 
 

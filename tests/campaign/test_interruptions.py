@@ -46,7 +46,7 @@ def test_findings_survive(shell, cli, ending):
         process.kill()
     else:
         if ending == "kill worker":
-            controller.children()[0].kill()
+            controller.children()[-1].kill()
             wait_for((shell.folder / "out/faults/1").exists)
         process.terminate()
     output, _ = process.communicate(timeout=60)
@@ -87,7 +87,9 @@ def test_a_signal_while_a_lost_worker_is_replaced_ends_the_run_cleanly(shell):
         "start.bootstrap = signalling\n"
     )
     process = shell.start(
-        "fusecheck", *RUN, "unruly:slow_and_wrong", "--import", "signals_at_restart"
+        *("pytest", "-p", "fusecheck.plugin", "--pyargs", "fusecheck.campaign_tests", "-n", 1),
+        *("--fuzz-backend=unruly:slow_and_wrong", "--fuzz-import=signals_at_restart"),
+        *("--fuzz-seconds=200", "--fuzz-out=out"),
     )
     wait_for(lambda: list(shell.folder.glob("out/findings/[!.]*/case.json")))
     psutil.Process(process.pid).children()[0].kill()

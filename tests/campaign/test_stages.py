@@ -5,7 +5,6 @@ from fusecheck.execution.checker import Checker
 def test_a_failure_is_shrunk_on_an_earlier_stage_only_if_that_fails_alike(campaign, monkeypatch):
     backend, same = "planted:five_at_once", "planted:pad_ignores_its_value"
     monkeypatch.setattr(driver_named(backend), "stages", (same,))
-    monkeypatch.setattr("fusecheck.backends.nvfuser.locate.first_failing_stage", lambda *_: "")
     on_stage, check = [], Checker.check
 
     def watched(self, case, **how):

@@ -14,6 +14,7 @@ from fusecheck.campaign.settings import settle
 from fusecheck.campaign.shard import Shard
 from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.judge import judge
+from fusecheck.ir.verdict import FailedCase
 
 HERE = Path(__file__).parent
 NAMES = sorted(path.parent.relative_to(HERE).as_posix() for path in HERE.rglob("case.json"))
@@ -56,8 +57,8 @@ def triaged(case, failure, checker, out, known=()):
     settings = settle([target.backend], target.device, programs=1, known=known, out=str(out))
     ledger = Ledger(settings, print)
     investigator = Shard(settings, checker, ledger).investigator
-    investigator.investigate(case, (failure,))
-    while investigator.work_off(finishing=True):
+    investigator.investigate(FailedCase(case, (failure,)))
+    while investigator.shrink_next(finishing=True):
         pass
     return [record.finding for record in ledger.records(sorted(investigator.met))]
 

@@ -2,23 +2,20 @@
 
 import os
 import shutil
+from itertools import takewhile
 
 import torch
 
-from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.base import CheckOn, Compiled, Driver, Script
 from fusecheck.backends.dynamo import CACHE_IMPORTS, NO_DISK_CACHES, DynamoWatch, dynamo_refusal
-from fusecheck.ir.case import Options
-
-_STAGES = ("eager", "aot_eager", "inductor")
+from fusecheck.backends.inductor.locate import STAGES, first_failing_stage
+from fusecheck.ir.case import Case, Options
 
 
 class TorchCompileDriver(Driver):
     def __init__(self, name: str) -> None:
         self.name = name
-        self.stages = _STAGES[: _STAGES.index(name)]
-        self.preload = (
-            "fusecheck.backends.inductor.warmup" if name == "inductor" else "torch._dynamo",
-        )
+        self.stages = tuple(takewhile(lambda stage: stage != name, STAGES))
         self.batch = 16 if name == "inductor" else 1
 
     def unavailable(self, device: str) -> str | None:
@@ -29,6 +26,15 @@ class TorchCompileDriver(Driver):
 
     def version(self) -> str:
         return str(torch.__version__)
+
+    def preload(self, device: str) -> tuple[str, ...]:
+        if self.name != "inductor":
+            return ("torch._dynamo",)
+        return (
+            "fusecheck.backends.inductor.warmup"
+            if device == "cpu"
+            else "torch._inductor.compile_fx",
+        )
 
     def compile_script(self, options: Options) -> Script:
         arguments = "" if self.name == "inductor" else f', backend="{self.name}"'
@@ -43,6 +49,9 @@ class TorchCompileDriver(Driver):
 
     def refusal(self, error: BaseException) -> str | None:
         return dynamo_refusal(error)
+
+    def locate(self, case: Case, facts: tuple[str, ...], check: CheckOn) -> str:
+        return first_failing_stage(self.stages, self.name, lambda stage: check(case, backend=stage))
 
 
 class _DynamoCompiled(Compiled):

@@ -1,4 +1,4 @@
-"""Importing this does Inductor's once-a-process work, so that children forked later skip it."""
+"""Inductor's once-a-process work for the CPU, done on import so that forked children skip it."""
 
 import contextlib
 

@@ -6,11 +6,13 @@ import sys
 
 import torch
 
-from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.base import CheckOn, Compiled, Driver, Script
 from fusecheck.backends.messages import stated_reason
 from fusecheck.backends.nvfuser.errors import REFUSALS, nvfuser_error_identity
 from fusecheck.backends.nvfuser.fusions import Fusions
-from fusecheck.backends.nvfuser.headers import header_refusal
+from fusecheck.backends.nvfuser.hazard import OldValueHazard
+from fusecheck.backends.nvfuser.headers import CUDA_HEADERS, header_refusal, lacks_headers
+from fusecheck.backends.nvfuser.locate import op_by_op
 from fusecheck.backends.nvfuser.lower import lower
 from fusecheck.backends.nvfuser.vocabulary import nvfuser_vocabulary
 from fusecheck.ir.case import Case
@@ -26,9 +28,8 @@ INSTALL = (
 class NvfuserDriver(Driver):
     name = "nvfuser"
     promises_aliasing = False
-    takes_pytorch_code = False
-    orders_writes = False
-    preload = ("nvfuser_direct",)
+    language = "nvfuser"
+    diagnoses = (*Driver.diagnoses, OldValueHazard())
 
     def unavailable(self, device: str) -> str | None:
         if device != "cuda":
@@ -53,6 +54,13 @@ class NvfuserDriver(Driver):
 
         return str(nvfuser_direct.version())
 
+    def advice(self) -> str:
+        wanted = f"For fused scans and sorts, install CUDA's headers in {CUDA_HEADERS}."
+        return wanted if lacks_headers() else ""
+
+    def preload(self, device: str) -> tuple[str, ...]:
+        return ("nvfuser_direct",)
+
     def vocabulary(self) -> Vocabulary:
         return nvfuser_vocabulary()
 
@@ -64,6 +72,9 @@ class NvfuserDriver(Driver):
             for number, lines in enumerate(lowered.definitions)
         ]
         return definitions_script(functions, lowered.definition_of_call, case.options.enable)
+
+    def script_as_written(self, case: Case, definition: str) -> Script:
+        return definitions_script([definition], [0] * len(case.calls), case.options.enable)
 
     def load(self, script: Script, device: str) -> Compiled:
         return Fusions(script, device)
@@ -77,6 +88,9 @@ class NvfuserDriver(Driver):
 
     def identify(self, error: BaseException) -> tuple[str, str]:
         return nvfuser_error_identity(str(error)) or super().identify(error)
+
+    def locate(self, case: Case, facts: tuple[str, ...], check: CheckOn) -> str:
+        return op_by_op(case, facts, check)
 
 
 def definitions_script(

@@ -4,37 +4,73 @@ A backend whose graph has no program order gets these wrong in countless shapes,
 reason. So they are told by a test of their own, and reported as one class.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
+from fusecheck.backends.diagnosis import Diagnosis
 from fusecheck.eager.trace import trace
 from fusecheck.errors import InvalidCase, Unsupported
 from fusecheck.ir.case import Case, Program, View, make_node
 from fusecheck.ir.signature import Signature, same_symptom
-from fusecheck.ir.verdict import Check, Failure, Verdict
+from fusecheck.ir.verdict import Check, FailedCase, Failure, Verdict, same_failure
 from fusecheck.ops import OPS
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.edits import fresh_name
 from fusecheck.rewrite.functionalise import functionalise
 
 HAZARD = "hazard:old-value"
-NOTE = (
-    "An input is written while its old contents are needed elsewhere, and the same graph is right "
-    "when it stores into a separate tensor. nvFuser does not promise to order such reads before "
-    "the store, so this may be intended."
-)
+
+
+class OldValueHazard(Diagnosis):
+    note = (
+        "An input is written while its old contents are needed elsewhere, and the same graph is "
+        "right when it stores into a separate tensor. nvFuser does not promise to order such reads "
+        "before the store, so this may be intended."
+    )
+
+    def test(
+        self,
+        backend: str,
+        failed: FailedCase,
+        check: Callable[[Case], Verdict],
+        known: Collection[Signature],
+    ) -> Signature | FailedCase:
+        case, failure = failed.case, failed.failure
+        last = replace(case, calls=case.calls[: failure.call + case.options.threads])
+        separate = could_explain(case, failure) and valid_case(partial(with_separate_targets, last))
+        if not separate:
+            return failed
+        verdict = check(separate)
+        # After a crash this is another process, in which the case itself might pass too.
+        if verdict.status == "passed" and (
+            failure.kind != "crash" or same_failure(check(last), failure)
+        ):
+            return hazard_signature(backend, failure, known)
+        if verdict.failure and verdict.failure.kind in ("value", "mutation"):
+            return replace(failed, case=separate, failures=verdict.failures)
+        return failed
+
+    def claims(self, signature: Signature) -> bool:
+        return HAZARD in signature.features
+
+    def preserving(self, check: Check, failure: Failure) -> Check:
+        def guarded(case: Case, repeats: int) -> Verdict:
+            has_one = valid_case(partial(with_separate_targets, case)) is not None
+            return check(case, repeats) if has_one else Verdict("invalid", reason="no hazard")
+
+        return guarded
 
 
 def could_explain(case: Case, failure: Failure) -> bool:
-    """Only an index that is overwritten too early can crash, and only on the device."""
+    """Whether a hazard can fail so. It crashes only on the device, by an overwritten index."""
     indexes = any(OPS[node.op].indices for node in case.program.nodes)
     on_device = failure.kind == "crash" and failure.error.startswith("CUDA")
     return failure.kind in ("value", "mutation") or (on_device and indexes)
 
 
 def hazard_signature(backend: str, failure: Failure, known: Collection[Signature]) -> Signature:
-    """Old contents may end in an output or in another input, so either kind on record will do."""
+    """The class's signature. Old contents may end in an output or an input, so either will do."""
     features = (HAZARD, "hazard:race") if failure.race else (HAZARD,)
     own = Signature(backend, failure.kind, failure.error, features)
     alike = (s for s in known if s.features == features and same_symptom(s, failure))
@@ -71,16 +107,6 @@ def with_separate_targets(case: Case) -> Case:
     nodes += [make_node("", "copy_", twins[name], value) for name, value in stores.items()]
     outputs = tuple(twins.get(name, name) for name in program.outputs)
     return replace(case, program=Program(program.inputs, tuple(nodes), outputs), calls=tuple(calls))
-
-
-def while_it_has_one(check: Check) -> Check:
-    """Keeps a shrink from leaving the hazard behind."""
-
-    def guarded(case: Case, repeats: int) -> Verdict:
-        has_one = valid_case(partial(with_separate_targets, case)) is not None
-        return check(case, repeats) if has_one else Verdict("invalid", reason="no hazard")
-
-    return guarded
 
 
 def _is_needed_elsewhere(program: Program, name: str, stored: str) -> bool:

@@ -1,4 +1,4 @@
-"""Saying where in a compiler the fault of a shrunk case lies."""
+"""Saying where in nvFuser the fault of a shrunk case lies."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,25 +12,8 @@ from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.functionalise import functionalise
 
-_STAGE_NAMES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "inductor": "Inductor"}
 # A case that did not shrink is not worth a compile for each op.
 _MAX_SINGLE_OPS = 12
-
-
-def first_failing_stage(stages: tuple[str, ...], last: str, check: Callable[[str], Verdict]) -> str:
-    """`last` is known to fail; `stages` come before it."""
-    failing, passed = last, []
-    for stage in stages:
-        status = check(stage).status
-        if status == "failed":
-            failing = stage
-            break
-        if status != "passed":
-            return f'With backend="{stage}" it could not be checked ({status}).'
-        passed.append(stage)
-    others = " and ".join(f'backend="{stage}"' for stage in passed)
-    sentence = f'The first backend to fail is "{failing}", which points to {_STAGE_NAMES[failing]}'
-    return sentence + (f"; it does not fail with {others}." if passed else ".")
 
 
 def op_by_op(case: Case, facts: tuple[str, ...], check: Callable[[Case], Verdict]) -> str:

@@ -1,0 +1,156 @@
+"""Turning a failure that is on disk as found into a shrunk, confirmed and located finding."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from fusecheck.campaign.duplicates import Duplicates
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.execution.checker import Checker
+from fusecheck.ir.case import Case
+from fusecheck.ir.signature import UNSHRUNK, Signature
+from fusecheck.ir.verdict import Check, FailedCase, Verdict, same_failure
+from fusecheck.reduce.shrink import MAX_SECONDS, Shrunk, repeats_for, shrink
+from fusecheck.report.folder import Record
+from fusecheck.triage.confirm import confirmation, run_afresh, with_needed_history
+from fusecheck.triage.diagnose import diagnosed, diagnosis_of
+from fusecheck.triage.recognise import shrunk_signature
+from fusecheck.triage.recorder import Recorder, case_digest
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A failure that is on disk as found, under the id `identity`, and waits to be shrunk."""
+
+    identity: str
+    failed: FailedCase
+    # What the process had run before it.
+    history: tuple[Case, ...]
+    # Its signature, where that is known before shrinking.
+    signature: Signature | None
+    # The signatures that it has been tried against.
+    tried: frozenset[Signature]
+
+
+class Minimiser:
+    def __init__(
+        self, checker: Checker, ledger: Ledger, recorder: Recorder, duplicates: Duplicates
+    ) -> None:
+        self._checker, self._ledger, self._recorder = checker, ledger, recorder
+        self._duplicates, self._backend = duplicates, checker.target.backend
+
+    def minimise(self, pending: Pending, seconds: float) -> None:
+        """Shrink in the process at hand, which is quick, and confirm in a fresh one."""
+        failed, seconds = pending.failed, min(seconds, MAX_SECONDS)
+        check = self._cheapest_check(failed)
+        if diagnosis := diagnosis_of(self._checker.driver, pending.signature):
+            check = diagnosis.preserving(check, failed.failure)
+        shrunk = shrink(failed.case, failed.failure, check, seconds)
+        if signature := self._signature_if_new(pending, shrunk):
+            if confirmed := confirmation(self._checker, shrunk.case, shrunk.failure):
+                self._report(pending, signature, shrunk, confirmed)
+            else:
+                self._minimise_afresh(pending, shrunk.compiles, seconds)
+
+    def _minimise_afresh(self, pending: Pending, compiles: int, seconds: float) -> None:
+        """Start again with a fresh process for each step, since the failure needs a past."""
+        checker, case, failure = self._checker, pending.failed.case, pending.failed.failure
+        again = run_afresh(checker, case, failure)
+        if self._was_our_fault(pending.identity, case, again):
+            return
+        alone = same_failure(again, failure) is not None
+        if alone and failure.kind == "timeout":
+            # Shrinking went by a shorter limit, and would again end at a merely slow case.
+            whole = Shrunk(case, failure, frozenset(), compiles, finished=False)
+            self._report(pending, shrunk_signature(self._backend, whole), whole, again)
+            return
+        start = case if alone else with_needed_history(checker, case, failure, pending.history)
+        if start is None:
+            self._report_unconfirmed(pending)
+            return
+        shrunk = shrink(start, failure, self._duplicates.counted(failure, fresh=True), seconds)
+        if signature := self._signature_if_new(pending, shrunk):
+            self._report(
+                pending, signature, shrunk, confirmation(checker, shrunk.case, shrunk.failure)
+            )
+
+    def confirm_as_found(self, record: Record, failed: FailedCase) -> None:
+        again = run_afresh(self._checker, failed.case, failed.failure)
+        if not self._was_our_fault(record.finding.id, failed.case, again):
+            confirmed = same_failure(again, failed.failure) is not None
+            self._ledger.revise(record.finding.id, record.changed(confirmed=confirmed))
+
+    def _cheapest_check(self, failed: FailedCase) -> Check:
+        """A check on the stage before the backend's last, if that fails alike: it is far faster."""
+        case, failure = failed.case, failed.failure
+        for stage in self._checker.driver.stages[-1:] if failure.kind != "timeout" else ():
+            check = self._duplicates.counted(failure, backend=stage)
+            others = check(case, repeats_for(case, failure)).failures
+            wanted = (failure.kind, failure.error, failure.value)
+            if any((other.kind, other.error, other.value) == wanted for other in others):
+                return check
+        return self._duplicates.counted(failure)
+
+    def _signature_if_new(self, pending: Pending, shrunk: Shrunk) -> Signature | None:
+        """The shrunk case's signature. None for a defect on record, which takes over the hits."""
+        failed, first, duplicates = pending.failed, pending.signature, self._duplicates
+        if first and shrunk.failure.kind == first.kind:
+            return first
+        # Shrinking can lay bare what something else in the case was hiding from a diagnosis.
+        _, own = diagnosed(
+            self._checker.driver,
+            FailedCase(shrunk.case, (shrunk.failure,)),
+            duplicates.counted(shrunk.failure),
+            self._ledger.signatures(self._backend),
+        )
+        old = duplicates.by_identity(failed, own) if own else duplicates.once_shrunk(failed, shrunk)
+        signature = old or own or shrunk_signature(self._backend, shrunk)
+        if first:
+            self._ledger.note_cause(first, signature)
+        if old:
+            self._ledger.withdraw(pending.identity, old)
+        return None if old else signature
+
+    def _report(
+        self, pending: Pending, signature: Signature, shrunk: Shrunk, confirmed: Verdict | None
+    ) -> None:
+        checker, case = self._checker, shrunk.case
+        failure = (confirmed and same_failure(confirmed, shrunk.failure)) or shrunk.failure
+        diagnosis = diagnosis_of(checker.driver, signature)
+        notes = (
+            diagnosis.note if diagnosis else "",
+            ""
+            if shrunk.finished
+            else "Shrinking stopped at its limit, so this may not be minimal.",
+        )
+        record = self._recorder.record(
+            signature,
+            case,
+            failure,
+            confirmed=confirmed is not None,
+            shrunk=True,
+            shrink_compiles=shrunk.compiles,
+            notes=tuple(filter(None, notes)),
+        )
+        self._duplicates.met.add(signature.id)
+        if self._ledger.revise(pending.identity, record):
+            check = partial(checker.check, repeats=repeats_for(case, failure))
+            location = checker.driver.locate(case, confirmed.facts if confirmed else (), check)
+            fails = checker.script_fails(record.repro)
+            self._ledger.revise(signature.id, record.changed(location=location, repro_fails=fails))
+
+    def _report_unconfirmed(self, pending: Pending) -> None:
+        case, failure = pending.failed.case, pending.failed.failure
+        # An id of its own, so that it neither replaces another case nor absorbs later failures.
+        label = (f"{UNSHRUNK}unconfirmed {case_digest(case)}",)
+        signature = Signature(self._backend, failure.kind, failure.error, label)
+        note = "This case did not fail again in a fresh process, alone or after the same history."
+        record = self._recorder.record(signature, case, failure, confirmed=False, notes=(note,))
+        self._duplicates.met.add(signature.id)
+        self._ledger.revise(pending.identity, record)
+
+    def _was_our_fault(self, identity: str, case: Case, afresh: Verdict) -> bool:
+        """Withdraw the finding if the reference run dies in a fresh process too."""
+        if afresh.status == "fault":
+            self._ledger.withdraw(identity)
+            self._ledger.fault(self._backend, case, afresh.reason)
+        return afresh.status == "fault"
