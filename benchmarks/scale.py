@@ -27,7 +27,7 @@ from fusecheck.ir.signature import signature_of
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.report.folder import read_run
 from fusecheck.strategies.choices import seeded_choices
-from fusecheck.strategies.generate import Reach, draw_case
+from fusecheck.strategies.generate import Limits, draw_case
 from fusecheck.triage.recorder import Recorder
 
 CASES = 40
@@ -51,8 +51,8 @@ def timed(work):
 
 def length_seconds(ops):
     def draw():
-        reach = Reach(ops, ops, max_calls=1)
-        return [draw_case(seeded_choices(str(i)), Vocabulary(), reach) for i in range(CASES)]
+        limits = Limits(ops, ops, max_calls=1)
+        return [draw_case(seeded_choices(str(i)), Vocabulary(), limits) for i in range(CASES)]
 
     generating, cases = timed(draw)
     return generating, timed(lambda: [judged(case) for case in cases])[0]

@@ -9,8 +9,6 @@ import torch
 
 from fusecheck.backends import usable_driver
 from fusecheck.backends.base import Backend, refuse_internal
-from fusecheck.backends.nvfuser.lower import LOWERINGS
-from fusecheck.backends.nvfuser.lower_pointwise import named
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.devices import usable_device
 from fusecheck.eager.op_probe import working_dtypes
@@ -21,7 +19,7 @@ from fusecheck.ir.dtypes import ALL, FLOAT
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.ops import OPS
 from fusecheck.ops.casefile import is_usable_name, require_case
-from fusecheck.ops.pointwise import LIBM_ULPS
+from fusecheck.ops.pointwise import LIBM_ULPS, STAND_INS
 from fusecheck.ops.record import Op
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import checked_names
@@ -132,7 +130,6 @@ def register_op(
     allowed = checked_names("dtype", dtypes, ALL) if isinstance(dtypes, Iterable) else None
     if not allowed:
         raise UsageError(f"dtypes must be a list of at least one dtype, not {dtypes!r}.")
-    arity = 0
     try:
         probe = Op(name, source, "pointwise", "", "")
         arity = probe.arity or 0
@@ -148,14 +145,13 @@ def register_op(
     op = Op(name, source, "pointwise", form, rule, allowed, wanted, ulps, weight=3)  # type: ignore[arg-type]
     if not isinstance(name, str) or not is_usable_name(name):
         raise UsageError(f"{name!r} is not a lower-case name. Choose another.")
-    op = replace(op, dtypes=working_dtypes(op))
+    names = {"nvfuser": nvfuser} if nvfuser else {}
+    op = replace(op, dtypes=working_dtypes(op), stand_ins=STAND_INS, backend_names=names)
     if OPS.get(name, op) != op:
         raise UsageError(f"{name!r} is taken. Choose another name.")
     if monotone and op.dtypes & FLOAT:
         _require_float64(op)
     OPS[name] = op
-    if nvfuser:
-        LOWERINGS[name] = named(nvfuser)
 
 
 def _require_float64(op: Op) -> None:

@@ -15,7 +15,7 @@ from fusecheck.ir.dtypes import ALL
 from fusecheck.ir.layout import Layout
 from fusecheck.ops.vocabulary import LAYOUTS, Vocabulary, checked_names
 from fusecheck.strategies.choices import drawn_choices
-from fusecheck.strategies.generate import USUAL_MAX_OPS, Reach, draw_case
+from fusecheck.strategies.generate import USUAL_MAX_OPS, Limits, draw_case
 from fusecheck.strategies.lone_layouts import draw_any_shape, draw_lone_layout, possible_kinds
 
 __all__ = ["Layout", "Program", "cases", "layouts", "programs", "shapes", "tensors"]
@@ -127,7 +127,7 @@ def cases(
 
     @st.composite
     def cases(draw: st.DrawFn) -> Case:
-        return draw_case(drawn_choices(draw), vocabulary, Reach(min_ops, max_ops, max_calls))
+        return draw_case(drawn_choices(draw), vocabulary, Limits(min_ops, max_ops, max_calls))
 
     return cases()
 

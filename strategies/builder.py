@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 
 from fusecheck.eager.arguments import dtype_name, layout_of, storage_contents, storage_id, view_of
-from fusecheck.eager.execute import run_node
+from fusecheck.eager.execute import node_values
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import (
     Argument,
@@ -24,10 +24,10 @@ from fusecheck.ir.case import (
 )
 from fusecheck.ir.layout import Layout, may_self_overlap
 from fusecheck.ops import OPS
-from fusecheck.rewrite.functionalise import INVERTIBLE_VIEWS
+from fusecheck.ops.record import Op
 from fusecheck.strategies.choices import Choices
 from fusecheck.strategies.memory_layouts import MAX_INPUT_ELEMENTS, draw_layout, draw_shape
-from fusecheck.strategies.style import Style
+from fusecheck.strategies.swarm import SwarmConfig
 
 MAX_VALUE_ELEMENTS = 8 * MAX_INPUT_ELEMENTS
 MAX_RANK = 6
@@ -45,8 +45,6 @@ class Value:
     base: Value | None = None
     is_input: bool = False
     writable: bool = True
-    # The inputs that this value was computed from.
-    sources: frozenset[str] = field(default_factory=frozenset)
 
     @property
     def root(self) -> Value:
@@ -77,8 +75,8 @@ Term = Value | Scalar | Number
 
 
 class Builder:
-    def __init__(self, choose: Choices, style: Style, max_ops: int) -> None:
-        self.choose, self.style, self.max_ops = choose, style, max_ops
+    def __init__(self, choose: Choices, swarm: SwarmConfig, max_ops: int) -> None:
+        self.choose, self.swarm, self.max_ops = choose, swarm, max_ops
         self.inputs: list[tuple[Input, Argument]] = []
         self.nodes: list[Node] = []
         self.values: list[Value] = []
@@ -99,45 +97,48 @@ class Builder:
             self.focus = None
 
     def truncate(self, length: int) -> None:
-        dropped = {node.name for node in self.nodes[length:]}
+        dropped = {name for node in self.nodes[length:] for name in node.results}
         del self.nodes[length:]
         self.values = [value for value in self.values if value.name not in dropped]
 
     def allows(self, *ops: str) -> bool:
-        return all(map(self.style.vocabulary.weight, ops))
+        return all(map(self.swarm.vocabulary.weight, ops))
 
     def emit(self, op: str, *terms: Term, **attrs: Attribute) -> Value:
-        """Add an op. Returns its result, or its target if it works in place."""
+        """Add an op. Returns its first result, or its target if it works in place."""
         if len(self.nodes) >= self.max_ops or not self.allows(op):
             raise DeadEnd
-        name = "" if OPS[op].writes else f"t{len(self.nodes)}"
+        record, name = OPS[op], f"t{len(self.nodes)}"
+        names = (name, *(f"{name}_{i}" for i in range(1, record.results)))
         args = [t.name if isinstance(t, Value | Scalar) else t for t in terms]
-        node = make_node(name, op, *args, **attrs)
+        node = make_node("" if record.writes else names, op, *args, **attrs)
         try:
-            result = run_node(node, [eager_operand(term) for term in terms], "cpu")
+            results = node_values(node, [eager_operand(term) for term in terms], "cpu")
         except InvalidCase:
             raise DeadEnd from None
-        fits = result.numel() <= MAX_VALUE_ELEMENTS and result.ndim <= MAX_RANK
-        if not fits or dtype_name(result.dtype) not in self.style.vocabulary.dtypes:
-            raise DeadEnd
+        for result in results.values():
+            fits = result.numel() <= MAX_VALUE_ELEMENTS and result.ndim <= MAX_RANK
+            if not fits or dtype_name(result.dtype) not in self.swarm.vocabulary.dtypes:
+                raise DeadEnd
         self.nodes.append(node)
         tensors = [term for term in terms if isinstance(term, Value)]
-        if not name:
+        if node.written:
             return tensors[0]
-        value = Value(name, result, sources=frozenset().union(*(t.sources for t in tensors)))
-        if tensors and storage_id(result) == storage_id(tensors[0].tensor):
-            value.base = tensors[0].root
-            value.writable = tensors[0].writable and self._can_write_through(op, result)
-        self.values.append(value)
-        return value
+        for name, result in results.items():
+            value = Value(name, result)
+            if tensors and storage_id(result) == storage_id(tensors[0].tensor):
+                value.base = tensors[0].root
+                value.writable = tensors[0].writable and self._can_write_through(record, result)
+            self.values.append(value)
+        return self.values[-len(results)]
 
-    def _can_write_through(self, op: str, view: torch.Tensor) -> bool:
+    def _can_write_through(self, op: Op, view: torch.Tensor) -> bool:
         if may_self_overlap(layout_of(view)):
             return False
-        if "any-view-writes" in self.style.vocabulary.features:
+        if "any-view-writes" in self.swarm.vocabulary.features:
             # The bits of a NaN or of a rounded result are not defined, so bit-casts are only read.
-            return op != "bitcast"
-        return op in INVERTIBLE_VIEWS
+            return not op.reads_bits
+        return bool(op.inverse) and not op.broadcasts
 
     def new_input(
         self,
@@ -148,22 +149,19 @@ class Builder:
         *,
         writable: bool = False,
     ) -> Value:
-        kinds = self.style.layouts
-        if (
-            dtype not in self.style.vocabulary.dtypes
-            or torch.Size(shape).numel() > MAX_VALUE_ELEMENTS
-        ):
+        kinds, vocabulary = self.swarm.layouts, self.swarm.vocabulary
+        if dtype not in vocabulary.dtypes or torch.Size(shape).numel() > MAX_VALUE_ELEMENTS:
             raise DeadEnd
-        if not shape and "0-dim" not in self.style.vocabulary.layouts:
+        if not shape and "0-dim" not in vocabulary.layouts:
             raise DeadEnd
         layout = layout or draw_layout(self.choose, shape, kinds, writable=writable)
-        values = replace(values or Values(self.style.values), seed=self.choose.seed())
-        if self.style.values == "wide" and values.kind == "real":
+        values = replace(values or Values(self.swarm.values), seed=self.choose.seed())
+        if self.swarm.values == "wide" and values.kind == "real":
             values = replace(values, kind="wide")
         storage = Storage(dtype, layout.extent, values)
         name = self._declare(dtype, "tensor", (layout, storage))
         tensor = view_of(storage_contents(storage), layout)
-        value = Value(name, tensor, None, True, not may_self_overlap(layout), frozenset({name}))
+        value = Value(name, tensor, None, True, not may_self_overlap(layout))
         self.values.append(value)
         return value
 
@@ -183,17 +181,17 @@ class Builder:
 
     def dtype(self, allowed: Collection[str]) -> str:
         """One of this case's own dtypes if possible."""
-        fitting = [dtype for dtype in self.style.dtypes if dtype in allowed]
-        fitting = fitting or sorted(self.style.vocabulary.dtypes.intersection(allowed))
+        fitting = [dtype for dtype in self.swarm.dtypes if dtype in allowed]
+        fitting = fitting or sorted(self.swarm.vocabulary.dtypes.intersection(allowed))
         if not fitting:
             raise DeadEnd
         return self.choose.pick(fitting)
 
     def shape(self, min_rank: int = 0) -> tuple[int, ...]:
-        return draw_shape(self.choose, self.style.palette, self.style.layouts, min_rank)
+        return draw_shape(self.choose, self.swarm.palette, self.swarm.layouts, min_rank)
 
     def size(self) -> int:
-        return self.choose.pick(self.style.palette)
+        return self.choose.pick(self.swarm.palette)
 
     def unread(self) -> list[Value]:
         """The computed values whose latest contents nothing has read yet."""
@@ -202,15 +200,15 @@ class Builder:
         for node in self.nodes:
             for name in node.reads:
                 pending.pop(name, None)
-            result = by_name[node.target] if node.name else by_name[node.target].root
-            if not result.is_input:
-                pending[result.name] = result
+            for name in node.results or (by_name[node.target].root.name,):
+                if not by_name[name].is_input:
+                    pending[name] = by_name[name]
         return list(pending.values())
 
     def existing(
         self, accept: Callable[[Value], bool], favour: Callable[[Value], bool] | None = None
     ) -> Value | None:
-        """Prefers what nothing reads yet, so that programs grow deep and keep few outputs."""
+        """A value that fits, likelier an unread one, so that programs grow deep and narrow."""
         fitting = [value for value in reversed(self.values) if accept(value)]
         if not fitting:
             return None

@@ -13,16 +13,17 @@ from fusecheck.eager.trace import (
     written_inputs,
 )
 from fusecheck.errors import InvalidCase
-from fusecheck.ir.case import Call, Number, Program, View, fitted_call
+from fusecheck.ir.case import Call, Program, View, fitted_call
 from fusecheck.ir.layout import Layout, dense_layout, expanded_axes, memory_order
+from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.rewrite.resize import index_inputs, resized_call
 from fusecheck.strategies.builder import MAX_VALUE_ELEMENTS
 from fusecheck.strategies.choices import Choices
 from fusecheck.strategies.memory_layouts import draw_offset
 
-# nvFuser remembers the last 100 distinct sets of inputs.
-EVICTING_CALLS = 104
+# Distinct sets of inputs beyond those that a backend's cache holds.
+_BEYOND_CACHE = 4
 
 
 class CallDrawer:
@@ -37,7 +38,7 @@ class CallDrawer:
         self._written = written_inputs(program, self._infos)
         self.writes_inputs = bool(self._written)
         # as_strided reads an input's storage, and distinct indices depend on their layout.
-        pinned = {node.reads[0] for node in program.nodes if node.op == "as_strided"}
+        pinned = {node.reads[0] for node in program.nodes if OPS[node.op].reads_storage}
         pinned |= index_inputs(program)
         on_cpu = cpu_storages(program, first)
         self._movable = {
@@ -67,10 +68,7 @@ class CallDrawer:
 
     def new_sizes(self) -> Call | None:
         choose = self._choose
-        sizes = sorted({size for view in self.first.views for size in view.layout.sizes} - {0, 1})
-        if not sizes or any(node.op == "as_strided" for node in self._program.nodes):
-            return None
-        for old in choose.shuffled(sizes):
+        for old in choose.shuffled(changeable_sizes(self._program, self.first)):
             # Multiples of 8 more keep vectorisation, and so often the kernel; the others do not.
             new = choose.pick((old + 8, 2 * old, old + 1, old + 16, 8 * old + 1))
             call = resized_call(self._program, self.new_values(), lambda n: {old: new}.get(n, n))  # noqa: B023
@@ -98,7 +96,8 @@ class CallDrawer:
         if not positions:
             return []
         view = self._movable[positions[0]]
-        layouts = [spread(view.layout, 8 * step) for step in range(1, EVICTING_CALLS)]
+        count = self._vocabulary.input_cache_size + _BEYOND_CACHE
+        layouts = [spread(view.layout, 8 * step) for step in range(1, count)]
         calls = [self.with_view(positions[0], View(view.storage, layout)) for layout in layouts]
         return [*calls, self.first] if self._is_valid(calls[0]) else []
 
@@ -135,8 +134,7 @@ class CallDrawer:
 
     def with_view(self, position: int, view: View) -> Call:
         call = self.new_values()
-        args: list[View | Number] = [*call.args[:position], view, *call.args[position + 1 :]]
-        return fitted_call(args, list(call.storages))
+        return fitted_call([*call.args[:position], view, *call.args[position + 1 :]], call.storages)
 
     def _relaid(self, change: Callable[[Layout], Layout]) -> Call | None:
         if not self._movable:
@@ -160,6 +158,13 @@ class CallDrawer:
         return is_small(call) or runs_in_eager(self._program, call)
 
 
+def changeable_sizes(program: Program, call: Call) -> list[int]:
+    """The sizes above 1 of the call's tensors, or none if the program reads a storage itself."""
+    if any(OPS[node.op].reads_storage for node in program.nodes):
+        return []
+    return sorted({size for view in call.views for size in view.layout.sizes} - {0, 1})
+
+
 def spread(layout: Layout, extra: int) -> Layout:
     """`layout` with `extra` more elements between the steps of its outermost axis."""
     outermost = memory_order(layout)[:1]
@@ -179,7 +184,7 @@ def draw_calls(
     choose: Choices, drawer: CallDrawer, vocabulary: Vocabulary, symbolic: bool, count: int
 ) -> list[Call]:
     """About `count` calls. Most change only the data, which costs no compile."""
-    cheap, layouts = vocabulary.cheap_calls, vocabulary.layouts
+    cheap, layouts = not vocabulary.recompiles_for_layouts, vocabulary.layouts
     shares_writes = drawer.writes_inputs and "shared-writes" in vocabulary.features
     variations: dict[Callable[[], Call | None], float] = {
         drawer.new_sizes: 5 if symbolic else 2 * (not cheap),

@@ -17,7 +17,7 @@ from fusecheck.strategies.operands import (
 
 
 def _keeps_dtype(op: Op, x: Value) -> bool:
-    """An in-place op cannot store a float result in an integer."""
+    """Whether `op` can apply to `x`: in place, it cannot store a float result in an integer."""
     return not (op.writes and op.ulps) or x.dtype in FLOAT
 
 
@@ -28,11 +28,15 @@ def unary(b: Builder, op: Op) -> Value:
     return b.emit(op.name, within(b, x, op.domain))
 
 
-def binary(b: Builder, op: Op) -> Value:
+def binary(b: Builder, op: Op, *, number_first: bool = False) -> Value:
     x = subject(b, op, accept=lambda value: _keeps_dtype(op, value))
     y = second_operand(b, op, x)
-    may_swap = not op.writes and op.domain == "any" and (isinstance(y, Value) or op.name == "sub")
+    may_swap = not op.writes and op.domain == "any" and (isinstance(y, Value) or number_first)
     return b.emit(op.name, *((y, x) if may_swap and b.choose.chance(0.3) else (x, y)))
+
+
+def either_order(b: Builder, op: Op) -> Value:
+    return binary(b, op, number_first=True)
 
 
 def tensors(b: Builder, op: Op) -> Value:
@@ -59,9 +63,9 @@ def power(b: Builder, op: Op) -> Value:
 
 def cast(b: Builder, op: Op) -> Value:
     x = subject(b, op)
-    dtypes = b.style.vocabulary.dtypes
+    dtypes = b.swarm.vocabulary.dtypes
     dtype = b.dtype(dtypes) if b.choose.chance(0.4) else b.choose.pick(sorted(dtypes))
-    may_overflow = dtype == "uint8" or b.style.values in ("extreme", "wide")
+    may_overflow = dtype == "uint8" or b.swarm.values in ("extreme", "wide")
     if x.dtype in FLOAT and dtype in INT and may_overflow:
         x = b.emit("clamp", x, 0, 100)
     return b.emit(op.name, x, dtype=dtype)
@@ -87,16 +91,20 @@ def copy(b: Builder, op: Op) -> Value:
 
 
 def copy_dtypes(op: Op, target: Value) -> frozenset[str]:
-    """Leaves out the casts that are undefined for some values or that drop a part."""
+    """The dtypes that can be copied into `target` whole, whatever their values."""
     if target.dtype in COMPLEX:
         return op.dtypes
     return op.dtypes - COMPLEX - (FLOAT if target.dtype in INT else frozenset())
 
 
-def three_alike(b: Builder, op: Op) -> Value:
+def lerp(b: Builder, op: Op) -> Value:
+    return addcmul(b, op, number_share=0.5)
+
+
+def addcmul(b: Builder, op: Op, number_share: float = 0) -> Value:
     x = subject(b, op)
     second = partner(b, x, {x.dtype}, into=True)
-    if op.form == "lerp" and b.choose.chance(0.5):
+    if b.choose.chance(number_share):
         return b.emit(op.name, x, second, b.choose.pick((0.5, 0.25, 0.9)))
     return b.emit(op.name, x, second, partner(b, x, {x.dtype}, into=True))
 
@@ -119,11 +127,12 @@ def reduce(b: Builder, op: Op) -> Value:
 
 def reduce_one(b: Builder, op: Op) -> Value:
     x = subject(b, op, 1)
-    dim = _short_axis(b, x) if op.rule == "product" else axis(b, x)
-    return b.emit(op.name, x, dim=dim, keepdim=b.choose.chance(0.45))
+    return b.emit(op.name, x, dim=_one_axis(b, op, x), keepdim=b.choose.chance(0.45))
 
 
-def _short_axis(b: Builder, x: Value) -> int:
+def _one_axis(b: Builder, op: Op, x: Value) -> int:
+    if not op.multiplies:
+        return axis(b, x)
     # Longer products overflow, which leaves nothing to compare.
     short = [dim for dim, size in enumerate(x.shape) if size <= (4 if x.dtype == "float16" else 17)]
     if not short:
@@ -140,7 +149,7 @@ def variance(b: Builder, op: Op) -> Value:
 
 def along(b: Builder, op: Op) -> Value:
     x = subject(b, op, 1)
-    return b.emit(op.name, x, dim=_short_axis(b, x) if op.rule == "product" else axis(b, x))
+    return b.emit(op.name, x, dim=_one_axis(b, op, x))
 
 
 def topk(b: Builder, op: Op) -> Value:

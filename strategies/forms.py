@@ -1,71 +1,20 @@
-"""Every form by the name that op records use."""
+"""Forms: the functions that draw an op's operands and attributes, and add it to a program."""
 
+import inspect
 from collections.abc import Callable, Mapping
 
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
-from fusecheck.strategies import compute_forms as compute
-from fusecheck.strategies import movement_forms as movement
-from fusecheck.strategies import view_forms as views
+from fusecheck.strategies import compute_forms, movement_forms, view_forms
 from fusecheck.strategies.builder import Builder, DeadEnd, Value
 
+# A record's `form` is the name of a function in one of these modules.
 FORMS: dict[str, Callable[[Builder, Op], Value]] = {
-    "unary": compute.unary,
-    "binary": compute.binary,
-    "tensors": compute.tensors,
-    "twins": compute.twins,
-    "power": compute.power,
-    "cast": compute.cast,
-    "where": compute.where,
-    "masked_fill": compute.masked_fill,
-    "copy": compute.copy,
-    "lerp": compute.three_alike,
-    "addcmul": compute.three_alike,
-    "limits": compute.limits,
-    "reduce": compute.reduce,
-    "reduce_one": compute.reduce_one,
-    "variance": compute.variance,
-    "along": compute.along,
-    "topk": compute.topk,
-    "argsort": compute.argsort,
-    "matmul": compute.matmul,
-    "linear": compute.linear,
-    "full": compute.full,
-    "fill": compute.fill,
-    "arange": compute.arange,
-    "permute": views.permute,
-    "transpose": views.transpose,
-    "reshape": views.reshape,
-    "reshape_as": views.reshape_as,
-    "flatten": views.flatten,
-    "unflatten": views.unflatten,
-    "slice": views.slice_,
-    "stepped_slice": views.slice_,
-    "select": views.select,
-    "expand": views.expand,
-    "expand_as": views.expand_as,
-    "squeeze": views.squeeze,
-    "unsqueeze": views.unsqueeze,
-    "unfold": views.unfold,
-    "diagonal": views.diagonal,
-    "as_strided": views.as_strided,
-    "bitcast": views.bitcast,
-    "cat": movement.cat,
-    "stack": movement.stack,
-    "pad": movement.pad,
-    "roll": movement.roll,
-    "repeat": movement.repeat,
-    "triangle": movement.triangle,
-    "slice_scatter": movement.scatter_into_view,
-    "select_scatter": movement.scatter_into_view,
-    "diagonal_scatter": movement.scatter_into_view,
-    "assign_slice": movement.assign_slice,
-    "index_select": movement.index_select,
-    "gather": movement.gather,
-    "embedding": movement.embedding,
-    "scatter": movement.scatter,
-    "index_copy": movement.scatter,
-    "index_put": movement.scatter,
+    name: function
+    for module in (compute_forms, view_forms, movement_forms)
+    for name, function in inspect.getmembers(module, inspect.isfunction)
+    if list(inspect.signature(function).parameters)[:2] == ["b", "op"] and name[0] != "_"
+    if function.__module__ == module.__name__
 }
 
 

@@ -13,11 +13,11 @@ from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.rewrite.prune import pruned
 from fusecheck.rewrite.resize import resized_case
 from fusecheck.strategies.builder import Builder, DeadEnd
-from fusecheck.strategies.calls import CallDrawer, draw_calls, spread
+from fusecheck.strategies.calls import CallDrawer, changeable_sizes, draw_calls, spread
 from fusecheck.strategies.choices import Choices, seeded_choices
 from fusecheck.strategies.forms import add_op
 from fusecheck.strategies.motifs import READ_MOTIFS, SLOW_MOTIFS, WRITE_MOTIFS
-from fusecheck.strategies.style import Style, draw_style
+from fusecheck.strategies.swarm import SwarmConfig, draw_swarm
 
 USUAL_MAX_OPS = 12
 SLOW_MAX_OPS = 40
@@ -28,8 +28,8 @@ _LARGE_SIZES = (256, 384, 512, 1000, 1024, 1025, 2048, 4096, 16384, 65537, 2**20
 _RESIZED_CALLS = 5
 # Ops that did not fit, after which a program is left as it is. Narrow vocabularies may never fit.
 _MAX_DEAD_ENDS = 20
-# Styles that gave too short a program, after which the vocabulary is taken to allow none.
-_MAX_STYLES = 40
+# Configurations that gave too short a program, after which the vocabulary is taken to allow none.
+_MAX_SWARMS = 40
 # The widest range from 0 in which Hypothesis draws evenly, so that a cut within a program is rare.
 _LONGEST_CUT = 126
 # A campaign's calls for each case: where new layouts cost little, and where they or the data cost.
@@ -38,8 +38,8 @@ _COSTLY_CALLS = 3
 
 
 @dataclass(frozen=True)
-class Reach:
-    """How far a draw may go."""
+class Limits:
+    """How long a drawn case may be, and whether it may have the costly features of slow runs."""
 
     min_ops: int = 1
     max_ops: int = USUAL_MAX_OPS
@@ -49,79 +49,80 @@ class Reach:
 
 
 def campaign_case(seed: int, index: int, vocabulary: Vocabulary, slow: bool = False) -> Case:
-    """Depends on nothing but its arguments, so any worker can make any case."""
+    """A campaign's case. It depends only on the arguments, so any worker can make any case."""
     choose = seeded_choices(f"{seed}/{index}")
     if slow and choose.chance(0.15):
-        return draw_case(choose, vocabulary, Reach(USUAL_MAX_OPS, SLOW_MAX_OPS, slow=True))
+        return draw_case(choose, vocabulary, Limits(USUAL_MAX_OPS, SLOW_MAX_OPS, slow=True))
     longest = USUAL_MAX_OPS if slow else vocabulary.quick_max_ops
-    return draw_case(choose, vocabulary, Reach(1 if choose.chance(0.1) else 3, longest, slow=slow))
+    return draw_case(choose, vocabulary, Limits(1 if choose.chance(0.1) else 3, longest, slow=slow))
 
 
-def draw_case(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> Case:
-    style, case = _draw_single_call(choose, vocabulary, reach)
-    large = reach.slow and choose.chance(0.2)
+def draw_case(choose: Choices, vocabulary: Vocabulary, limits: Limits) -> Case:
+    swarm, case = _draw_single_call(choose, vocabulary, limits)
+    large = limits.slow and choose.chance(0.2)
     if large:
         case = _enlarged(choose, case)
         if "permuted" in vocabulary.layouts and choose.chance(0.4):
             case = _with_transposed_input(choose, vocabulary, case)
     drawer = CallDrawer(choose, vocabulary, case.program, case.calls[0])
-    if "shared" in style.layouts and (shared := drawer.shared()):
+    if "shared" in swarm.layouts and (shared := drawer.shared()):
         drawer = CallDrawer(choose, vocabulary, case.program, shared)
     symbolic = "symbolic-sizes" in vocabulary.features
-    options = Options(
-        symbolic_sizes=symbolic and choose.chance(0.5 if vocabulary.cheap_calls else 0.15),
-        stride_zero_as_ordinary_axis=vocabulary.cheap_calls and choose.chance(0.25),
-    )
-    count = _call_count(choose, vocabulary, reach, large)
+    symbolic = symbolic and choose.chance(vocabulary.symbolic_share)
+    switches = tuple(switch.name for switch in vocabulary.switches if choose.chance(switch.share))
+    options = Options(symbolic, switches=switches)
+    count = _call_count(choose, vocabulary, limits, large)
     calls = draw_calls(choose, drawer, vocabulary, options.symbolic_sizes, count)
-    case = Case(case.program, tuple(calls[: reach.max_calls]), options)
-    return _stressed(choose, vocabulary, case, drawer, large) if reach.slow else case
+    case = Case(case.program, tuple(calls[: limits.max_calls]), options)
+    return _stressed(choose, vocabulary, case, drawer, large) if limits.slow else case
 
 
-def _call_count(choose: Choices, vocabulary: Vocabulary, reach: Reach, large: bool) -> int:
-    if reach.max_calls is not None:
-        return choose.integer(1, reach.max_calls)
+def _call_count(choose: Choices, vocabulary: Vocabulary, limits: Limits, large: bool) -> int:
+    if limits.max_calls is not None:
+        return choose.integer(1, limits.max_calls)
     if large:
         return _COSTLY_CALLS
-    return _CHEAP_CALLS if vocabulary.cheap_calls else choose.integer(1, _COSTLY_CALLS)
+    return choose.integer(1, _COSTLY_CALLS) if vocabulary.recompiles_for_layouts else _CHEAP_CALLS
 
 
-def _draw_single_call(choose: Choices, vocabulary: Vocabulary, reach: Reach) -> tuple[Style, Case]:
-    for _ in range(_MAX_STYLES):
-        style = draw_style(choose, vocabulary, reach.slow)
-        b = Builder(choose, style, reach.max_ops)
-        _grow(b, reach)
+def _draw_single_call(
+    choose: Choices, vocabulary: Vocabulary, limits: Limits
+) -> tuple[SwarmConfig, Case]:
+    for _ in range(_MAX_SWARMS):
+        swarm = draw_swarm(choose, vocabulary, limits.slow)
+        b = Builder(choose, swarm, limits.max_ops)
+        _grow(b, limits)
         # Seldom cuts anything, but lets Hypothesis shrink into the middle of a motif.
-        b.truncate(reach.min_ops + choose.integer(0, max(_LONGEST_CUT, reach.max_ops)))
+        b.truncate(limits.min_ops + choose.integer(0, max(_LONGEST_CUT, limits.max_ops)))
         inputs, arguments = [pair[0] for pair in b.inputs], [pair[1] for pair in b.inputs]
         program = Program(tuple(inputs), tuple(b.nodes), _draw_outputs(b))
         case = pruned(Case(program, (unshared_call(arguments),)))
-        if len(case.program.nodes) >= reach.min_ops:
-            return style, case
+        if len(case.program.nodes) >= limits.min_ops:
+            return swarm, case
     raise UsageError(
         "no program could be built from the allowed ops, dtypes and layouts. Allow more of them: "
         "masks need bool, and indices need int64."
     )
 
 
-def _grow(b: Builder, reach: Reach) -> None:
+def _grow(b: Builder, limits: Limits) -> None:
     choose = b.choose
-    writes = any(OPS[name].writes for name in b.style.ops)
+    writes = any(OPS[name].writes for name in b.swarm.ops)
     motifs = {**READ_MOTIFS, **{m: 2 * weight for m, weight in WRITE_MOTIFS.items() if writes}}
-    motifs |= SLOW_MOTIFS if reach.slow else {}
+    motifs |= SLOW_MOTIFS if limits.slow else {}
     # A coin for each step, not a count up front, lets Hypothesis delete one step at a time.
-    go_on = 1 - 2.5 / (reach.max_ops - reach.min_ops + 4)
+    go_on = 1 - 2.5 / (limits.max_ops - limits.min_ops + 4)
     dead_ends = 0
-    while len(b.nodes) < reach.max_ops and dead_ends < _MAX_DEAD_ENDS:
+    while len(b.nodes) < limits.max_ops and dead_ends < _MAX_DEAD_ENDS:
         before = len(b.nodes)
-        if before >= reach.min_ops and not choose.chance(go_on):
+        if before >= limits.min_ops and not choose.chance(go_on):
             return
         earlier = {value.name for value in b.values}
         with b.attempt():
             if choose.chance(0.2):
                 choose.weighted(motifs)(b)
             else:
-                add_op(b, b.style.ops)
+                add_op(b, b.swarm.ops)
             reads = {name for node in b.nodes[before:] for name in node.reads}
             # Separate graphs cannot fuse, and each costs a kernel of its own.
             if earlier and reads and earlier.isdisjoint(reads) and not choose.chance(0.1):
@@ -138,8 +139,7 @@ def _draw_outputs(b: Builder) -> tuple[str, ...]:
 
 
 def _enlarged(choose: Choices, case: Case) -> Case:
-    sizes = sorted({size for view in case.calls[0].views for size in view.layout.sizes} - {0, 1})
-    if not sizes or any(node.op == "as_strided" for node in case.program.nodes):
+    if not (sizes := changeable_sizes(case.program, case.calls[0])):
         return case
     grown = choose.shuffled(sizes)[: choose.integer(1, 2)]
     for size in choose.shuffled(_LARGE_SIZES):
@@ -159,7 +159,7 @@ def _enlarged(choose: Choices, case: Case) -> Case:
 
 
 def _with_transposed_input(choose: Choices, vocabulary: Vocabulary, case: Case) -> Case:
-    """Compilers have kernels of their own for large operands whose innermost axes differ."""
+    """The case with one input transposed, since compilers have kernels just for that."""
     call = CallDrawer(choose, vocabulary, case.program, case.calls[0]).transposed()
     return replace(case, calls=(call,)) if call else case
 
@@ -168,18 +168,19 @@ def _stressed(
     choose: Choices, vocabulary: Vocabulary, case: Case, drawer: CallDrawer, large: bool
 ) -> Case:
     """Now and then add one of the costly features."""
-    if vocabulary.switches and choose.chance(0.3 if large else 0.05):
-        case = replace(
-            case, options=replace(case.options, enable=(choose.pick(vocabulary.switches),))
-        )
+    rare = [switch.name for switch in vocabulary.switches if not switch.share]
+    if rare and choose.chance(0.3 if large else 0.05):
+        switches = (*case.options.switches, choose.pick(rare))
+        case = replace(case, options=replace(case.options, switches=switches))
+    resizes = case.options.symbolic_sizes and not vocabulary.recompiles_for_layouts
     spreads = "gapped" in vocabulary.layouts and not large
     feature = choose.weighted(
         {
             "none": 88,
-            "eviction": 3 * (vocabulary.cheap_calls and spreads),
-            "threads": 4 * vocabulary.cheap_calls,
+            "eviction": 3 * (vocabulary.input_cache_size > 0 and spreads),
+            "threads": 4 * vocabulary.thread_safe,
             "far": 5 * spreads,
-            "resizing": 20 * (case.options.symbolic_sizes and vocabulary.cheap_calls and not large),
+            "resizing": 20 * (resizes and not large),
         }
     )
     if feature == "eviction":

@@ -5,7 +5,7 @@ from typing import Any
 
 from fusecheck.ir.dtypes import FLOAT
 from fusecheck.ops import OPS
-from fusecheck.ops.record import Op
+from fusecheck.ops.record import Family, Op
 from fusecheck.strategies.builder import Builder, DeadEnd, Value
 from fusecheck.strategies.forms import add_op
 from fusecheck.strategies.operands import (
@@ -24,8 +24,12 @@ Motif = Callable[[Builder], object]
 
 def _some(b: Builder, accept: Callable[[Op], bool]) -> dict[str, float]:
     """This case's ops of a kind, or if it has none of them, the backend's."""
-    own = {name: weight for name, weight in b.style.ops.items() if accept(OPS[name])}
-    return own or {name: b.style.vocabulary.weight(name) for name in OPS if accept(OPS[name])}
+    own = {name: weight for name, weight in b.swarm.ops.items() if accept(OPS[name])}
+    return own or {name: b.swarm.vocabulary.weight(name) for name in OPS if accept(OPS[name])}
+
+
+def _of_family(b: Builder, *families: Family) -> dict[str, float]:
+    return _some(b, lambda op: op.family in families and not op.writes)
 
 
 def _writes(b: Builder) -> dict[str, float]:
@@ -43,7 +47,7 @@ def _derived(b: Builder, x: Value) -> Value:
         return b.emit("clone", x)
     if route == "moved":
         moves = ("slice_scatter", "select_scatter", "index_copy", "scatter", "flip", "roll")
-        return add_op(b, {name: b.style.vocabulary.weight(name) for name in moves}, x)
+        return add_op(b, {name: b.swarm.vocabulary.weight(name) for name in moves}, x)
     equal = [(i, j) for j in range(x.rank) for i in range(j) if x.shape[i] == x.shape[j]]
     if route == "transposed" and equal:
         first, second = b.choose.pick(equal)
@@ -57,7 +61,7 @@ def _derived(b: Builder, x: Value) -> Value:
 def write_through_view(b: Builder) -> None:
     x = _target(b)
     for _ in range(b.choose.integer(1, 2)):
-        x = add_op(b, _some(b, lambda op: op.family == "view"), x)
+        x = add_op(b, _of_family(b, "view"), x)
     add_op(b, _writes(b), x)
 
 
@@ -122,35 +126,32 @@ def write_chain(b: Builder) -> None:
 def rejoin(b: Builder) -> None:
     """A tensor meets a moved, indexed or reduced form of itself."""
     x = subject(b, OPS["sub"], 1)
-    families = ("index", "movement", "reduction", "view")
-    moved = add_op(b, _some(b, lambda op: op.family in families and not op.writes), x)
+    moved = add_op(b, _of_family(b, "index", "movement", "reduction", "view"), x)
     b.emit(b.choose.pick(("add", "mul", "sub")), moved, x)
 
 
 def reshaped_then_consumed(b: Builder) -> None:
     """A view, often a broadcast one, goes straight into an op that has to index it."""
-    x = add_op(b, _some(b, lambda op: op.family in ("factory", "pointwise") and not op.writes))
+    x = add_op(b, _of_family(b, "factory", "pointwise"))
     x = add_op(b, {"expand": b.allows("expand") * 2, "permute": 0.5, "slice": 0.5}, x)
-    families = ("index", "movement", "reduction")
-    add_op(b, _some(b, lambda op: op.family in families and not op.writes), x)
+    add_op(b, _of_family(b, "index", "movement", "reduction"), x)
 
 
 def folded_constants(b: Builder) -> None:
     """Ops on a tensor that is known while compiling, which a compiler evaluates by other rules."""
-    x = add_op(b, {name: b.style.vocabulary.weight(name) for name in ("arange", "full")})
+    x = add_op(b, {name: b.swarm.vocabulary.weight(name) for name in ("arange", "full")})
     arithmetic = ("fmod", "remainder", "floor_divide", "div", "add", "sub", "mul", "pow")
-    families = ("pointwise", "scan", "reduction")
     for _ in range(b.choose.integer(1, 3)):
         route = b.choose.weighted({"cast": 3, "number": 3, "any": 3})
         if route == "cast":
-            x = b.emit("to", x, dtype=b.choose.pick(sorted(b.style.vocabulary.dtypes)))
+            x = b.emit("to", x, dtype=b.choose.pick(sorted(b.swarm.vocabulary.dtypes)))
         elif route == "number":
             op = OPS[b.choose.pick(arithmetic)]
             if x.dtype not in op.dtypes:
                 raise DeadEnd
             x = b.emit(op.name, x, number(b, x.dtype, "nonzero"))
         else:
-            x = add_op(b, _some(b, lambda op: op.family in families and not op.writes), x)
+            x = add_op(b, _of_family(b, "pointwise", "scan", "reduction"), x)
 
 
 def _activations(b: Builder, min_rank: int = 1) -> Value:

@@ -70,12 +70,12 @@ def _view_shape(x: Value, view: str, attrs: dict[str, Any]) -> tuple[int, ...]:
 
 
 def scatter_into_view(b: Builder, op: Op) -> Value:
-    view = op.name.removesuffix("_scatter")
-    x = subject(b, op, 2 if view == "diagonal" else 1)
-    if view == "slice":
+    view = op.scatters_into
+    x = subject(b, op, 2 if "dim1" in op.attributes else 1)
+    if "step" in op.attributes:
         attrs = window(b, x, stepped=b.allows("stepped_slice") and b.choose.chance(0.2))
     else:
-        attrs = position(b, x) if view == "select" else {"offset": 0, **two_axes(b, x)}
+        attrs = position(b, x) if "index" in op.attributes else {"offset": 0, **two_axes(b, x)}
     return b.emit(op.name, x, _source(b, op, x, _view_shape(x, view, attrs)), **attrs)
 
 
@@ -89,7 +89,7 @@ def assign_slice(b: Builder, op: Op) -> Value:
         start = b.choose.pick((0, x.shape[dim] - shape[dim]))
         part = b.emit("slice", donor, dim=dim, start=start, stop=start + shape[dim], step=1)
         return b.emit(op.name, x, apart_from(b, part, x), **attrs)
-    if "size-1" in b.style.layouts and b.choose.chance(0.4):
+    if "size-1" in b.swarm.layouts and b.choose.chance(0.4):
         shape = with_size(shape, axis(b, x), 1)
     return b.emit(op.name, x, _source(b, op, x, shape), **attrs)
 
@@ -120,13 +120,12 @@ def embedding(b: Builder, op: Op) -> Value:
 def scatter(b: Builder, op: Op) -> Value:
     """scatter, index_copy and index_put, which differ in the shape of the index."""
     x = subject(b, op, 1)
-    attrs = {} if op.form == "index_put" else {"dim": axis(b, x)}
+    attrs = {"dim": axis(b, x)} if "dim" in op.attributes else {}
     dim = attrs.get("dim", 0)
     size = x.shape[dim]
     shape = with_size(x.shape, dim, min(_count(b, size), size))
     source = _source(b, op, x, shape)
-    if op.form == "scatter":
-        where = distinct_index(b, shape, dim, size)
-    else:
-        where = distinct_index(b, (shape[dim],), 0, size)
+    if op.vector_index:
+        shape, dim = (shape[dim],), 0
+    where = distinct_index(b, shape, dim, size)
     return b.emit(op.name, x, where, source, **attrs)

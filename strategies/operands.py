@@ -59,7 +59,7 @@ def number(b: Builder, dtype: str, domain: Domain = "any") -> Number:
     if domain != "shift" and dtype != "uint8":
         numbers += [-2] if domain == "nonzero" else [-1, -2]
     if dtype in FLOAT:
-        numbers += [2.0, 1.0, 0.5] + ([0.1, -1.7, 1e-3] if b.style.values != "whole" else [])
+        numbers += [2.0, 1.0, 0.5] + ([0.1, -1.7, 1e-3] if b.swarm.values != "whole" else [])
     return b.choose.pick(numbers)
 
 
@@ -75,7 +75,7 @@ def _broadcast_together(first: Sequence[int], second: Sequence[int]) -> bool:
 
 def _related_shape(b: Builder, shape: tuple[int, ...], may_grow: bool) -> tuple[int, ...]:
     """A shape that broadcasts with `shape`."""
-    choose, kinds = b.choose, b.style.layouts
+    choose, kinds = b.choose, b.swarm.layouts
     if may_grow:
         shape = tuple(b.size() if size == 1 and choose.chance(0.5) else size for size in shape)
         shape = (b.size(), *shape) if choose.chance(0.08 if shape else 0.6) else shape
@@ -114,7 +114,7 @@ def partner(
 
 
 def apart_from(b: Builder, source: Value, target: Value) -> Value:
-    """Eager does not define a write whose source overlaps its target."""
+    """`source`, cloned if it overlaps `target`, since eager does not define such a write."""
     return b.emit("clone", source) if overlap(source.tensor, target.tensor) else source
 
 
@@ -131,8 +131,8 @@ def compatible_dtypes(op: Op, x: Value) -> list[str]:
 
 def second_operand(b: Builder, op: Op, x: Value) -> Term:
     """A number, a scalar input or a tensor to combine with `x`."""
-    choose, features = b.choose, b.style.vocabulary.features
-    if b.style.scalars and x.dtype in FLOAT | INT and choose.chance(0.5):
+    choose, features = b.choose, b.swarm.vocabulary.features
+    if b.swarm.scalars and x.dtype in FLOAT | INT and choose.chance(0.5):
         if "cpu-scalars" in features and x.rank and choose.chance(0.5):
             dtype = b.dtype(set(compatible_dtypes(op, x)) - COMPLEX)
             return b.new_cpu_scalar(dtype, _DOMAIN_VALUES.get(op.domain, Values("whole")))
@@ -155,7 +155,7 @@ def within(b: Builder, x: Value, domain: Domain) -> Value:
     if domain == "any":
         return x
     # Where NaN and infinity are results like any other, let some through.
-    if x.dtype in FLOAT and b.choose.chance(0.2 if b.style.values == "extreme" else 0.03):
+    if x.dtype in FLOAT and b.choose.chance(0.2 if b.swarm.values == "extreme" else 0.03):
         return x
     if domain == "small" and x.is_input:
         return x
@@ -195,7 +195,7 @@ def distinct_index(b: Builder, shape: tuple[int, ...], dim: int, size: int) -> V
         raise DeadEnd
     # The recipe cycles through one permutation, so any run of it in memory is free of repeats.
     layout = dense_layout(shape, [*(axis for axis in range(len(shape)) if axis != dim), dim])
-    if layout != dense_layout(shape) and "permuted" not in b.style.vocabulary.layouts:
+    if layout != dense_layout(shape) and "permuted" not in b.swarm.vocabulary.layouts:
         raise DeadEnd
     return b.new_input(shape, "int64", Values("distinct", low=0, high=size - 1), layout)
 

@@ -87,20 +87,20 @@ def window(b: Builder, x: Value, *, stepped: bool = False) -> dict[str, Any]:
         (first, choose.integer(first + 1, max(size, 1))): 3,
     }
     windows.setdefault((0, None), 0.7)
-    if "empty" in b.style.layouts:
+    if "empty" in b.swarm.layouts:
         windows[first, first] = 3
     start, stop = choose.weighted(windows)
-    return {
-        "dim": dim,
-        "start": start,
-        "stop": stop,
-        "step": choose.integer(2, 3) if stepped else 1,
-    }
+    step = choose.integer(2, 3) if stepped else 1
+    return {"dim": dim, "start": start, "stop": stop, "step": step}
 
 
-def slice_(b: Builder, op: Op) -> Value:
+def plain_slice(b: Builder, op: Op, *, stepped: bool = False) -> Value:
     x = subject(b, op, 1)
-    return b.emit(op.name, x, **window(b, x, stepped=op.form == "stepped_slice"))
+    return b.emit(op.name, x, **window(b, x, stepped=stepped))
+
+
+def stepped_slice(b: Builder, op: Op) -> Value:
+    return plain_slice(b, op, stepped=True)
 
 
 def position(b: Builder, x: Value) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from fusecheck.backends.switches import declared_switches
 from fusecheck.eager.trace import Trace, is_small, trace
 from fusecheck.ir.case import Call, Case, Node
 from fusecheck.ir.layout import layout_traits, memory_order
 from fusecheck.ops import OPS
+from fusecheck.ops.vocabulary import Switch
 
 
 def coverage_labels(case: Case) -> set[str]:
@@ -19,15 +21,18 @@ def coverage_labels(case: Case) -> set[str]:
     flags = {
         "call:symbolic sizes": options.symbolic_sizes,
         "call:several threads": options.threads > 1,
-        "call:over 100 distinct inputs": len({call.args for call in case.calls}) > 100,
+        "call:over 100 distinct inputs": len(case.distinct_calls) > 100,
         "layout:large": not is_small(first),
     }
     labels.update(label for label, present in flags.items() if present)
-    return labels | {f"call:with {switch}" for switch in options.enable}
+    for switch in (declared_switches().get(name, Switch(name)) for name in options.switches):
+        if not switch.needs_layout or f"layout:{switch.needs_layout}" in labels:
+            labels.add(switch.label or f"call:with {switch.name}")
+    return labels
 
 
 def _layouts(case: Case, infos: Trace) -> Iterator[str]:
-    for call in {call.args: call for call in case.calls}.values():
+    for call in case.distinct_calls:
         if len(call.storages) < len(call.views):
             yield "shared storage"
         for view in call.views:
@@ -37,18 +42,15 @@ def _layouts(case: Case, infos: Trace) -> Iterator[str]:
                 yield "channels-last"
             if {"expanded", "size-1"} <= traits:
                 yield "stride 0 beside size 1"
-            if "expanded" in traits and case.options.stride_zero_as_ordinary_axis:
-                yield "stride 0 declared ordinary"
     yield from (p.kind.replace("_", " ") for p in case.program.inputs if p.kind != "tensor")
     if any(_broadcasts_size_one(node, infos) for node in case.program.nodes):
         yield "size-1 broadcast"
 
 
 def _broadcasts_size_one(node: Node, infos: Trace) -> bool:
-    if OPS[node.op].family != "pointwise" and not node.op.startswith("expand"):
-        return False
-    result = infos[node.target].shape
-    return node.op != "stride_order" and any(
+    op, result = OPS[node.op], infos[node.target].shape
+    may_broadcast = op.broadcasts or (op.elementwise and not op.permutes)
+    return may_broadcast and any(
         size == 1 < grown
         for name in node.reads
         if name in infos
@@ -58,7 +60,7 @@ def _broadcasts_size_one(node: Node, infos: Trace) -> bool:
 
 def _writes(case: Case, infos: Trace) -> Iterator[str]:
     program = case.program
-    inputs = {parameter.name for parameter in program.inputs}
+    inputs = set(program.input_names)
     written: set[str] = set()
     for node in program.nodes:
         if not node.written:
@@ -71,13 +73,19 @@ def _writes(case: Case, infos: Trace) -> Iterator[str]:
             yield "through a view"
         if root in written:
             yield "several to one tensor"
-        if node.op == "copy_" and infos[node.reads[-1]].shape != infos[node.target].shape:
+        if _is_copy(node) and infos[node.reads[-1]].shape != infos[node.target].shape:
             yield "broadcasting copy_"
         written.add(root)
-    if [node.op for node in program.nodes] == ["copy_"]:
+    if len(program.nodes) == 1 and _is_copy(program.nodes[0]):
         yield "lone copy_"
     if written & inputs & set(program.outputs):
         yield "written input returned"
+
+
+def _is_copy(node: Node) -> bool:
+    """Whether it stores another tensor over the whole of its target."""
+    op = OPS[node.op]
+    return op.writes and op.elementwise and node.written_operand in op.shape_operands
 
 
 def _difference(first: Call, call: Call) -> str:

@@ -11,9 +11,10 @@ from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import UNSHRUNK, signature_of
 from fusecheck.ir.verdict import FailedCase, Failure
+from fusecheck.ops.casefile import case_digest
 from fusecheck.triage.diagnose import diagnosed, evident_signature
 from fusecheck.triage.features import family_feature
-from fusecheck.triage.recorder import Recorder, case_digest
+from fusecheck.triage.recorder import Recorder
 
 _DEFECTS_IN_ONE_CASE = 3
 

@@ -9,12 +9,13 @@ from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import UNSHRUNK, Signature
 from fusecheck.ir.verdict import Check, FailedCase, Verdict, same_failure
+from fusecheck.ops.casefile import case_digest
 from fusecheck.reduce.shrink import MAX_SECONDS, Shrunk, repeats_for, shrink
 from fusecheck.report.folder import Record
 from fusecheck.triage.confirm import confirmation, run_afresh, with_needed_history
 from fusecheck.triage.diagnose import diagnosed, diagnosis_of
 from fusecheck.triage.recognise import shrunk_signature
-from fusecheck.triage.recorder import Recorder, case_digest
+from fusecheck.triage.recorder import Recorder
 
 
 @dataclass(frozen=True)

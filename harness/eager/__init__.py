@@ -1,1 +1,1 @@
-"""Running programs under eager PyTorch, and the rewrites that need its shapes."""
+"""Running programs under eager PyTorch."""

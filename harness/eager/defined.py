@@ -11,8 +11,6 @@ from fusecheck.ir.case import Node
 from fusecheck.ir.layout import layout_traits, may_self_overlap
 from fusecheck.ops import OPS
 
-_SCATTERS = frozenset({"scatter", "index_copy", "index_put"})
-
 
 def require_defined(node: Node, operands: Sequence[Any]) -> None:
     op = OPS[node.op]
@@ -21,9 +19,9 @@ def require_defined(node: Node, operands: Sequence[Any]) -> None:
     for position in op.indices:
         _require_good_indices(node, operands[0], operands[position])
     # These copy their first operand with its strides, so they then write to overlapping memory.
-    if op.name.endswith("_scatter") and "overlapping" in layout_traits(layout_of(operands[0])):
+    if op.scatters_into and "overlapping" in layout_traits(layout_of(operands[0])):
         raise InvalidCase(f"{op.name}: the tensor overlaps itself")
-    if op.domain == "nonzero" and op.rule in ("exact", "modulo"):
+    if op.divides_integers:
         dividend, divisor = map(torch.as_tensor, operands)
         common = torch.result_type(*operands)
         if not common.is_floating_point:
@@ -55,7 +53,7 @@ def _require_safe_write(node: Node, operands: Sequence[Any]) -> None:
     target, op = operands[0], OPS[node.op]
     if may_self_overlap(layout_of(target)):
         raise InvalidCase(f"{op.name}: the target overlaps itself")
-    if op.form == "assign_slice":
+    if "window" in op.fields:
         attrs = node.keywords
         window = slice(attrs["start"], attrs["stop"], attrs["step"])
         target = target[(slice(None),) * attrs["dim"] + (window,)]
@@ -72,7 +70,7 @@ def _require_good_indices(node: Node, indexed: torch.Tensor, index: torch.Tensor
     op, dim = OPS[node.op], node.keywords.get("dim", 0)
     if index.dtype == torch.bool or index.min() < 0 or index.max() >= indexed.shape[dim]:
         raise InvalidCase(f"{op.name}: index out of range")
-    if (op.functional or op.name) in _SCATTERS and index.ndim:
+    if op.distinct_indices and index.ndim:
         axis = dim if index.ndim > 1 else 0
         if (index.sort(axis).values.diff(dim=axis) == 0).any():
             raise InvalidCase(f"{op.name}: duplicate indices")

@@ -6,7 +6,7 @@ from fusecheck.errors import UsageError
 
 
 def device_name(device: object) -> str:
-    """No index is taken, since poisoning memory and waiting for kernels use the current GPU."""
+    """A device without an index: poisoning memory and waiting for kernels use the current GPU."""
     if not isinstance(device, str | torch.device) or str(device) not in ("cpu", "cuda"):
         raise UsageError(
             f'device must be "cpu" or "cuda", not {device!r}. '

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import linecache
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +41,7 @@ def eager_function(program: Program, device: str) -> Callable[..., Any]:
 
 def op_function(node: Node, device: str) -> Callable[..., Any]:
     """The node's op as a function of its operands."""
-    return _op_function(replace(node, name="", args=("a",) * len(node.args)), device)
+    return _op_function(replace(node, results=(), args=("a",) * len(node.args)), device)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -55,7 +55,12 @@ def _op_function(node: Node, device: str) -> Callable[..., Any]:
 
 
 def run_node(node: Node, operands: Sequence[Any], device: str) -> torch.Tensor:
-    """The node's result, or its target once written. Raises InvalidCase as eager would."""
+    """The tensor that `node.target` names once the node has run."""
+    return node_values(node, operands, device)[node.target]
+
+
+def node_values(node: Node, operands: Sequence[Any], device: str) -> dict[str, torch.Tensor]:
+    """The node's results by name, or what it has written. Raises InvalidCase as eager would."""
     try:
         if device != "meta":
             require_defined(node, operands)
@@ -64,11 +69,14 @@ def run_node(node: Node, operands: Sequence[Any], device: str) -> torch.Tensor:
         raise
     except (RuntimeError, ArithmeticError, LookupError, AttributeError, TypeError, ValueError) as e:
         raise InvalidCase(f"{node.op}: {str(e).partition(chr(10))[0]}") from None
-    result = result if node.name else operands[0]
-    if not isinstance(result, torch.Tensor):
+    if node.written_operand is not None:
+        result = operands[node.written_operand]
+    several = len(node.results) > 1
+    values = dict(zip(node.results, result, strict=True)) if several else {node.target: result}
+    if not isinstance(values[node.target], torch.Tensor):
         raise InvalidCase(f"{node.op}: needs a tensor operand")
-    return result
+    return values
 
 
-def operands_of(node: Node, values: dict[str, Any]) -> list[Any]:
+def operands_of(node: Node, values: Mapping[str, Any]) -> list[Any]:
     return [values[arg] if isinstance(arg, str) else arg for arg in node.args]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fusecheck.eager.arguments import dtype_name, layout_of, make_arguments, storage_id
-from fusecheck.eager.execute import operands_of, run_node
+from fusecheck.eager.execute import node_values, operands_of
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Program
 from fusecheck.ir.dtypes import ITEM_SIZES
@@ -34,15 +34,14 @@ Trace = dict[str, TensorInfo]
 
 def evaluate(program: Program, call: Call, device: str) -> dict[str, Any]:
     """Every value as it stands when the program ends. Raises InvalidCase."""
-    names = [parameter.name for parameter in program.inputs]
-    values = dict(zip(names, make_arguments(program, call, device), strict=True))
+    values = dict(zip(program.input_names, make_arguments(program, call, device), strict=True))
     for node in program.nodes:
-        values[node.target] = run_node(node, operands_of(node, values), device)
+        values |= node_values(node, operands_of(node, values), device)
     return values
 
 
 def runs_in_eager(program: Program, call: Call) -> bool:
-    """With real data, since meta tensors check no index and not every shape."""
+    """Whether the call runs on real data, since meta tensors check no index and not every shape."""
     try:
         evaluate(program, call, "cpu")
     except InvalidCase:
@@ -56,7 +55,7 @@ def is_small(call: Call) -> bool:
 
 
 def trace(program: Program, call: Call, *, shapes_only: bool = False) -> Trace:
-    """Numbers are left out. `shapes_only` allocates nothing, however large the values are."""
+    """What eager makes of each tensor. `shapes_only` allocates nothing, however large they are."""
     device = "cpu" if is_small(call) and not shapes_only else "meta"
     return _trace(program, call, device)
 
@@ -75,13 +74,13 @@ def _trace(program: Program, call: Call, device: str) -> Trace:
 
 
 def written_roots(program: Program, infos: Trace) -> set[str]:
-    return {infos[node.target].root for node in program.nodes if not node.name}
+    return {infos[node.target].root for node in program.writes}
 
 
 def written_inputs(program: Program, infos: Trace) -> list[str]:
     """The inputs whose storage the program writes."""
     written = written_roots(program, infos)
-    return [p.name for p in program.inputs if p.name in infos and infos[p.name].root in written]
+    return [name for name in program.input_names if name in infos and infos[name].root in written]
 
 
 def largest_value(infos: Trace) -> int:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from fusecheck.eager.trace import is_small, trace, written_inputs
 from fusecheck.ir.case import Call, Case, Number, Program, Storage, View
 from fusecheck.ir.verdict import Failure
-from fusecheck.rewrite.edits import renamed
 
 Member = tuple[int, Case]
 
@@ -25,7 +24,7 @@ class Batcher:
         self._wanted = min(size, _FIRST_BATCH)
 
     def add(self, index: int, case: Case) -> list[list[Member]]:
-        """Returns the batches that are now ready."""
+        """Take in a program, and return the batches that are now ready."""
         if self._size == 1 or not all(map(is_small, case.calls)):
             return [[(index, case)]]
         self._added += 1
@@ -50,7 +49,7 @@ class Batcher:
 
 
 def _kind(case: Case) -> object:
-    recompiles = len({call.args for call in case.calls}) > 1
+    recompiles = len(case.distinct_calls) > 1
     # A written input that shares its storage changes how the whole graph is compiled.
     return case.options, recompiles, any(_writes_shared(case, call) for call in case.calls)
 
@@ -64,7 +63,7 @@ def _writes_shared(case: Case, call: Call) -> bool:
 
 
 def combined(cases: list[Case]) -> Case:
-    programs = [renamed(case.program, f"p{i}_".__add__) for i, case in enumerate(cases)]
+    programs = [case.program.renamed(f"p{i}_".__add__) for i, case in enumerate(cases)]
     program = Program(
         tuple(parameter for part in programs for parameter in part.inputs),
         tuple(node for part in programs for node in part.nodes),
@@ -88,5 +87,5 @@ def combined(cases: list[Case]) -> Case:
 
 
 def member_at_fault(failure: Failure) -> int | None:
-    """Its position among the combined cases. None for a failure of the whole, such as an error."""
+    """The position of the combined case that failed. None if the whole did, as with an error."""
     return int(failure.value[1:].partition("_")[0]) if failure.value else None

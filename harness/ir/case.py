@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -16,7 +18,7 @@ ValueKind = Literal["whole", "real", "extreme", "wide", "ramp", "distinct", "lit
 
 
 def _same_numbers(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
-    """Python takes 1, 1.0 and True as equal, and 0.0 and -0.0. torch does not."""
+    """Equality as torch sees it, which tells 1, 1.0 and True apart, and 0.0 from -0.0."""
     if first is second:
         return True
     if first != second:
@@ -38,19 +40,21 @@ class Input:
 
 @dataclass(frozen=True)
 class Node:
-    """One op. An in-place op writes its first operand and has an empty name."""
+    """One op applied to operands. It defines results, or writes one operand in place."""
 
-    name: str
+    results: tuple[str, ...]
     op: str
     args: tuple[Operand, ...]
     attrs: tuple[tuple[str, Attribute], ...] = ()
+    # The position in `args` of the tensor that it writes.
+    written_operand: int | None = None
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Node)
-            and (self.name, self.op, self.attrs) == (other.name, other.op, other.attrs)
-            and _same_numbers(self.args, other.args)
-        )
+        return isinstance(other, Node) and _same_numbers(self._flat(), other._flat())
+
+    def _flat(self) -> tuple[object, ...]:
+        attrs = itertools.chain(*self.attrs)
+        return (self.results, self.op, self.written_operand, *self.args, None, *attrs)
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -61,21 +65,27 @@ class Node:
         return [arg for arg in self.args if isinstance(arg, str)]
 
     @property
-    def results(self) -> tuple[str, ...]:
-        return (self.name,) if self.name else ()
-
-    @property
     def written(self) -> str | None:
-        return None if self.name else self.reads[0]
+        return None if self.written_operand is None else str(self.args[self.written_operand])
 
     @property
     def target(self) -> str:
-        """The value that this node defines or writes."""
-        return self.name or self.reads[0]
+        """The value that this node writes, or else its first result."""
+        return self.written or self.results[0]
+
+    def with_attrs(self, **changes: Attribute) -> Node:
+        return replace(self, attrs=tuple(sorted((self.keywords | changes).items())))
+
+    def reading(self, operand_for: Callable[[str], Operand]) -> Node:
+        """The node with each value that it reads replaced."""
+        args = tuple(operand_for(arg) if isinstance(arg, str) else arg for arg in self.args)
+        return replace(self, args=args)
 
 
-def make_node(name: str, op: str, *args: Operand, **attrs: Attribute) -> Node:
-    return Node(name, op, args, tuple(sorted(attrs.items())))
+def make_node(name: str | tuple[str, ...], op: str, *args: Operand, **attrs: Attribute) -> Node:
+    """A node with the result or results `name`. With none, it writes its first operand."""
+    results = (name,) if name and isinstance(name, str) else tuple(name)
+    return Node(results, op, args, tuple(sorted(attrs.items())), None if results else 0)
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,51 @@ class Program:
     inputs: tuple[Input, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
+
+    @property
+    def input_names(self) -> list[str]:
+        return [parameter.name for parameter in self.inputs]
+
+    @property
+    def results(self) -> list[str]:
+        return [name for node in self.nodes for name in node.results]
+
+    @property
+    def writes(self) -> list[Node]:
+        return [node for node in self.nodes if node.written]
+
+    def users(self) -> dict[str, list[Node]]:
+        """The use lists: for each value that is read, the nodes that read it, in order."""
+        users: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for name in dict.fromkeys(node.reads):
+                users.setdefault(name, []).append(node)
+        return users
+
+    def fresh_names(self, prefix: str) -> Iterator[str]:
+        taken = {*self.input_names, *self.results}
+        return (name for i in itertools.count() if (name := f"{prefix}{i}") not in taken)
+
+    def with_uses_replaced(self, new: Mapping[str, Operand]) -> Program:
+        """Every use of a key reads its value instead. An output cannot become a constant."""
+        nodes = tuple(node.reading(lambda name: new.get(name, name)) for node in self.nodes)
+        outputs = (v if isinstance(v := new.get(name), str) else name for name in self.outputs)
+        return Program(self.inputs, nodes, tuple(outputs))
+
+    def renamed(self, rename: Callable[[str], str]) -> Program:
+        nodes = (replace(n, results=tuple(map(rename, n.results))) for n in self.nodes)
+        return Program(
+            tuple(replace(parameter, name=rename(parameter.name)) for parameter in self.inputs),
+            tuple(node.reading(rename) for node in nodes),
+            tuple(map(rename, self.outputs)),
+        )
+
+    def canonical_names(self) -> dict[str, str]:
+        inputs = {name: f"x{i}" for i, name in enumerate(self.input_names)}
+        return inputs | {name: f"t{i}" for i, name in enumerate(self.results)}
+
+    def canonically_named(self) -> Program:
+        return self.renamed(self.canonical_names().__getitem__)
 
 
 @dataclass(frozen=True)
@@ -137,15 +192,19 @@ class Call:
     def views(self) -> list[View]:
         return [arg for arg in self.args if isinstance(arg, View)]
 
+    def with_tensor(self, layout: Layout, storage: Storage) -> Call:
+        """The call with one more argument, in a storage of its own."""
+        return Call((*self.args, View(len(self.storages), layout)), (*self.storages, storage))
+
 
 @dataclass(frozen=True)
 class Options:
     """Choices that the backend makes differently without changing the right answer."""
 
     symbolic_sizes: bool = False
-    stride_zero_as_ordinary_axis: bool = False
     threads: int = 1
-    enable: tuple[str, ...] = ()
+    # The names of the backend's own switches that are on.
+    switches: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -157,24 +216,27 @@ class Case:
     options: Options = Options()
     history: tuple[Case, ...] = ()
 
+    @property
+    def distinct_calls(self) -> list[Call]:
+        """One call for each distinct set of layouts and numbers."""
+        return list({call.args: call for call in self.calls}.values())
+
 
 Argument = tuple[Layout, Storage] | Number
 
 
 def unshared_call(arguments: list[Argument]) -> Call:
     """A call in which every tensor has a storage of its own."""
-    args: list[View | Number] = []
-    storages: list[Storage] = []
+    call = Call((), ())
     for argument in arguments:
         if isinstance(argument, tuple):
-            args.append(View(len(storages), argument[0]))
-            storages.append(argument[1])
+            call = call.with_tensor(*argument)
         else:
-            args.append(argument)
-    return Call(tuple(args), tuple(storages))
+            call = replace(call, args=(*call.args, argument))
+    return call
 
 
-def fitted_call(args: list[View | Number], storages: list[Storage]) -> Call:
+def fitted_call(args: Sequence[View | Number], storages: Sequence[Storage]) -> Call:
     """A call with only the storages that `args` use, each just long enough for its views."""
     extents: dict[int, int] = {}
     for arg in args:

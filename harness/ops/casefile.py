@@ -1,19 +1,30 @@
-"""case.json. Programs become source text, so a file is checked to hold only names and numbers."""
+"""Reading and writing case.json, which becomes code and so holds only names and numbers."""
 
+import contextlib
+import hashlib
+import json
 import keyword
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
 
 from fusecheck.errors import UsageError
 from fusecheck.ir import codec
 from fusecheck.ir.case import Attribute, Call, Case, Input, Node, Program, Storage, View
 from fusecheck.ir.dtypes import COMPLEX, INT, ITEM_SIZES
-from fusecheck.ops import OPS
+from fusecheck.ops import OPS, format1
+from fusecheck.ops.record import ATTRIBUTE_TYPES
+from fusecheck.ops.vocabulary import listed_spelling
 from fusecheck.storage import replace_text
 
-FORMAT = 1
+# The newest. A case that format 1 can hold is written in that, so that older versions open it.
+FORMAT = 2
 
 # Each limit is far beyond what the generator makes or a report needs.
 MAX_NODES = 5000
@@ -25,13 +36,24 @@ MAX_CALL_BYTES = 32 * 2**30
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
 _RESERVED = frozenset({"torch", "device", "float", "complex", "f"})
-_AXES = frozenset({"dim", "dim0", "dim1"})
-_LISTS = frozenset({"dims", "shape", "strides", "widths", "counts"})
-_FLAGS = frozenset({"keepdim", "largest", "descending"})
+_SWITCH = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+
+_Typed = TypeVar("_Typed", Input, Storage)
 
 
 def case_json(case: Case) -> str:
-    return codec.dumps({"format": FORMAT, **codec.encode(case)}) + "\n"
+    version, record = _stored(case)
+    return codec.dumps({"format": version, **codec.encode(record)}) + "\n"
+
+
+def case_digest(case: Case) -> str:
+    """Twelve hex digits that are the same for cases that differ only in the names of values."""
+    _, record = _stored(replace(case, program=case.program.canonically_named()))
+    return hashlib.sha256(repr(record).encode()).hexdigest()[:12]
+
+
+def _stored(case: Case) -> tuple[int, object]:
+    return (1, format1.stored(case)) if format1.holds(case) else (FORMAT, case)
 
 
 def require_case(case: object) -> None:
@@ -49,13 +71,57 @@ def save_case(case: Case, path: Path | str) -> None:
 
 def load_case(path: Path | str) -> Case:
     """Read a case.json. Raises UsageError if it is broken, too new or over a limit."""
-    data = codec.read_document(Path(path), FORMAT)
+    data = codec.read_document(Path(path), FORMAT, partial(_parse, path))["document"]
     try:
-        case = codec.decode(Case, data, "case")
+        if data.pop("format") == 1:
+            case = format1.upgraded(codec.decode(format1.Case, data, "case"))
+        else:
+            case = codec.decode(Case, data, "case")
+        case = _respelled(case)
         validate_case(case)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return case
+
+
+class _Outline(msgspec.Struct):
+    """A case whose calls are left as text, so that counting them costs next to nothing."""
+
+    calls: tuple[msgspec.Raw, ...] = ()
+    history: "tuple[_Outline, ...]" = ()
+
+
+def _parse(path: Path | str, text: str) -> Any:
+    # Whatever else is wrong with the text, the full reading names it.
+    with contextlib.suppress(msgspec.DecodeError):
+        outline = msgspec.json.decode(text, type=_Outline)
+        most = max(len(case.calls) for case in (outline, *outline.history))
+        _require(most <= MAX_CALLS, f"{path}: a case needs 1 to {MAX_CALLS} calls, not {most}")
+    data = json.loads(text)
+    return {"format": data.get("format"), "document": data} if isinstance(data, dict) else data
+
+
+def _respelled(case: Case) -> Case:
+    """The case with its ops and dtypes spelled as we list them."""
+
+    def typed(record: _Typed) -> _Typed:
+        return replace(record, dtype=listed_spelling(record.dtype, ITEM_SIZES))
+
+    def respelled(node: Node) -> Node:
+        # No "aten." is added: a plain name may be a user's op whose --import was forgotten.
+        op = node.op.lower() if node.op.lower() in OPS else node.op
+        attrs = (
+            (k, listed_spelling(v, ITEM_SIZES) if type(v) is str else v) for k, v in node.attrs
+        )
+        return replace(node, op=op, attrs=tuple(attrs))
+
+    inputs, nodes = map(typed, case.program.inputs), map(respelled, case.program.nodes)
+    return Case(
+        Program(tuple(inputs), tuple(nodes), case.program.outputs),
+        tuple(replace(call, storages=tuple(map(typed, call.storages))) for call in case.calls),
+        case.options,
+        tuple(map(_respelled, case.history)),
+    )
 
 
 def is_usable_name(name: str) -> bool:
@@ -66,8 +132,8 @@ def validate_case(case: Case) -> None:
     _validate_program(case.program)
     _require(1 <= len(case.calls) <= MAX_CALLS, f"a case needs 1 to {MAX_CALLS} calls")
     _require(1 <= case.options.threads <= MAX_THREADS, f"threads must be 1 to {MAX_THREADS}")
-    for option in case.options.enable:
-        _require(is_usable_name(option), f"{option[:40]!r} is not the name of an option")
+    for switch in case.options.switches:
+        _require(bool(_SWITCH.fullmatch(switch)), f"{switch[:40]!r} is not the name of an option")
     for number, call in enumerate(case.calls):
         _validate_call(call, case.program.inputs, f"call {number}")
     for earlier in case.history:
@@ -101,8 +167,8 @@ def _validate_program(program: Program) -> None:
         _require_dtype(parameter.dtype)
     for node in program.nodes:
         _validate_node(node, defined)
-        if not OPS[node.op].writes:
-            define(node.name)
+        for name in node.results:
+            define(name)
     for name in program.outputs:
         _require(name in defined, f"the output {name[:40]!r} is not defined")
 
@@ -113,8 +179,14 @@ def _validate_node(node: Node, defined: set[str]) -> None:
     count = op.arity if op.arity is not None else max(len(node.args), 1)
     _require(len(node.args) == count, f"{op.name} takes {count} operands")
     if op.writes:
-        _require(not node.name, f"{op.name} works in place, so its name must be empty")
+        _require(not node.results, f"{op.name} works in place, so its name must be empty")
         _require(isinstance(node.args[0], str), f"{op.name} needs a tensor to write to")
+    else:
+        _require(len(node.results) == op.results, f"{op.name} needs {op.results} result name(s)")
+    written = 0 if op.writes else None
+    _require(
+        node.written_operand == written, f"{op.name} has written_operand {json.dumps(written)}"
+    )
     _require_64_bits(node.args, op.name)
     for name in node.reads:
         _require(name in defined, f"{op.name} reads {name[:40]!r}, which is not defined before it")
@@ -125,20 +197,24 @@ def _validate_node(node: Node, defined: set[str]) -> None:
 
 
 def _validate_attribute(op: str, key: str, value: Attribute) -> None:
-    if key == "dtype":
+    kind = ATTRIBUTE_TYPES.get(key, "integer")
+    if kind == "dtype":
         _require_dtype(value)
-    elif key in _LISTS:
+    elif kind == "integers":
         _require(
             isinstance(value, tuple)
             and len(value) <= 2 * MAX_RANK
             and all(abs(item) <= MAX_ELEMENTS for item in value),
             f"{key} of {op} must list at most {2 * MAX_RANK} numbers, none over {MAX_ELEMENTS}",
         )
-    elif key in _AXES:
+    elif kind == "axis":
         _require(value in range(MAX_RANK), f"{key} of {op} must be from 0 to {MAX_RANK - 1}")
-    elif key in _FLAGS:
+    elif kind == "flag":
         _require(isinstance(value, bool), f"{key} of {op} must be true or false")
-    elif value is not None or key != "stop":
+    elif kind == "float":
+        finite = isinstance(value, int | float) and abs(value) < 2**63
+        _require(finite, f"{key} of {op} must be a number between -2**63 and 2**63")
+    elif value is not None or kind != "optional integer":
         _require(
             isinstance(value, int) and abs(value) < 2**63, f"{key} of {op} must be a 64-bit integer"
         )

@@ -2,7 +2,8 @@
 
 import functools
 import string
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fusecheck.ir import dtypes as dt
@@ -10,29 +11,98 @@ from fusecheck.ir import dtypes as dt
 Family = Literal["pointwise", "reduction", "scan", "view", "movement", "index", "factory", "matmul"]
 # Where the last operand should lie, so that results are defined and NaN stays rare.
 Domain = Literal["any", "positive", "unit", "small", "nonzero", "shift"]
+AttributeType = Literal["axis", "integer", "optional integer", "integers", "flag", "float", "dtype"]
+
+# An attribute has the same type in every op. Any other name holds an integer.
+ATTRIBUTE_TYPES: dict[str, AttributeType] = {
+    **dict.fromkeys(("dim", "dim0", "dim1"), "axis"),
+    **dict.fromkeys(("dims", "shape", "strides", "widths", "counts"), "integers"),
+    **dict.fromkeys(("keepdim", "largest", "descending"), "flag"),
+    "stop": "optional integer",
+    "dtype": "dtype",
+}
+# The attributes that each kind of subscript is built from.
+SUBSCRIPTS = {"window": ("dim", "start", "stop", "step"), "position": ("dim", "index")}
 
 
 @dataclass(frozen=True)
 class Op:
     name: str
-    # PyTorch source. {0} is the first operand, {all} every operand, {dim} an attribute, and {at}
-    # a subscript built from the attributes dim and either index or start, stop and step.
+    # PyTorch source. {0} is the first operand, {all} every operand, {dim} an attribute, and
+    # {window} or {position} a subscript.
     source: str
     family: Family
-    # How the generator draws operands and attributes: a key of strategies.forms.FORMS.
+    # How the generator draws operands and attributes: a function in strategies/*_forms.py.
     form: str
-    # How the oracle bounds the result: a key of oracle.rules.RULES.
+    # How the oracle bounds the result: a key of oracle.bounds.rules.RULES.
     rule: str
     dtypes: frozenset[str] = dt.ALL
     domain: Domain = "any"
     # Error allowed to a maths library, in units of the last place of the type it computes in.
     ulps: int = 0
-    # Positions of the operands that hold indices.
-    indices: tuple[int, ...] = ()
-    # For an in-place op, the op that returns what this one stores.
-    functional: str = ""
     # Share within its family. An op of weight 0 is generated only for a backend that asks for it.
     weight: float = 1.0
+    results: int = 1
+
+    # Positions of the operands that hold indices, that hold masks, and that give only a shape.
+    indices: tuple[int, ...] = ()
+    masks: tuple[int, ...] = ()
+    shape_operands: tuple[int, ...] = ()
+    # Whether its index has one axis whatever the tensor's rank, and whether it must not repeat.
+    vector_index: bool = False
+    distinct_indices: bool = False
+
+    # For an in-place op, the op that returns what this one stores.
+    functional: str = ""
+    # For an op that may return a view, the op that carries a write to the view back to its base.
+    inverse: str = ""
+    # For such an inverse that replaces a part of its first operand, the view that gives the part.
+    scatters_into: str = ""
+    # The op that this one is to a compiler, and so in a finding's features.
+    spelling_of: str = ""
+    # The plain ops that shrinking tries in its place, the plainest first.
+    stand_ins: tuple[str, ...] = ()
+    # A registered op's name in a backend that does not take PyTorch source.
+    backend_names: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    # What it does to axes: reorders them, stretches them, regroups them, or adds one at `dim`.
+    permutes: bool = False
+    broadcasts: bool = False
+    reshapes: bool = False
+    inserts_axis: bool = False
+    # Integer attributes that count axes, though their names do not say so.
+    axis_attributes: tuple[str, ...] = ()
+    # Whether its result depends on where its operand lies in memory, or on the operand's bits.
+    reads_storage: bool = False
+    reads_bits: bool = False
+    # Whether an elementwise op's result takes the promoted dtype of its operands.
+    promotes: bool = True
+    # Whether it takes the product along an axis, which soon leaves the range of a dtype.
+    multiplies: bool = False
+    # What C++ leaves undefined for integers: a result that overflows, and a zero divisor.
+    may_overflow: bool = False
+    divides_integers: bool = False
+
+    @property
+    def is_view(self) -> bool:
+        return self.family == "view"
+
+    @property
+    def elementwise(self) -> bool:
+        return self.family == "pointwise"
+
+    @property
+    def reduces(self) -> bool:
+        return self.family == "reduction"
+
+    @property
+    def scans(self) -> bool:
+        return self.family == "scan"
+
+    @property
+    def moves(self) -> bool:
+        """Whether each element of its result is a copy of an operand's."""
+        return self.rule == "move"
 
     @property
     def writes(self) -> bool:
@@ -49,7 +119,5 @@ class Op:
 
     @property
     def attributes(self) -> frozenset[str]:
-        names = {name for name in self.fields if not name.isdigit()} - {"all", "at"}
-        if "at" in self.fields:
-            names |= {"dim", "index"} if self.form == "select" else {"dim", "start", "stop", "step"}
-        return frozenset(names)
+        fields = (name for name in self.fields if not name.isdigit() and name != "all")
+        return frozenset(key for name in fields for key in SUBSCRIPTS.get(name, (name,)))

@@ -5,6 +5,7 @@ from typing import Any
 
 from fusecheck.ir.case import Attribute, Node, Operand, Program
 from fusecheck.ops import OPS
+from fusecheck.ops.record import SUBSCRIPTS
 
 
 def literal_source(value: Attribute | complex) -> str:
@@ -25,24 +26,22 @@ def expression_source(node: Node) -> str:
     op = OPS[node.op]
     operands = [operand_source(arg) for arg in node.args]
     fields = {name: literal_source(value) for name, value in node.attrs}
-    if "at" in op.fields:
-        fields["at"] = _subscript(node.keywords)
+    fields |= {name: _subscript(node.keywords) for name in op.fields & SUBSCRIPTS.keys()}
     text = op.source.format(*operands, all=", ".join(operands), **fields)
     return text.replace(", keepdim=False", "")
 
 
 def statement_source(node: Node) -> str:
     text = expression_source(node)
-    return f"{node.name} = {text}" if node.name else text
+    return f"{', '.join(node.results)} = {text}" if node.results else text
 
 
 def function_source(program: Program) -> str:
-    """Defines `f`, which returns a tuple. Factories read a global named `device`."""
+    """The source of `f`, which returns a tuple. Factories read a global named `device`."""
     outputs = ", ".join(program.outputs)
     returned = outputs if len(program.outputs) > 1 else f"({outputs}{',' if outputs else ''})"
     body = [*map(statement_source, program.nodes), f"return {returned}"]
-    parameters = ", ".join(parameter.name for parameter in program.inputs)
-    return f"def f({parameters}):\n" + "".join(f"    {line}\n" for line in body)
+    return f"def f({', '.join(program.input_names)}):\n" + "".join(f"    {line}\n" for line in body)
 
 
 def _subscript(attrs: dict[str, Any]) -> str:

@@ -36,7 +36,22 @@ FEATURES = frozenset(
 
 
 @dataclass(frozen=True)
+class Switch:
+    """A choice of one backend that leaves the right answer as it is."""
+
+    # As a case's options hold it. A finding that needs it has the feature "option:" + name.
+    name: str
+    # The share of all cases that have it on. Slow runs try those with none, one at a time.
+    share: float = 0.0
+    # Its coverage label, if not "call:with " + name, and a layout trait without which it is idle.
+    label: str = ""
+    needs_layout: str = ""
+
+
+@dataclass(frozen=True)
 class Vocabulary:
+    """The ops, dtypes, layouts, switches and kinds of call that cases for a backend may have."""
+
     # Multiplies an op's own weight, or stands in for a weight of 0. Zero leaves the op out.
     weights: Mapping[str, float] = field(default_factory=dict)
     # None allows every op, also those registered later.
@@ -44,10 +59,15 @@ class Vocabulary:
     dtypes: frozenset[str] = ALL
     layouts: frozenset[str] = frozenset(LAYOUTS)
     features: frozenset[str] = FEATURES
-    # Opt-in compiler switches that slow runs try.
-    switches: tuple[str, ...] = ()
-    # Whether a call with new sizes or strides costs far less than a compile.
-    cheap_calls: bool = False
+    switches: tuple[Switch, ...] = ()
+    # The share of cases with symbolic sizes, if that is among the features.
+    symbolic_share: float = 0.15
+    # Whether a call with new strides or offsets costs a whole compile.
+    recompiles_for_layouts: bool = True
+    # How many distinct sets of inputs a compiled program remembers, if it forgets older ones.
+    input_cache_size: int = 0
+    # Whether a compiled program may be called from several threads.
+    thread_safe: bool = False
     # The longest program of a quick run.
     quick_max_ops: int = 12
 
@@ -87,12 +107,18 @@ class Vocabulary:
         return result
 
 
+def listed_spelling(name: str, known: Collection[str]) -> str:
+    """`name` as `known` lists it, if it does: lower-case, less "torch.", perhaps with "aten."."""
+    plain = name.lower().removeprefix("torch.")
+    return next((spelling for spelling in (plain, f"aten.{plain}") if spelling in known), name)
+
+
 def checked_names(what: str, names: Iterable[object], known: Collection[str]) -> frozenset[str]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise UsageError(f"{what}s must be a list of names. Write [{names!r}].")
-    asked = frozenset(str(name).removeprefix("torch.") for name in names)
+    asked = frozenset(listed_spelling(str(name), known) for name in names)
     for name in sorted(asked - set(known)):
-        close = difflib.get_close_matches(name, known, n=3)
+        close = difflib.get_close_matches(name.lower().removeprefix("torch."), known, n=3)
         hint = (
             f"Did you mean {' or '.join(close)}?" if close else f"Use: {', '.join(sorted(known))}."
         )

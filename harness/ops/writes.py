@@ -26,7 +26,7 @@ OPS = (
     *(_method(name) for name in ("sub", "neg", "masked_fill")),
     *(_method(name, 0.4) for name in ("div", "relu", "clamp", "sin", "tanh", "addcmul", "lerp")),
     _write("fill_", "{0}.fill_({1})", "full_like", 2),
-    _write("assign_slice", "{0}[{at}] = {1}", "slice_assigned", 4),
+    _write("assign_slice", "{0}[{window}] = {1}", "slice_assigned", 4),
     _write("assign_index", "{0}[{1}] = {2}", "index_put", 0.7),
     _write("index_put_", "{0}.index_put_(({1},), {2})", "index_put", 0.7),
     _write("index_copy_", "{0}.index_copy_({dim}, {1}, {2})", "index_copy"),

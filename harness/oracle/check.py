@@ -76,12 +76,11 @@ class Trial:
         return compare.Outcome(outputs, storages, before, compare.geometries(arguments))
 
     def failures(self, outcome: compare.Outcome) -> list[Failure]:
-        names = (parameter.name for parameter in self._program.inputs)
         found = compare.call_failures(
             outcome,
             self.reference,
             self._initial,
-            dict(zip(names, self._call.args, strict=True)),
+            dict(zip(self._program.input_names, self._call.args, strict=True)),
             self._program.outputs,
             aliasing=self._aliasing,
             device=self._device,
@@ -107,7 +106,7 @@ def check_calls(
     repeats: int = 1,
     idle: Idle = lambda: None,
 ) -> Verdict:
-    """Stops at the first call that goes wrong. Raises CallRaised if the compiled code does."""
+    """The verdict up to the first call that goes wrong. Raises CallRaised if the code raises."""
     threads = case.options.threads
     calls = floats = decided = 0
     for first in range(0, len(case.calls), threads):

@@ -20,6 +20,8 @@ from fusecheck.rewrite.resize import resized_case
 # Built only when its turn comes, and may then raise InvalidCase.
 Pass = Callable[[Case, Failure], Iterator[Candidate]]
 
+# The plainest op that computes, for numbers and for bools.
+_NEGATIONS = ("neg", "bitwise_not")
 _PLAINER_DTYPE = {"bfloat16": "float16", "int32": "int64", "uint8": "int64", "int8": "int64"}
 
 
@@ -33,8 +35,8 @@ def failing_part(case: Case, failure: Failure) -> Case:
     return case
 
 
-def echoed(case: Case, failure: Failure) -> Case:
-    """An output that wrongly shares an input's memory may be any op that changes nothing."""
+def lone_clone(case: Case, failure: Failure) -> Case:
+    """One clone of the input whose memory an output wrongly shares, as any idle op may do."""
     pairs = zip(case.program.inputs, case.calls[failure.call].args, strict=True)
     owners = [
         p.name for p, arg in pairs if isinstance(arg, View) and arg.storage == failure.storage
@@ -42,12 +44,12 @@ def echoed(case: Case, failure: Failure) -> Case:
     if (failure.kind, failure.pattern) != ("aliasing", "shared") or not owners:
         raise InvalidCase("no output shares an input's memory")
     copy = make_node(edits.fresh_name(case.program), "clone", owners[0])
-    return edits.with_program(case, nodes=(copy,), outputs=(copy.name,))
+    return edits.with_program(case, nodes=(copy,), outputs=copy.results)
 
 
 def focus(case: Case, failure: Failure) -> Iterator[Candidate]:
     alone = replace(case, calls=(case.calls[failure.call],))
-    yield partial(echoed, alone, replace(failure, call=0))
+    yield partial(lone_clone, alone, replace(failure, call=0))
     yield partial(failing_part, alone, replace(failure, call=0))
     yield lambda: alone
     yield partial(failing_part, case, failure)
@@ -94,14 +96,14 @@ def ends(case: Case, failure: Failure) -> Iterator[Candidate]:
 
 def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
     program = case.program
-    infos = trace(program, case.calls[0])
+    infos, users = trace(program, case.calls[0]), program.users()
     if len(program.nodes) > 1:
         yield partial(edits.truncated, case, len(program.nodes) - 1)
     for position, node in reversed(list(enumerate(program.nodes))):
-        if not node.name:
+        if node.written:
             yield partial(edits.with_node, case, position)
             continue
-        if node.name not in program.outputs or any(node.name in n.reads for n in program.nodes):
+        if any(name in users or name not in program.outputs for name in node.results):
             yield partial(edits.cut, case, [position])
             yield partial(edits.cut, case, [position], keep_layouts=True)
         for operand in dict.fromkeys(node.reads):
@@ -110,21 +112,25 @@ def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
 
 
 def any_read(case: Case, failure: Failure) -> Iterator[Candidate]:
-    """A defect of a cache or of a launch needs certain calls or sizes, but no particular op."""
+    """One op on one input: a defect of a cache or a launch needs calls or sizes, but no op."""
     if failure.kind == "value" and (len(case.calls) > 1 or not is_small(case.calls[-1])):
         for parameter in case.program.inputs:
             read = _negation(edits.fresh_name(case.program), parameter)
-            yield partial(edits.with_program, case, nodes=(read,), outputs=(read.name,))
+            yield partial(edits.with_program, case, nodes=(read,), outputs=read.results)
 
 
 def _negation(name: str, operand: Input) -> Node:
-    return make_node(name, "bitwise_not" if operand.dtype == "bool" else "neg", operand.name)
+    return make_node(name, _NEGATIONS[operand.dtype == "bool"], operand.name)
 
 
 def options(case: Case, failure: Failure) -> Iterator[Candidate]:
     yield partial(replace, case, options=Options())
-    for name, default in vars(Options()).items():
-        yield partial(replace, case, options=replace(case.options, **{name: default}))
+    chosen = case.options
+    yield partial(replace, case, options=replace(chosen, symbolic_sizes=False))
+    for switch in chosen.switches:
+        others = tuple(name for name in chosen.switches if name != switch)
+        yield partial(replace, case, options=replace(chosen, switches=others))
+    yield partial(replace, case, options=replace(chosen, threads=1))
     yield partial(input_edits.with_constants, case)
     yield partial(input_edits.unshared, case)
 
@@ -174,7 +180,7 @@ def values(case: Case, failure: Failure) -> Iterator[Candidate]:
     if not kinds <= {"ramp", "distinct", "whole"}:
         yield partial(input_edits.with_plain_values, case, "whole")
         # A failure that needs one particular number would lose it to any smaller size.
-        pointwise = all(OPS[node.op].family == "pointwise" for node in case.program.nodes)
+        pointwise = all(OPS[node.op].elementwise for node in case.program.nodes)
         if pointwise and failure.kind == "value" and failure.elements and len(case.calls) == 1:
             yield partial(input_edits.filled_from, case, failure.elements[0].index)
 
@@ -208,7 +214,7 @@ def _unbroadcast(case: Case) -> Iterator[Candidate]:
     inputs = {parameter.name for parameter in case.program.inputs if parameter.kind == "tensor"}
     for node in case.program.nodes:
         shape = infos[node.target].shape
-        for name in inputs.intersection(node.reads) if OPS[node.op].family == "pointwise" else ():
+        for name in inputs.intersection(node.reads) if OPS[node.op].elementwise else ():
             if infos[name].shape != shape:
                 grow = partial(_grown, shape=shape)
                 yield partial(input_edits.relaid, case, grow, [name])
@@ -241,26 +247,18 @@ def family_members(case: Case, node: Node) -> list[Node]:
     """The plain ops that could take the node's place, the plainest first."""
     op, infos = OPS[node.op], trace(case.program, case.calls[0])
     tensors = [name for name in node.reads if name in infos]
-    others: list[Node] = []
     if op.writes:
-        others = [make_node("", "neg_", node.target)]
-        if len(tensors) == 2:
-            others += [make_node("", name, *tensors) for name in ("copy_", "add_", "mul_")]
-        others.append(make_node("", "add_", node.target, 1))
-    elif op.family == "pointwise" and tensors:
-        others = [make_node(node.name, "neg", name) for name in dict.fromkeys(tensors)]
-        pairs = list(itertools.combinations(tensors, 2)) or [(tensors[0], tensors[0])]
-        others += [make_node(node.name, name, *pair) for name in ("add", "mul") for pair in pairs]
-    elif op.family == "reduction" and "keepdim" in op.attributes:
-        attrs = node.keywords
-        dims = reduced_axes(attrs)
-        others = [
-            make_node(node.name, name, tensors[0], dims=dims, keepdim=attrs["keepdim"])
-            for name in ("sum", "amax")
-        ]
-    elif op.family == "scan":
-        dim = node.keywords["dim"]
-        others = [make_node(node.name, name, tensors[0], dim=dim) for name in ("cumsum", "cummax")]
+        binary = ("copy_", "add_", "mul_") if len(tensors) == 2 else ()
+        others = [make_node("", name, *tensors) for name in binary]
+        return [make_node("", "neg_", node.target), *others, make_node("", "add_", node.target, 1)]
+    others = []
+    for plain in (OPS[name] for name in op.stand_ins if tensors):
+        attrs = node.keywords | ({"dims": reduced_axes(node.keywords)} if plain.reduces else {})
+        attrs = {key: attrs[key] for key in plain.attributes}
+        operands: list[tuple[str, ...]] = [(name,) for name in dict.fromkeys(tensors)]
+        if plain.arity == 2:
+            operands = list(itertools.combinations(tensors, 2)) or [(tensors[0], tensors[0])]
+        others += [make_node(node.results, plain.name, *each, **attrs) for each in operands]
     return others
 
 
@@ -270,10 +268,10 @@ def stand_ins(case: Case, position: int) -> Iterator[tuple[Candidate, bool]]:
     op, others = OPS[node.op], family_members(case, node)
     if op.writes:
         yield partial(_copying, case, position), True
-        if any(other.name in node.reads[1:] for other in case.program.nodes):
+        if set(node.reads[1:]).intersection(case.program.results):
             yield partial(copying_a_row, case, position), True
-    is_read = any(node.name in other.reads for other in case.program.nodes)
-    if is_read and op.family != "view" and node.op not in ("neg", "bitwise_not"):
+    is_read = len(node.results) == 1 and node.target in case.program.users()
+    if is_read and not op.is_view and node.op not in _NEGATIONS:
         yield partial(_merely_computed, case, position), True
     rank = others.index(node) if node in others else len(others)
     for place, other in enumerate(others):
@@ -282,8 +280,8 @@ def stand_ins(case: Case, position: int) -> Iterator[tuple[Candidate, bool]]:
 
 
 def _merely_computed(case: Case, position: int) -> Case:
-    """Many defects need only that an operand is not an input."""
-    name = case.program.nodes[position].name
+    """A new input's negation in the node's place: many defects need only a computed operand."""
+    name = case.program.nodes[position].target
     case, _ = edits.with_input_like(case, name)
     return edits.with_node(case, position, _negation(name, case.program.inputs[-1]))
 
@@ -297,7 +295,7 @@ def _copying(case: Case, position: int) -> Case:
 
 
 def copying_a_row(case: Case, position: int) -> Case:
-    """A computed value often matters only for a broadcast somewhere in it."""
+    """A broadcasting copy in the write's place: what it stores often matters only for that."""
     target = case.program.nodes[position].target
     case, source = edits.with_input_like(case, target)
     case = input_edits.relaid(case, lambda layout: dense_layout(layout.sizes[1:]), [source])

@@ -73,7 +73,7 @@ class _Shrinker:
         self._trace_upstream()
         interchangeable = self._generalise()
         case, failure = edits.canonically_named(self._case), self._failure
-        names = edits.canonical_names(self._case.program)
+        names = self._case.program.canonical_names()
         message = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), failure.message)
         if not failure.error:
             failure = replace(failure, value=names.get(failure.value, ""), message=message)
@@ -83,19 +83,17 @@ class _Shrinker:
         before = None
         while before is not self._case:
             before = self._case
-            for each in passes.STRUCTURE:
-                self._exhaust(each)
+            self._exhaust(*passes.STRUCTURE)
             self._try_without_writes()
             self._step(_everything_plain)
-            for each in passes.INPUTS:
-                self._exhaust(each)
+            self._exhaust(*passes.INPUTS)
             # Trying it all again pays only where inputs may have held several ops in place.
             if len(self._case.program.nodes) <= 2 and len(self._case.calls) == 1:
                 return
             self._exhaust(passes.calls)
 
     def _trace_upstream(self) -> None:
-        """Where the first ops of a minimal case fail by themselves, the rest only passes it on."""
+        """Keep only the first ops if they fail by themselves: the rest merely passes that on."""
         case, kind = self._case, self._failure.kind
         # Each op objects to a wrong shape in its own words, and each can crash on a broken graph.
         for length in range(1, len(case.program.nodes)) if kind in ("error", "crash") else ():
@@ -107,15 +105,14 @@ class _Shrinker:
                 return
 
     def _try_without_writes(self) -> None:
-        """A wrong value that is merely stored is the same defect as one that is returned."""
+        """Return what the case stores, since a wrong value is the same defect either way."""
         wanted = self._failure
         if wanted.kind == "mutation":
             if wanted.pattern in MISPLACED_WRITES:
                 return
             wanted = replace(wanted, kind="value")
         if self._adopt(partial(edits.without_writes, self._case), wanted):
-            for each in passes.STRUCTURE:
-                self._exhaust(each)
+            self._exhaust(*passes.STRUCTURE)
 
     def _generalise(self) -> set[int]:
         """Swap in the plainest op of each family. Returns where the op does not matter."""
@@ -130,13 +127,7 @@ class _Shrinker:
                 interchangeable.add(position)
             if self._case is not before:
                 # A plainer op may go altogether, or let go of a size.
-                for each in (
-                    passes.nodes,
-                    passes.dtypes,
-                    passes.axes,
-                    passes.sizes,
-                ):
-                    self._exhaust(each)
+                self._exhaust(passes.nodes, passes.dtypes, passes.axes, passes.sizes)
             if len(self._case.program.nodes) == count:
                 position += 1
             else:
@@ -165,9 +156,10 @@ class _Shrinker:
                 return True
         return False
 
-    def _exhaust(self, each: Pass) -> None:
-        while self._step(each):
-            pass
+    def _exhaust(self, *in_turn: Pass) -> None:
+        for each in in_turn:
+            while self._step(each):
+                pass
 
     def _step(self, each: Pass) -> bool:
         return any(self._adopt(candidate) for candidate in each(self._case, self._failure))
@@ -205,18 +197,18 @@ class _Shrinker:
 
 
 def _can_lead_to(cause: Failure, kind: str) -> bool:
-    """A merely wrong number breaks nothing further on."""
+    """Whether `cause` can make a later op fail that way. A merely wrong number cannot."""
     malformed = cause.kind in ("shape", "dtype") or cause.pattern == "never written"
     return malformed or (kind == "crash" and cause.kind in ("error", "crash"))
 
 
 def _has_empty_value(case: Case) -> bool:
-    """Empty tensors are smaller, but no simpler, and have defects of their own."""
+    """Whether a tensor is empty: smaller but no simpler, and with defects of its own."""
     return any(not info.layout.numel for infos in case_traces(case) for info in infos.values())
 
 
 def _everything_plain(case: Case, failure: Failure) -> Iterator[Candidate]:
-    """Most defects need none of it, which one compile can show."""
+    """Plain layouts, values and options at once, since most defects need nothing else."""
 
     def plain() -> Case:
         dense = input_edits.without_traits(input_edits.unshared(case), input_edits.STRIDE_TRAITS)

@@ -18,5 +18,4 @@ def valid_case(candidate: Candidate) -> Case | None:
         case_traces(case)
     except (InvalidCase, UsageError):
         return None
-    writes = not all(node.name for node in case.program.nodes)
-    return case if case.program.outputs or writes else None
+    return case if case.program.outputs or case.program.writes else None

@@ -1,7 +1,6 @@
 """Edits to a case's program. Each may give an invalid case, or raise InvalidCase."""
 
-import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +9,20 @@ import torch
 from fusecheck.eager.arguments import dtype_name, layout_of, literal_storage
 from fusecheck.eager.trace import evaluate, is_small, trace
 from fusecheck.errors import InvalidCase, Unsupported
-from fusecheck.ir.case import Call, Case, Input, Node, Program, Storage, Values, View, make_node
-from fusecheck.ir.layout import dense_layout
+from fusecheck.ir.case import (
+    Call,
+    Case,
+    Input,
+    Node,
+    Number,
+    Program,
+    Storage,
+    Values,
+    View,
+)
+from fusecheck.ir.layout import Layout, dense_layout
 from fusecheck.ops import OPS
+from fusecheck.ops.record import Op
 from fusecheck.rewrite.functionalise import functionalise
 from fusecheck.rewrite.prune import pruned
 
@@ -26,57 +36,34 @@ def with_node(case: Case, position: int, *nodes: Node) -> Case:
     return with_program(case, nodes=(*old[:position], *nodes, *old[position + 1 :]))
 
 
-def renamed(program: Program, rename: Callable[[str], str]) -> Program:
-    return Program(
-        tuple(replace(parameter, name=rename(parameter.name)) for parameter in program.inputs),
-        tuple(
-            replace(
-                node,
-                name=node.name and rename(node.name),
-                args=tuple(rename(arg) if isinstance(arg, str) else arg for arg in node.args),
-            )
-            for node in program.nodes
-        ),
-        tuple(map(rename, program.outputs)),
-    )
-
-
-def canonical_names(program: Program) -> dict[str, str]:
-    names = {parameter.name: f"x{i}" for i, parameter in enumerate(program.inputs)}
-    results = [node.name for node in program.nodes if node.name]
-    return names | {name: f"t{i}" for i, name in enumerate(results)}
-
-
 def canonically_named(case: Case) -> Case:
-    return replace(case, program=renamed(case.program, canonical_names(case.program).__getitem__))
+    return replace(case, program=case.program.canonically_named())
 
 
 def fresh_name(program: Program) -> str:
-    taken = {*(p.name for p in program.inputs), *(node.name for node in program.nodes)}
-    return next(name for i in itertools.count() if (name := f"v{i}") not in taken)
+    return next(program.fresh_names("v"))
 
 
 def bypassed(case: Case, position: int, operand: str) -> Case:
-    """Whatever read the node reads `operand` in its place."""
-    gone = case.program.nodes[position].name
-    rest = with_node(case, position).program
-    return replace(case, program=renamed(rest, lambda name: operand if name == gone else name))
+    """The case without the node, and with `operand` in place of its results."""
+    uses = dict.fromkeys(case.program.nodes[position].results, operand)
+    return replace(case, program=with_node(case, position).program.with_uses_replaced(uses))
 
 
 def cut(case: Case, positions: Collection[int], keep_layouts: bool = False) -> Case:
-    """The nodes' results become inputs that hold the same data. In-place ops are just dropped."""
+    """The case without those nodes. Their results become inputs that hold the same data."""
     program = case.program
-    results = [position for position in sorted(positions) if program.nodes[position].name]
     calls = list(case.calls)
     inputs = list(program.inputs)
-    for position in results:
+    for position in sorted(positions):
         node = program.nodes[position]
         prefix = replace(program, nodes=program.nodes[: position + 1], outputs=())
-        keep = keep_layouts and OPS[node.op].family == "view"
-        for number, call in enumerate(case.calls):
-            value = evaluate(prefix, call, "cpu" if is_small(call) else "meta")[node.name]
-            calls[number] = _with_argument(calls[number], value, keep)
-        inputs.append(Input(node.name, dtype_name(value.dtype)))
+        keep = keep_layouts and OPS[node.op].is_view
+        for name in node.results:
+            for number, call in enumerate(case.calls):
+                value = evaluate(prefix, call, "cpu" if is_small(call) else "meta")[name]
+                calls[number] = _with_argument(calls[number], value, keep)
+            inputs.append(Input(name, dtype_name(value.dtype)))
     nodes = tuple(node for i, node in enumerate(program.nodes) if i not in positions)
     return replace(case, program=Program(tuple(inputs), nodes, program.outputs), calls=tuple(calls))
 
@@ -92,7 +79,7 @@ def _with_argument(call: Call, value: torch.Tensor, keep_layout: bool) -> Call:
     else:
         flat = value.as_strided((layout.extent,), (1,), 0) if keep_layout else value.flatten()
         storage = literal_storage(flat)
-    return Call((*call.args, View(len(call.storages), layout)), (*call.storages, storage))
+    return call.with_tensor(layout, storage)
 
 
 def with_input_like(case: Case, name: str) -> tuple[Case, str]:
@@ -103,13 +90,10 @@ def with_input_like(case: Case, name: str) -> tuple[Case, str]:
         layout = dense_layout(info.shape)
         # Apart from every other input's counting numbers, so that copying it changes something.
         storage = Storage(info.dtype, layout.extent, Values("ramp", 0, 98, 126))
-        calls.append(
-            Call((*call.args, View(len(call.storages), layout)), (*call.storages, storage))
-        )
+        calls.append(call.with_tensor(layout, storage))
     added = Input(fresh_name(case.program), info.dtype)
-    return replace(
-        with_program(case, inputs=(*case.program.inputs, added)), calls=tuple(calls)
-    ), added.name
+    case = with_program(case, inputs=(*case.program.inputs, added))
+    return replace(case, calls=tuple(calls)), added.name
 
 
 def observing(case: Case, outputs: Collection[str], inputs: Collection[str] = ()) -> Case:
@@ -119,28 +103,23 @@ def observing(case: Case, outputs: Collection[str], inputs: Collection[str] = ()
 
 def truncated(case: Case, length: int) -> Case:
     """The first `length` nodes, returning whatever the rest would have used."""
-    nodes, program = case.program.nodes[:length], case.program
-    read = {name for node in nodes for name in node.reads if name != node.target}
-    return with_program(
-        case,
-        nodes=nodes,
-        outputs=tuple(
-            n.name for n in nodes if n.name and (n.name in program.outputs or n.name not in read)
-        ),
-    )
+    start = replace(case.program, nodes=case.program.nodes[:length])
+    read = {name for name, users in start.users().items() if any(u.written != name for u in users)}
+    outputs = tuple(name for name in start.results if name in start.outputs or name not in read)
+    return with_program(case, nodes=start.nodes, outputs=outputs)
 
 
 def without_writes(case: Case) -> Case:
-    """Returns what the program would have stored."""
+    """The case with no write, returning what it would have stored."""
     try:
         program = functionalise(case.program, trace(case.program, case.calls[0]))
     except Unsupported as reason:
         raise InvalidCase(str(reason)) from None
-    stored = {node.target: node.reads[1] for node in program.nodes if not node.name}
+    stored = {node.target: node.reads[1] for node in program.writes}
     outputs = dict.fromkeys(
         [*(stored.get(name, name) for name in program.outputs), *stored.values()]
     )
-    nodes = tuple(node for node in program.nodes if node.name)
+    nodes = tuple(node for node in program.nodes if not node.written)
     return with_program(case, nodes=nodes, outputs=tuple(outputs))
 
 
@@ -155,39 +134,34 @@ def without_axis(case: Case, place: int) -> Case:
     def without(items: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(item for i, item in enumerate(items) if i != axis_in(len(items)))
 
-    indices = {node.args[1] for node in program.nodes if node.op.startswith("index_")}
+    def shorter(arg: View | Number) -> View | Number:
+        if not isinstance(arg, View):
+            return arg
+        sizes, strides = without(arg.layout.sizes), without(arg.layout.strides)
+        return View(arg.storage, Layout(sizes, strides, arg.layout.offset))
+
+    indices = {node.args[1] for node in program.nodes if OPS[node.op].vector_index}
     calls = []
     for call in case.calls:
-        args = [
-            View(
-                a.storage,
-                replace(a.layout, sizes=without(a.layout.sizes), strides=without(a.layout.strides)),
-            )
-            if isinstance(a, View) and parameter.name not in indices
-            else a
-            for parameter, a in zip(program.inputs, call.args, strict=True)
-        ]
-        calls.append(replace(call, args=tuple(args)))
+        pairs = zip(program.input_names, call.args, strict=True)
+        args = tuple(arg if name in indices else shorter(arg) for name, arg in pairs)
+        calls.append(replace(call, args=args))
     nodes = []
     for node in program.nodes:
         attrs = node.keywords
         rank = len(infos[node.reads[0]].shape) if node.reads and node.reads[0] in infos else 0
-        if "shape" in attrs and node.op != "unflatten":
+        # Beside an axis, a shape is that of the axis alone.
+        if "shape" in attrs and "dim" not in attrs:
             attrs["shape"] = without(attrs["shape"])
         if (axis := axis_in(rank)) is not None:
-            attrs = _attrs_without_axis(node.op, attrs, axis, rank)
-        nodes.append(make_node(node.name, node.op, *node.args, **attrs))
+            attrs = _attrs_without_axis(OPS[node.op], attrs, axis, rank)
+        nodes.append(node.with_attrs(**attrs))
     return replace(with_program(case, nodes=tuple(nodes)), calls=tuple(calls))
 
 
-def _attrs_without_axis(op: str, attrs: dict[str, Any], axis: int, rank: int) -> dict[str, Any]:
-    for key in {
-        "dim",
-        "dim0",
-        "dim1",
-        *(("start", "end") if op == "flatten" else ()),
-    } & attrs.keys():
-        if attrs[key] == axis and op not in ("unsqueeze", "stack"):
+def _attrs_without_axis(op: Op, attrs: dict[str, Any], axis: int, rank: int) -> dict[str, Any]:
+    for key in attrs.keys() & {"dim", "dim0", "dim1", *op.axis_attributes}:
+        if attrs[key] == axis and not op.inserts_axis:
             raise InvalidCase("the op works along that axis")
         attrs[key] -= attrs[key] > axis
     if "dims" in attrs:

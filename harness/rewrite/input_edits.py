@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from fusecheck.eager.arguments import literal_storage, storage_contents
 from fusecheck.eager.trace import trace
-from fusecheck.ir.case import Call, Case, Number, Storage, Values, View, fitted_call, make_node
+from fusecheck.ir.case import (
+    Call,
+    Case,
+    Storage,
+    Values,
+    View,
+    fitted_call,
+    unshared_call,
+)
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, HALF
 from fusecheck.ir.layout import Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ops import OPS
@@ -28,7 +36,7 @@ def relaid(
             else arg
             for parameter, arg in zip(case.program.inputs, call.args, strict=True)
         ]
-        calls.append(fitted_call(args, list(call.storages)))
+        calls.append(fitted_call(args, call.storages))
     return replace(case, calls=tuple(calls))
 
 
@@ -47,26 +55,16 @@ def without_traits(
 def unshared(case: Case) -> Case:
     calls = []
     for call in case.calls:
-        args: list[View | Number] = [
-            replace(arg, storage=i) if isinstance(arg, View) else arg
-            for i, arg in enumerate(call.args)
-        ]
-        storages = [
-            call.storages[a.storage if isinstance(a, View) else 0]
-            for a in call.args
-            if call.storages
-        ]
-        calls.append(fitted_call(args, storages))
+        call = unshared_call(
+            [(a.layout, call.storages[a.storage]) if isinstance(a, View) else a for a in call.args]
+        )
+        calls.append(fitted_call(call.args, call.storages))
     return replace(case, calls=tuple(calls))
 
 
 def structural_inputs(case: Case) -> set[str]:
     """Indices and masks, whose dtype and range the program dictates."""
-    masks = {
-        str(node.args[0 if OPS[node.op].form == "where" else 1])
-        for node in case.program.nodes
-        if OPS[node.op].form in ("where", "masked_fill")
-    }
+    masks = {str(node.args[i]) for node in case.program.nodes for i in OPS[node.op].masks}
     return index_inputs(case.program) | masks
 
 
@@ -84,20 +82,18 @@ def retyped(case: Case, table: Mapping[str, str]) -> Case:
         storages = list(call.storages)
         for parameter, arg in zip(inputs, call.args, strict=True):
             if isinstance(arg, View):
-                storages[arg.storage] = _retyped_storage(
-                    call.storages[arg.storage], parameter.dtype
-                )
+                storages[arg.storage] = _with_dtype(call.storages[arg.storage], parameter.dtype)
         calls.append(replace(call, storages=tuple(storages)))
     nodes = tuple(
-        make_node(n.name, n.op, *n.args, **{**n.keywords, "dtype": table[n.keywords["dtype"]]})
-        if n.keywords.get("dtype") in table and n.name not in fixed
+        n.with_attrs(dtype=table[n.keywords["dtype"]])
+        if n.keywords.get("dtype") in table and fixed.isdisjoint(n.results)
         else n
         for n in program.nodes
     )
     return replace(with_program(case, inputs=inputs, nodes=nodes), calls=tuple(calls))
 
 
-def _retyped_storage(storage: Storage, dtype: str) -> Storage:
+def _with_dtype(storage: Storage, dtype: str) -> Storage:
     values = storage.values
     if values.kind == "literal" and dtype != storage.dtype:
         if dtype not in FLOAT or dtype in HALF:
@@ -107,7 +103,7 @@ def _retyped_storage(storage: Storage, dtype: str) -> Storage:
     return Storage(dtype, storage.length, values)
 
 
-def with_plain_values(case: Case, kind: str = "ramp", names: Collection[str] | None = None) -> Case:
+def with_plain_values(case: Case, kind: str = "ramp") -> Case:
     """Counting numbers, or small ones of both signs, in place of the data."""
     program, indices = case.program, index_inputs(case.program)
     calls = []
@@ -115,7 +111,7 @@ def with_plain_values(case: Case, kind: str = "ramp", names: Collection[str] | N
         storages = list(call.storages)
         limits = _index_limits(case, call)
         for position, (parameter, arg) in enumerate(zip(program.inputs, call.args, strict=True)):
-            if not isinstance(arg, View) or (names is not None and parameter.name not in names):
+            if not isinstance(arg, View):
                 continue
             values = call.storages[arg.storage].values
             if parameter.name in limits:
@@ -158,15 +154,8 @@ def _index_limits(case: Case, call: Call) -> dict[str, int]:
 def with_constants(case: Case) -> Case:
     """Python numbers as constants, and CPU scalars as ordinary tensors."""
     program = case.program
-    numbers = {
-        parameter.name: arg
-        for parameter, arg in zip(program.inputs, case.calls[-1].args, strict=True)
-        if not isinstance(arg, View)
-    }
-    nodes = tuple(
-        replace(n, args=tuple(numbers.get(a, a) if isinstance(a, str) else a for a in n.args))
-        for n in program.nodes
-    )
+    pairs = zip(program.input_names, case.calls[-1].args, strict=True)
+    nodes = program.with_uses_replaced({n: a for n, a in pairs if not isinstance(a, View)}).nodes
     inputs = tuple(
         replace(p, kind="tensor") if p.kind == "cpu_scalar" else p for p in program.inputs
     )

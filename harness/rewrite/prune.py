@@ -17,7 +17,7 @@ def live_nodes(program: Program, traces: list[Trace], observed: Collection[str])
     read = {storage for name in observed for storage in storages(name)}
     live = []
     for node in reversed(program.nodes):
-        if node.name in needed or (not node.name and not read.isdisjoint(storages(node.target))):
+        if needed.intersection(node.results) or (node.written and read & storages(node.written)):
             live.append(node)
             needed.update(node.reads)
             read.update(storage for name in node.reads for storage in storages(name))
@@ -26,29 +26,26 @@ def live_nodes(program: Program, traces: list[Trace], observed: Collection[str])
 
 def case_traces(case: Case) -> list[Trace]:
     """One trace for each distinct set of layouts among the calls."""
-    calls = {call.args: call for call in case.calls}
-    return [trace(case.program, call) for call in calls.values()]
+    return [trace(case.program, call) for call in case.distinct_calls]
 
 
 def pruned(case: Case, watched_inputs: Collection[str] | None = None) -> Case:
     """Drop what affects neither an output nor a watched input (by default, any input)."""
     program = case.program
-    if watched_inputs is None:
-        watched_inputs = [parameter.name for parameter in program.inputs]
-    writes = not all(node.name for node in program.nodes)
-    traces = case_traces(case) if writes else []
-    nodes = live_nodes(program, traces, [*program.outputs, *watched_inputs])
+    watched = program.input_names if watched_inputs is None else watched_inputs
+    traces = case_traces(case) if program.writes else []
+    nodes = live_nodes(program, traces, [*program.outputs, *watched])
     return without_unused_inputs(replace(case, program=replace(program, nodes=tuple(nodes))))
 
 
 def without_unused_inputs(case: Case) -> Case:
     program = case.program
-    used = {*program.outputs, *(name for node in program.nodes for name in node.reads)}
+    used = {*program.outputs, *program.users()}
     kept = [i for i, parameter in enumerate(program.inputs) if parameter.name in used]
     if len(kept) == len(program.inputs):
         return case
     return replace(
         case,
         program=replace(program, inputs=tuple(program.inputs[i] for i in kept)),
-        calls=tuple(fitted_call([c.args[i] for i in kept], list(c.storages)) for c in case.calls),
+        calls=tuple(fitted_call([c.args[i] for i in kept], c.storages) for c in case.calls),
     )

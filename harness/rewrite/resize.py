@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from fusecheck.eager.execute import operands_of, run_node
+from fusecheck.eager.execute import node_values, operands_of
 from fusecheck.eager.trace import evaluate, trace
-from fusecheck.ir.case import Call, Case, Node, Number, Program, View, fitted_call, make_node
+from fusecheck.ir.case import Call, Case, Node, Number, Program, View, fitted_call
 from fusecheck.ir.layout import resized_layout
 from fusecheck.ops import OPS
 
@@ -18,13 +18,13 @@ def index_inputs(program: Program) -> set[str]:
     feeding: set[str] = set()
     for node in reversed(program.nodes):
         feeding.update(str(node.args[position]) for position in OPS[node.op].indices)
-        if node.name in feeding:
+        if feeding.intersection(node.results):
             feeding.update(node.reads)
     return feeding
 
 
 def resized_call(program: Program, call: Call, resize: Resize) -> Call:
-    """The ranges of index inputs follow the sizes."""
+    """The call with new sizes, which the ranges of its index inputs follow."""
     indices = index_inputs(program)
     storages = list(call.storages)
     args: list[View | Number] = []
@@ -42,7 +42,7 @@ def resized_call(program: Program, call: Call, resize: Resize) -> Call:
 
 
 def resized_case(case: Case, resize: Resize) -> Case:
-    """Sizes written into the program change too. Raises InvalidCase if shapes no longer fit."""
+    """The case with new sizes, in its program too. Raises InvalidCase if shapes no longer fit."""
     program = case.program
     calls = tuple(resized_call(program, call, resize) for call in case.calls)
     before = trace(program, case.calls[0])
@@ -54,20 +54,20 @@ def resized_case(case: Case, resize: Resize) -> Case:
         else:
             old = new = ()
         node = _resized_node(node, resize, old, new)
-        values[node.target] = run_node(node, operands_of(node, values), "meta")
+        values |= node_values(node, operands_of(node, values), "meta")
         nodes.append(node)
     return replace(case, program=replace(program, nodes=tuple(nodes)), calls=calls)
 
 
 def _resized_node(node: Node, resize: Resize, old: tuple[int, ...], new: tuple[int, ...]) -> Node:
-    """`old` and `new` are the shapes of the first operand."""
-    attrs = node.keywords
+    """The node with new sizes, where its first operand goes from the shape `old` to `new`."""
+    op, attrs = OPS[node.op], node.keywords
     if "shape" in attrs:
         shape = tuple(resize(size) if size > 0 else size for size in attrs["shape"])
-        if node.op == "reshape" and -1 not in shape:
+        if op.reshapes and "dim" not in attrs and -1 not in shape:
             shape = _refitted(attrs["shape"], shape, old, new)
         attrs["shape"] = shape
-    if node.op == "arange" and attrs["step"] > 0:
+    if not node.args and attrs.get("step", 0) > 0:
         count = len(range(attrs["start"], attrs["stop"], attrs["step"]))
         attrs["stop"] = attrs["start"] + attrs["step"] * resize(count)
     elif "dim" in attrs and attrs["dim"] < len(old):
@@ -75,7 +75,7 @@ def _resized_node(node: Node, resize: Resize, old: tuple[int, ...], new: tuple[i
         for key in {"start", "stop", "index", "k", "size"} & attrs.keys():
             if attrs[key] is not None and attrs[key] > 0 and was != now:
                 attrs[key] = _moved_position(attrs[key], resize, was, now)
-    return make_node(node.name, node.op, *node.args, **attrs)
+    return node.with_attrs(**attrs)
 
 
 def _moved_position(position: int, resize: Resize, was: int, now: int) -> int:

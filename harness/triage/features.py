@@ -13,42 +13,18 @@ from fusecheck.rewrite.input_edits import structural_inputs
 # No shrunk case keeps this many elements unless it needs them.
 _SIZES = {"size:medium": 2**7, "size:large": 2**14}
 
-# Ops that are another's spelling, to a compiler.
-_SYNONYMS = {
-    "transpose": "permute",
-    "flatten": "reshape",
-    "unflatten": "reshape",
-    "reshape_as": "reshape",
-    "stack": "cat",
-    "slice_assigned": "slice_scatter",
-    "select_scatter": "slice_scatter",
-    "masked_fill": "where",
-    "contiguous": "clone",
-    "full_like": "full",
-    "index_put": "scatter",
-    "index_copy": "scatter",
-    "amin": "amax",
-    "argmin": "argmax",
-    "cummin": "cummax",
-    "minimum": "maximum",
-    "imag": "real",
-    "tril": "triu",
-    "log_softmax": "softmax",
-    "var_mean_var": "var",
-    "var_mean_mean": "var",
-}
 _DTYPE_CLASSES = {"float16": "half", "bfloat16": "half", "int32": "integer", "int64": "integer"}
 _DTYPE_CLASSES |= {"int8": "byte", "uint8": "byte"}
 
 
 def op_feature(node: Node) -> str:
-    name = OPS[node.op].functional or node.op
+    op = OPS[OPS[node.op].functional or node.op]
     # Whether an axis was expanded inside the graph or before it is seldom another defect.
-    return "layout:expanded" if name.startswith("expand") else f"op:{_SYNONYMS.get(name, name)}"
+    return "layout:expanded" if op.broadcasts else f"op:{op.spelling_of or op.name}"
 
 
 def family_feature(node: Node) -> str:
-    return f"any:{'write' if not node.name else OPS[node.op].family}"
+    return f"any:{'write' if node.written else OPS[node.op].family}"
 
 
 def dtype_feature(dtype: str) -> str:
@@ -60,12 +36,12 @@ def node_features(node: Node) -> set[str]:
 
 
 def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[str]:
-    """Of a shrunk case. At the positions `interchangeable`, another op of the family fails too."""
+    """A shrunk case's features. At the positions `interchangeable`, a stand-in fails too."""
     features = input_features(case)
     for position, node in enumerate(case.program.nodes):
         if position not in interchangeable:
             features.add(op_feature(node))
-        if position in interchangeable or not node.name:
+        if position in interchangeable or node.written:
             features.add(family_feature(node))
     return frozenset(features)
 
@@ -73,7 +49,7 @@ def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[s
 def present_features(case: Case) -> frozenset[str]:
     """Every feature that shrinking `case` could come to need."""
     features = input_features(case).union(*map(node_features, case.program.nodes))
-    targets = {node.target for node in case.program.nodes if not node.name}
+    targets = {node.target for node in case.program.writes}
     for name, info in trace(case.program, case.calls[-1]).items():
         # Shrinking can turn any value into an input.
         groups = ("layout", "written") if name in targets else ("layout",)
@@ -84,20 +60,18 @@ def present_features(case: Case) -> frozenset[str]:
 
 def input_features(case: Case) -> set[str]:
     options, program = case.options, case.program
-    inputs = {parameter.name for parameter in program.inputs}
     flags = {
         "option:symbolic-sizes": options.symbolic_sizes,
-        "option:ordinary-stride-0": options.stride_zero_as_ordinary_axis,
         "option:threads": options.threads > 1,
         "calls:several": len(case.calls) > 1,
         "calls:history": bool(case.history),
-        "output:input": not inputs.isdisjoint(program.outputs),
+        "output:input": not set(program.input_names).isdisjoint(program.outputs),
         "output:repeated": len(set(program.outputs)) < len(program.outputs),
         "input:scalar": any(parameter.kind != "tensor" for parameter in program.inputs),
     }
     features = {name for name, present in flags.items() if present}
-    features.update(f"option:{switch}" for switch in options.enable)
-    for call in {call.args: call for call in case.calls}.values():
+    features.update(f"option:{switch}" for switch in options.switches)
+    for call in case.distinct_calls:
         features.update(_call_features(case, call))
     return features
 

@@ -9,7 +9,7 @@ from fusecheck.ir.case import Case, Options
 from fusecheck.ir.layout import layout_traits
 from fusecheck.ir.signature import Signature, same_symptom, signature_of
 from fusecheck.ir.verdict import Check, Failure
-from fusecheck.reduce.passes import copying_a_row, echoed, failing_part, family_members
+from fusecheck.reduce.passes import copying_a_row, failing_part, family_members, lone_clone
 from fusecheck.reduce.shrink import Shrunk, repeats_for
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import valid_case
@@ -56,7 +56,7 @@ def suspects(case: Case, failure: Failure, signatures: Iterable[Signature]) -> l
 
 def features_behind(case: Case, failure: Failure) -> frozenset[str]:
     present = present_features(valid_case(partial(failing_part, case, failure)) or case)
-    return present | {"op:clone"} if valid_case(partial(echoed, case, failure)) else present
+    return present | {"op:clone"} if valid_case(partial(lone_clone, case, failure)) else present
 
 
 def leaves_some(signature: Signature, case: Case, failures: Iterable[Failure]) -> bool:
@@ -93,7 +93,7 @@ def _projections(case: Case, failure: Failure, features: frozenset[str]) -> Iter
     # Where any store would do, the shrinker too tries a broadcasting one.
     any_store = "any:write" in features and not _names_an_op(features)
     nodes = reduced.program.nodes
-    if not (any_store and nodes and not nodes[-1].name):
+    if not (any_store and nodes and nodes[-1].written):
         return
     if row := valid_case(partial(copying_a_row, reduced, len(nodes) - 1)):
         yield row
@@ -131,7 +131,7 @@ def covering(signatures: Iterable[Signature], shrunk: Shrunk) -> Iterator[Signat
 
 
 def _key_feature(signature: Signature) -> str:
-    """Empty if the signature is too broad to be tested by removal."""
+    """The feature whose removal tests the signature. Empty if it is too broad for that."""
     for prefix in _REMOVABLE:
         for feature in signature.features:
             unremovable = feature in ("layout:empty", "layout:far", "written:several-inputs")
@@ -144,22 +144,21 @@ def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
     """The case with only the ops, layouts, dtypes, data and options that `features` name."""
     if "calls:several" not in features:
         case, failure = replace(case, calls=(case.calls[failure.call],)), replace(failure, call=0)
-    echo = valid_case(partial(echoed, case, failure)) if "op:clone" in features else None
-    case = echo or failing_part(case, failure)
+    clone = valid_case(partial(lone_clone, case, failure)) if "op:clone" in features else None
+    case = clone or failing_part(case, failure)
     nodes = case.program.nodes
     kept = {i for i, node in enumerate(nodes) if not features.isdisjoint(node_features(node))}
     # What was cut off downstream no longer carries the wrong data out, so return it directly.
     needed = [a for i, node in enumerate(nodes) if i not in kept for a in node.reads]
     outputs = dict.fromkeys([*case.program.outputs, *needed])
     case = edits.cut(case, set(range(len(nodes))) - kept, keep_layouts=True)
-    results = {node.name for node in case.program.nodes}
-    returned = [n for n in outputs if n in results or "output:input" in features]
+    returned = [n for n in outputs if n in case.program.results or "output:input" in features]
     case = edits.with_program(case, outputs=tuple(returned))
     return _plain_inputs(_plain_ops(pruned(case), features), features)
 
 
 def _plain_ops(case: Case, features: frozenset[str]) -> Case:
-    """Where any op of a family will do, a plain one must, or this op has a defect of its own."""
+    """The case with a plain op wherever any will do, lest the op have a defect of its own."""
     for position, node in enumerate(case.program.nodes):
         others = family_members(case, node)
         if op_feature(node) in features or node.op in {other.op for other in others}:
@@ -180,13 +179,9 @@ def _plain_inputs(case: Case, features: frozenset[str]) -> Case:
         case = input_edits.without_traits(case, set(STRIDE_TRAITS) - wanted)
     if "scalar" not in wanted:
         case = input_edits.with_constants(case)
-    options = Options(
-        "symbolic-sizes" in wanted,
-        "ordinary-stride-0" in wanted,
-        case.options.threads if "threads" in wanted else 1,
-        tuple(switch for switch in case.options.enable if switch in wanted),
-    )
-    case = replace(case, options=options)
+    threads = case.options.threads if "threads" in wanted else 1
+    switches = tuple(switch for switch in case.options.switches if switch in wanted)
+    case = replace(case, options=Options("symbolic-sizes" in wanted, threads, switches))
     others = {
         p.dtype: "float32" for p in case.program.inputs if dtype_feature(p.dtype) not in features
     }
@@ -199,26 +194,24 @@ def _plain_inputs(case: Case, features: frozenset[str]) -> Case:
 def _without(case: Case, feature: str) -> Case:
     group, _, name = feature.partition(":")
     program = case.program
+    infos = trace(program, case.calls[-1])
     if group in ("op", "any"):
         positions = [i for i, node in enumerate(program.nodes) if feature in node_features(node)]
         # What only those ops read must still be seen.
-        computed = {node.name for i, node in enumerate(program.nodes) if i not in positions}
+        computed = set(program.results).difference(*(program.nodes[i].results for i in positions))
         read = [name for i in positions for name in program.nodes[i].reads if name in computed]
         case = edits.with_program(case, outputs=tuple(dict.fromkeys([*program.outputs, *read])))
         return edits.cut(case, positions, keep_layouts=True)
     if group == "written":
-        written = written_inputs(program, trace(program, case.calls[-1]))
-        return input_edits.without_traits(case, [name], written)
+        return input_edits.without_traits(case, [name], written_inputs(program, infos))
     if group == "layout":
-        infos = trace(program, case.calls[-1])
         views = [
             position
             for position, node in enumerate(program.nodes)
-            if node.name and name in layout_traits(infos[node.name].layout)
+            if any(name in layout_traits(infos[result].layout) for result in node.results)
         ]
         return input_edits.without_traits(edits.cut(case, views), [name])
     if group == "dtype":
-        infos = trace(program, case.calls[-1])
         table = {i.dtype: "float32" for i in infos.values() if dtype_feature(i.dtype) == feature}
         return input_edits.retyped(case, table)
     if group == "values":

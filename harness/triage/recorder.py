@@ -1,6 +1,5 @@
 """Making the record of a finding: its fields, its case and its repro."""
 
-import hashlib
 from typing import Any
 
 from fusecheck.backends.base import Script
@@ -11,7 +10,6 @@ from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure
 from fusecheck.report.folder import Record, finding_path
 from fusecheck.report.repro import repro_source
-from fusecheck.rewrite.edits import canonically_named
 from fusecheck.triage.titles import title
 
 
@@ -54,7 +52,3 @@ class Recorder:
             timeout=self._checker.target.timeout,
             **fields,
         )
-
-
-def case_digest(case: Case) -> str:
-    return hashlib.sha256(repr(canonically_named(case)).encode()).hexdigest()[:12]

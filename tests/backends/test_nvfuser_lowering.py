@@ -59,7 +59,7 @@ def _with_whole_values(call):
 def test_both_ways_to_declare_stride_zero(case_of):
     case = case_of("return -x", x="torch.ones(3, 1, 1).expand(3, 1, 4)")
     assert "shape=[3, 1, 4], contiguity=[True, None, None]" in text(case)
-    case = replace(case, options=Options(symbolic_sizes=True, stride_zero_as_ordinary_axis=True))
+    case = replace(case, options=Options(symbolic_sizes=True, switches=("ordinary-stride-0",)))
     assert "shape=[-1, 1, -1], contiguity=[False, None, False]" in text(case)
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from fusecheck import Case, assert_matches_eager, case_inputs, load_case, save_case
+from fusecheck import assert_matches_eager, case_inputs, load_case, save_case
 from fusecheck.backends.messages import normalised
 from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
 from fusecheck.ir.finding import Summary
-from fusecheck.ops import OPS, casefile
+from fusecheck.ops import OPS, format1
 from fusecheck.report import folder
 from fusecheck.triage import known
 from fusecheck.triage.features import needed_features
@@ -65,10 +65,10 @@ def documents(run):
 
 
 def test_the_fields_are_those_of_format_1():
-    assert casefile.FORMAT == folder.FORMAT == known.FORMAT == 1
+    assert folder.FORMAT == known.FORMAT == 1
     fields = {
         record.__name__: " ".join(field.name for field in dataclasses.fields(record))
-        for record in records_in(Case | Summary | known.Entry)
+        for record in records_in(format1.Case | Summary | known.Entry)
     }
     assert fields == FIELDS
 

@@ -39,7 +39,7 @@ def test_files_as_editors_save_them(sample, file, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "Upgrade fusecheck"),
+        ('"format": 1', '"format": 3', "Upgrade fusecheck"),
         ('"format": 1,', "", "no whole-number 'format'"),
         ('"op": "sum"', '"op": "summ"', "unknown op 'summ'"),
         ('"name": "x"', '"name": "x=print(1)"', "cannot name a value"),

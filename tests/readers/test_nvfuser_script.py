@@ -278,7 +278,7 @@ def test_a_stride_0_axis_declared_as_ordinary_sets_the_option():
     fd.add_output(fd.ops.neg(fd.define_tensor([-1], [False])))
 fd.execute([torch.randn(1).expand(5)], _enable_options=["tma_pointwise"])
 """
-    assert read(text).case.options == Options(True, True, enable=("tma_pointwise",))
+    assert read(text).case.options == Options(True, 1, ("ordinary-stride-0", "tma_pointwise"))
 
 
 def test_calls_that_share_the_last_program_are_kept():

@@ -134,7 +134,7 @@ def test_a_broad_signature_does_not_hide_a_narrower_defect(features):
     for case, failure in check.failures(3):
         for suspect in recognise.suspects(case, failure, [broad]):
             assert not recognise.explains(suspect, case, failure, check)
-        assert not recognise.covers(broad, shrink(case, failure, check))
+        assert not any(recognise.covering([broad], shrink(case, failure, check)))
 
 
 def test_a_second_compile_is_spent_only_on_a_tensor_that_is_unaccounted_for(case_of):
@@ -186,7 +186,7 @@ def test_ops_that_change_nothing_share_one_aliasing_signature(case_of, body):
 def test_a_store_that_needs_some_broadcast_is_one_defect_however_it_is_computed(case_of):
     def check(case, repeats):
         infos = trace(case.program, case.calls[0])
-        stores = [node for node in case.program.nodes if not node.name]
+        stores = [node for node in case.program.nodes if node.written]
         wrong = len({info.shape for info in infos.values()}) > 1 and any(
             "permuted" in layout_traits(infos[node.target].layout) for node in stores
         )
@@ -214,7 +214,8 @@ def test_an_entry_does_not_cover_a_case_that_needs_less():
     shrunk = shrink(*check.failures(1)[0], check)
     assert any(recognise.covering([recognise.shrunk_signature("x", shrunk)], shrunk))
     for more in ("any:pointwise", "size:medium"):
-        assert not recognise.covers(Signature("x", "value", "", (more, "op:pad")), shrunk)
+        wider = Signature("x", "value", "", (more, "op:pad"))
+        assert not any(recognise.covering([wider], shrunk))
 
 
 def test_shrinking_stops_at_its_deadline():

@@ -35,7 +35,7 @@ def test_functionalising_changes_no_bit(index):
     case = campaign_case(1, index, VOCABULARY)
     program, call = case.program, case.calls[0]
     pure = functionalise(program, trace(program, call))
-    stores = [node for node in pure.nodes if not node.name]
+    stores = [node for node in pure.nodes if node.written]
     assert pure.nodes[len(pure.nodes) - len(stores) :] == tuple(stores)
     assert len({node.target for node in stores}) == len(stores)
     assert {node.target for node in stores} <= {parameter.name for parameter in program.inputs}

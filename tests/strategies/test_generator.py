@@ -62,7 +62,7 @@ def test_what_slow_runs_add():
     assert {"layout:far", "call:several threads", "call:over 100 distinct inputs"} <= labels
     assert max(len(case.program.nodes) for case in cases) > 30
     assert max(largest_value(trace(case.program, case.calls[0])) for case in cases) > 2 * 10**6
-    assert any(case.options.enable for case in cases)
+    assert {"call:with tma_pointwise", "layout:stride 0 declared ordinary"} <= labels
     assert "wide" in {storage.values.kind for case in cases for storage in case.calls[0].storages}
 
 

@@ -99,7 +99,7 @@ def test_writable_tensors_can_be_written(x):
 
 def test_hypothesis_shrinks_to_something_small():
     def has_write(case):
-        return any(not node.name for node in case.program.nodes)
+        return any(node.written for node in case.program.nodes)
 
     case = find(cases(max_ops=4), has_write, settings=settings(max_examples=300), random=Random(0))
     assert len(case.program.nodes) <= 2

@@ -6,16 +6,19 @@ from fusecheck.backends.nvfuser.definition import data_type
 from fusecheck.ir.case import Input, Options
 from fusecheck.ir.layout import Layout, dense_layout, expanded_axes
 
+# The switch that declares an axis of stride 0 as an ordinary one, and not as a broadcast.
+ORDINARY_STRIDE_0 = "ordinary-stride-0"
+
 
 def broadcast_axes(layout: Layout, options: Options) -> list[int]:
     """The axes declared with contiguity None: size 1, and stride 0 unless it is to be ordinary."""
-    ordinary = options.stride_zero_as_ordinary_axis or not layout.numel
+    ordinary = ORDINARY_STRIDE_0 in options.switches or not layout.numel
     expanded = [] if ordinary else expanded_axes(layout)
     return [axis for axis, size in enumerate(layout.sizes) if size == 1 or axis in expanded]
 
 
 def tensor_declaration(parameter: Input, layouts: Sequence[Layout], options: Options) -> str:
-    """The layouts agree in their broadcast axes and in the order of the others."""
+    """A define_tensor call for layouts that agree in broadcast axes and in the others' order."""
     layouts = [layout if layout.numel else dense_layout(layout.sizes) for layout in layouts]
     first = layouts[0]
     order = _allocation_order(first)

@@ -33,7 +33,7 @@ def data_type(dtype: str) -> str:
 
 
 def working(dtype: str) -> str:
-    """nvFuser's half arithmetic returns float32, so the lowering casts up and back itself."""
+    """The dtype to compute in. nvFuser's half arithmetic returns float32, so we cast up first."""
     return "float32" if dtype in HALF else dtype
 
 
@@ -78,7 +78,7 @@ class Definition:
     def tensor(
         self, op: str, shape: Sequence[int], dtype: str, /, *args: Any, **keywords: Any
     ) -> Handle:
-        """`op` may end in a subscript, to pick one of several results."""
+        """Add a call of `op`, which may end in a subscript to pick one of several results."""
         name, bracket, index = op.partition("[")
         handle = self._assign("T", _call(name, args, keywords) + bracket + index)
         operands = [h for arg in args for h in (arg if isinstance(arg, list) else [arg])]

@@ -8,6 +8,7 @@ import torch
 
 from fusecheck.backends.base import CheckOn, Compiled, Driver, Script
 from fusecheck.backends.messages import stated_reason
+from fusecheck.backends.nvfuser.declaration import ORDINARY_STRIDE_0
 from fusecheck.backends.nvfuser.errors import REFUSALS, nvfuser_error_identity
 from fusecheck.backends.nvfuser.fusions import Fusions
 from fusecheck.backends.nvfuser.hazard import OldValueHazard
@@ -71,10 +72,10 @@ class NvfuserDriver(Driver):
             + "".join(f"    {line}\n" for line in lines)
             for number, lines in enumerate(lowered.definitions)
         ]
-        return definitions_script(functions, lowered.definition_of_call, case.options.enable)
+        return definitions_script(functions, lowered.definition_of_call, case.options.switches)
 
     def script_as_written(self, case: Case, definition: str) -> Script:
-        return definitions_script([definition], [0] * len(case.calls), case.options.enable)
+        return definitions_script([definition], [0] * len(case.calls), case.options.switches)
 
     def load(self, script: Script, device: str) -> Compiled:
         return Fusions(script, device)
@@ -94,7 +95,7 @@ class NvfuserDriver(Driver):
 
 
 def definitions_script(
-    functions: list[str], definition_of_call: list[int], enable: tuple[str, ...] = ()
+    functions: list[str], definition_of_call: list[int], switches: tuple[str, ...] = ()
 ) -> Script:
     """`functions` are named nvfuser_fusion_id0 and so on."""
     names = ["fd"] if len(functions) == 1 else [f"fd{number}" for number in range(len(functions))]
@@ -105,6 +106,7 @@ def definitions_script(
     body = "\n\n".join(map("\n\n".join, zip(functions, defining, strict=True)))
     # The old ones are kept, so that the new ones lie elsewhere in memory.
     reset = f"kept += [{', '.join(names)}]\n{''.join(defining)}"
-    switches = f", _enable_options={list(enable)}" if enable else ""
-    calls = tuple(f"{names[number]}.execute(inputs{switches})" for number in definition_of_call)
+    enable = [name for name in switches if name != ORDINARY_STRIDE_0]
+    options = f", _enable_options={enable}" if enable else ""
+    calls = tuple(f"{names[number]}.execute(inputs{options})" for number in definition_of_call)
     return Script((IMPORT,), body, calls, defines_function=False, reset=reset)

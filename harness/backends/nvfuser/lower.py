@@ -13,6 +13,7 @@ from fusecheck.backends.nvfuser.definition import (
     data_type,
 )
 from fusecheck.eager.arguments import dtype_name, torch_dtype
+from fusecheck.eager.execute import operands_of
 from fusecheck.eager.promotion import Promotable, promoted_dtype
 from fusecheck.eager.trace import Trace, trace
 from fusecheck.errors import Unsupported
@@ -20,6 +21,7 @@ from fusecheck.ir.case import Call, Case, Node, Number, Options, Program, View
 from fusecheck.ir.dtypes import COMPLEX, FLOAT
 from fusecheck.ir.layout import memory_order
 from fusecheck.ops import OPS
+from fusecheck.ops.record import Op
 from fusecheck.rewrite.functionalise import functionalise
 
 LOWERINGS = {
@@ -27,6 +29,12 @@ LOWERINGS = {
     **lower_reductions.LOWERINGS,
     **lower_movement.LOWERINGS,
 }
+
+
+def lowering_of(op: Op) -> lower_pointwise.Lowering | None:
+    if name := op.backend_names.get("nvfuser"):
+        return lower_pointwise.named(name)
+    return LOWERINGS.get(op.functional or op.name)
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Lowered:
 
 
 def lower(case: Case) -> Lowered:
-    """Calls share a definition wherever one can admit them all. Raises Unsupported."""
+    """The case's definitions, each shared by all the calls that it admits. Raises Unsupported."""
     keys: dict[tuple[View | Number, ...], object] = {}
     groups: dict[object, tuple[list[str], list[Call]]] = {}
     for call in case.calls:
@@ -97,17 +105,17 @@ class _Lowerer:
         self._require_an_executor()
         endings = []
         for node in self._program.nodes:
-            if node.name:
-                self._terms[node.name] = self._lowered(node)
-            else:
+            if node.written:
                 endings.append(self._store(*map(self._handle, node.reads)))
+            else:
+                self._terms[node.target] = self._lowered(node)
         endings += [f"fd.add_output({self._output(name)})" for name in self._program.outputs]
         if not endings:
             raise Unsupported("a program with no output and no write")
         return self._d.finished(endings)
 
     def _require_an_executor(self) -> None:
-        """nvFuser states that it has none for an output computed from CPU scalars alone."""
+        """Decline an output computed from CPU scalars alone, as nvFuser states that it does."""
         on_cpu = {p.name for p in self._program.inputs if p.kind == "cpu_scalar"}
         for node in self._program.nodes:
             tensors = [name for name in node.reads if name in self._infos]
@@ -122,18 +130,18 @@ class _Lowerer:
         return handle
 
     def _lowered(self, node: Node) -> Handle:
-        if node.op not in LOWERINGS:
+        if not (lowering := lowering_of(OPS[node.op])):
             raise Unsupported(f"nvFuser has no {node.op}")
-        info = self._infos[node.name]
-        operands = [self._terms[arg] if isinstance(arg, str) else arg for arg in node.args]
+        info = self._infos[node.target]
+        operands = operands_of(node, self._terms)
         site = Site(node.op, operands, node.keywords, info.shape, info.dtype, self._common(node))
-        result = LOWERINGS[node.op](self._d, site)
+        result = lowering(self._d, site)
         assert result.shape == info.shape, f"{node.op} was lowered to the wrong shape"
         return self._d.cast(result, info.dtype)
 
     def _common(self, node: Node) -> str:
-        result = self._infos[node.name].dtype
-        if not node.args or OPS[node.op].family not in ("pointwise", "view"):
+        op, result = OPS[node.op], self._infos[node.target].dtype
+        if not node.args or not (op.elementwise or op.is_view):
             return result
         common = dtype_name(promoted_dtype([self._promotable(arg) for arg in node.args]))
         return result if result in FLOAT and common not in COMPLEX else common

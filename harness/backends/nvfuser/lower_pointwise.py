@@ -11,11 +11,11 @@ from fusecheck.ir.dtypes import FLOAT
 Lowering = Callable[[Definition, Site], Handle]
 
 _SAME_NAME = """
-    abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_left_shift
-    bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clamp cos cosh eq erf erfc
-    erfinv exp exp2 expm1 floor frac gcd ge gt imag isfinite isinf isnan isneginf isposinf isreal
-    le lerp lgamma log log10 log1p log2 lt maximum minimum mul ne neg nextafter pow real reciprocal
-    relu remainder round rsqrt sigmoid sign signbit silu sin sinh sqrt sub tan tanh threshold trunc
+    abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not
+    bitwise_or bitwise_right_shift bitwise_xor ceil clamp cos cosh eq erf erfc erfinv exp exp2
+    expm1 floor fmod frac gcd ge gt imag isfinite isinf isnan isneginf isposinf isreal le lerp
+    lgamma log log10 log1p log2 lt maximum minimum mul ne neg nextafter pow real reciprocal relu
+    remainder round rsqrt sigmoid sign signbit silu sin sinh sqrt sub tan tanh threshold trunc
 """
 _ON_BOOLS = {
     "add": "logical_or",
@@ -34,7 +34,7 @@ def pointwise(d: Definition, site: Site, op: str, dtype: str = "") -> Handle:
 
 
 def _settled(result: Handle, operands: Sequence[object]) -> Handle:
-    """One ordinary operand of the full shape makes every axis of the result ordinary."""
+    """The result, with no expanded axis if an operand of its full shape has none."""
     handles = [operand for operand in operands if isinstance(operand, Handle)]
     dense = any(x.shape == result.shape and not x.expanded for x in handles)
     return replace(result, expanded=False) if dense else result
@@ -54,7 +54,7 @@ def _addcmul(d: Definition, site: Site) -> Handle:
 
 
 def _complex(d: Definition, site: Site) -> Handle:
-    """Unlike the other binary ops, this one does not broadcast."""
+    """complex of operands grown to full shape, since it alone does not broadcast."""
     parts, rank = [site.tensor(0), site.tensor(1)], len(site.shape)
     sizes = [
         next(
@@ -128,7 +128,6 @@ LOWERINGS: dict[str, Lowering] = {
     "div": named("truediv"),
     "div_trunc": _div_trunc,
     "floor_divide": _floor_divide,
-    "fmod": named("fmod"),
     "square": _square,
     "addcmul": _addcmul,
     "complex": _complex,

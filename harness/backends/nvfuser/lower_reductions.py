@@ -1,6 +1,7 @@
 """Lowerings of reductions, scans, sorts and matrix products."""
 
 from dataclasses import replace
+from functools import partial
 
 from fusecheck.backends.nvfuser.definition import Definition, Handle, Site, working
 from fusecheck.backends.nvfuser.lower_pointwise import Lowering
@@ -12,7 +13,7 @@ def _dims(site: Site) -> list[int]:
 
 
 def _widened(d: Definition, site: Site) -> Handle:
-    """nvFuser adds no wider accumulator of its own."""
+    """The operand in its working dtype, since nvFuser adds no wider accumulator of its own."""
     return d.cast(site.tensor(), working(site.dtype))
 
 
@@ -50,12 +51,12 @@ def _mean(d: Definition, site: Site) -> Handle:
     )
 
 
-def _softmax(d: Definition, site: Site) -> Handle:
+def _softmax(d: Definition, site: Site, *, log: bool = False) -> Handle:
     x, dims = _widened(d, site), _dims(site)
     shifted = d.like("sub", x, _reduced(d, "max", x, dims, keepdim=True))
     weights = d.like("exp", shifted)
     total = _reduced(d, "sum", weights, dims, keepdim=True)
-    if site.op == "softmax":
+    if not log:
         return d.like("truediv", weights, total)
     return d.like("sub", shifted, d.like("log", total))
 
@@ -91,7 +92,7 @@ LOWERINGS: dict[str, Lowering] = {
     "var_mean_var": _variance("var_mean[0]"),
     "var_mean_mean": _variance("var_mean[1]"),
     "softmax": _softmax,
-    "log_softmax": _softmax,
+    "log_softmax": partial(_softmax, log=True),
     **dict.fromkeys(("cumsum", "cumprod", "cummax", "cummin"), _scan),
     "topk": _topk,
     "argsort": _argsort,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -32,17 +33,15 @@ from fusecheck.oracle.bounds.step import Rule, Step
 
 # ATen's vectorised erf is a float32 polynomial with an absolute error of 1.5e-7.
 _ERF_ABSOLUTE_ULPS = 4
-_MAY_OVERFLOW = frozenset({"add", "sub", "mul", "neg", "abs", "square", "pow", "gcd"})
 
 
-def exact(step: Step) -> Interval:
-    """Eager's result wherever the operands are exact. For integer results."""
+def exact(step: Step, overflow_of: Callable[..., torch.Tensor] | None = None) -> Interval:
+    """Eager's integer result wherever the operands are exact and `overflow_of` them fits."""
     masks = [x.inexact() for x in step.bounds if not x.is_point]
     dtype = step.result.dtype
     # C++ leaves 32-bit and 64-bit overflow undefined. Narrower types wrap by conversion.
-    if step.op.name in _MAY_OVERFLOW and dtype in (torch.int32, torch.int64):
-        wide = [x.lo.double() for x in step.bounds]
-        size = torch.maximum(*map(torch.abs, wide)) if step.op.name == "gcd" else step.apply(*wide)
+    if step.op.may_overflow and dtype in (torch.int32, torch.int64):
+        size = (overflow_of or step.apply)(*(x.lo.double() for x in step.bounds))
         masks.append(size.abs() >= torch.iinfo(dtype).max + 1.0)
     return forget(point(step.result), any_of(masks)) if masks else point(step.result)
 
@@ -63,9 +62,9 @@ def _even(step: Step, x: Interval) -> Interval:
     return _monotone(step, absolute(x))
 
 
-def _pole_at_zero(step: Step, x: Interval) -> Interval:
+def _pole_at_zero(step: Step, x: Interval, *, takes_root: bool = False) -> Interval:
     result = corners(step.apply, x)
-    if step.op.name == "rsqrt" and step.dtype != working_dtype(step.dtype):
+    if takes_root and step.dtype != working_dtype(step.dtype):
         # Eager on the CPU rounds the square root to the half type before it divides.
         result = widened(result, epsilon(step.dtype) / 2)
     return forget(_finished(step, result), x.unsure_of_sign())
@@ -109,7 +108,7 @@ def _lgamma(step: Step, x: Interval) -> Interval:
 
 
 def _gated(step: Step, x: Interval, gate: Interval) -> Interval:
-    """The product is made within the library, which may flush it as oneDNN does."""
+    """The product of `x` and its gate, which the library may flush to zero as oneDNN does."""
     return approximated(arithmetic("mul", x, gate, step.dtype), 0, step.dtype)
 
 
@@ -176,10 +175,6 @@ def _atan2(step: Step, y: Interval, x: Interval) -> Interval:
     on_the_cut = y.unsure_of_sign() & (x.lo <= 0)
     near_origin = (y.lo <= 0) & (y.hi >= 0) & x.unsure_of_sign()
     return forget(_monotone(step, y, x), on_the_cut | near_origin)
-
-
-def _nextafter(step: Step, a: Interval, b: Interval) -> Interval:
-    return exact(step)
 
 
 def _equal(step: Step, a: Interval, b: Interval) -> Interval:
@@ -284,11 +279,10 @@ def _by_dtype(float_rule: Callable[..., Interval]) -> Rule:
 
 _FLOAT_RULES: dict[str, Callable[..., Interval]] = {
     "monotone": _monotone,
-    "compare": _monotone,
-    "predicate": _monotone,
     "isreal": lambda step, x: point(step.result),
     "even": _even,
     "pole_at_zero": _pole_at_zero,
+    "rsqrt": partial(_pole_at_zero, takes_root=True),
     "exponential": _exponential,
     "erf": _erf,
     "wave": _wave,
@@ -303,7 +297,7 @@ _FLOAT_RULES: dict[str, Callable[..., Interval]] = {
     "modulo": _modulo,
     "power": _power,
     "atan2": _atan2,
-    "nextafter": _nextafter,
+    "nextafter": lambda step, a, b: exact(step),
     "equal": _equal,
     "signbit": _signbit,
     "threshold": _threshold,
@@ -314,6 +308,7 @@ _FLOAT_RULES: dict[str, Callable[..., Interval]] = {
 RULES: dict[str, Rule] = {
     **{name: _by_dtype(rule) for name, rule in _FLOAT_RULES.items()},
     "exact": exact,
+    "gcd": lambda step: exact(step, lambda a, b: torch.maximum(a.abs(), b.abs())),
     "opaque": _opaque,
     "opaque_monotone": _by_dtype(_rounded_monotone),
     "logical": _logical,

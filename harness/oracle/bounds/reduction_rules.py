@@ -1,6 +1,7 @@
 """Bounds for reductions, scans, sorts and matrix products, valid for any order of operations."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,7 +32,7 @@ from fusecheck.oracle.bounds.step import Rule, Step
 
 def _total(step: Step, values: Tensor) -> Tensor:
     """For each result element, the sum of `values` over the elements that it depends on."""
-    if step.op.family == "scan":
+    if step.op.scans:
         return values.cumsum(step.attrs["dim"])
     return values.sum(reduced_axes(step.attrs), keepdim=step.attrs["keepdim"])
 
@@ -48,7 +49,7 @@ def _count(step: Step) -> int:
 def _terms(step: Step) -> Tensor:
     """How many elements each result element depends on. In a scan that grows along the axis."""
     like = step.bounds[0].lo.new_empty((), dtype=torch.float64)
-    if step.op.family != "scan" or not step.result.ndim:
+    if not step.op.scans or not step.result.ndim:
         return like.fill_(_count(step))
     shape = [1] * step.result.ndim
     shape[step.attrs["dim"]] = _count(step)
@@ -58,7 +59,7 @@ def _terms(step: Step) -> Tensor:
 def _accumulator(step: Step) -> torch.dtype:
     # Eager's own scans and products of half types round every partial result.
     dtype = step.result.dtype.to_real()
-    return dtype if step.op.family == "scan" or step.op.rule == "product" else working_dtype(dtype)
+    return dtype if step.op.scans or step.op.multiplies else working_dtype(dtype)
 
 
 def _growth(roundings: float | Tensor, dtype: torch.dtype) -> Tensor:
@@ -76,7 +77,7 @@ def _integer_result(step: Step, x: Interval, size: Tensor) -> Interval:
 
 
 def _float_sum(step: Step, x: Interval) -> Interval:
-    """Before the final rounding to the result's dtype."""
+    """A sum's bounds before the final rounding to the result's dtype."""
     accumulator = _accumulator(step)
     exact_below = 2 / epsilon(accumulator)
     if x.is_point and is_whole(x).all() and x.lo.abs().sum() <= exact_below:
@@ -193,10 +194,10 @@ def _ranking(step: Step) -> Interval:
     return forget(point(step.result), unsure | by_bits | _rows_with(step, x.unknown()))
 
 
-def _winner(step: Step) -> Interval:
-    """Decided where no rounding can change the winner. Of equal ones, PyTorch takes the first."""
+def _winner(step: Step, *, largest: bool) -> Interval:
+    """The winner's index, where no rounding can change it. Of equals, PyTorch takes the first."""
     x, dim = step.bounds[0], step.attrs["dim"]
-    if step.op.name == "argmax":
+    if largest:
         rivals = x.hi >= x.lo.amax(dim, keepdim=True)
     else:
         rivals = x.lo <= x.hi.amin(dim, keepdim=True)
@@ -206,7 +207,7 @@ def _winner(step: Step) -> Interval:
     return forget(point(step.result), ~decided | _any(step, x.unknown()))
 
 
-def _softmax(step: Step) -> Interval:
+def _softmax(step: Step, *, log: bool) -> Interval:
     x, dim, dtype = step.bounds[0], step.attrs["dim"], step.result.dtype
     if not step.result.numel():
         return point(step.result)
@@ -223,7 +224,7 @@ def _softmax(step: Step) -> Interval:
         error = error + epsilon(dtype) * (1 + math.log(_count(step)))
     exact = centre.log_softmax(dim)
     result = Interval(exact - error, exact + error)
-    if step.op.name == "softmax":
+    if not log:
         result = corners(torch.exp, result)
     unsure = _rows_with(step, (x.non_finite() & ~masked) | ~(gap < torch.finfo(work).max / 4))
     result = forget(approximated(result, DIVISION_ULPS, dtype), unsure)
@@ -259,8 +260,9 @@ RULES: dict[str, Rule] = {
     "quantifier": _quantifier,
     "sorted": _sorted,
     "ranking": _ranking,
-    "winner": _winner,
-    "softmax": _softmax,
-    "log_softmax": _softmax,
+    "argmax": partial(_winner, largest=True),
+    "argmin": partial(_winner, largest=False),
+    "softmax": partial(_softmax, log=False),
+    "log_softmax": partial(_softmax, log=True),
     "matmul": _matmul,
 }

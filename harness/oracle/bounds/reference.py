@@ -1,6 +1,6 @@
 """The reference run: eager, op by op, carrying bounds beside every value."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fusecheck.eager.arguments import arguments_over, layout_of, storage_id, view_of
 from fusecheck.eager.execute import op_function, operands_of, run_node
-from fusecheck.ir.case import Call, Node, Number, Program, View
+from fusecheck.ir.case import Call, Node, Number, Program, View, make_node
 from fusecheck.ops import OPS
 from fusecheck.oracle.bounds.interval import Interval, point
 from fusecheck.oracle.bounds.rounding import converted
@@ -34,8 +34,8 @@ class Reference:
 
 
 def run_reference(program: Program, call: Call, storages: list[Tensor], device: str) -> Reference:
-    """`storages` are left as they are. Raises InvalidCase."""
-    if not all(node.name for node in program.nodes):
+    """What a call must give. `storages` are left as they are. Raises InvalidCase."""
+    if program.writes:
         storages = [storage.clone() for storage in storages]
     return _Run(program, call, storages, device).finish()
 
@@ -45,7 +45,7 @@ class _Run:
         self._program, self._storages, self._device = program, storages, device
         self._inputs = [Shadow(storage.dtype) for storage in storages]
         self._written: list[Tensor | None] = [None] * len(storages)
-        names = [parameter.name for parameter in program.inputs]
+        names = program.input_names
         self._values = dict(zip(names, arguments_over(call, storages), strict=True))
         self._shadows = {
             name: self._inputs[arg.storage]
@@ -57,10 +57,10 @@ class _Run:
         program = self._program
         last_use = {name: i for i, node in enumerate(program.nodes) for name in node.reads}
         for position, node in enumerate(program.nodes):
-            if node.name:
-                self._define(node)
-            else:
+            if node.written:
                 self._write(node)
+            else:
+                self._define(node)
             for name in set(node.reads):
                 if last_use[name] == position and name not in program.outputs:
                     del self._values[name]
@@ -73,19 +73,19 @@ class _Run:
 
     def _define(self, node: Node) -> None:
         operands = operands_of(node, self._values)
-        result = self._values[node.name] = run_node(node, operands, self._device)
+        result = self._values[node.target] = run_node(node, operands, self._device)
         first = operands[0] if operands else None
         if isinstance(first, Tensor) and storage_id(first) == storage_id(result):
-            self._shadows[node.name] = self._shadows[node.reads[0]]
+            self._shadows[node.target] = self._shadows[node.reads[0]]
         else:
-            shadow = self._shadows[node.name] = Shadow(result.dtype)
+            shadow = self._shadows[node.target] = Shadow(result.dtype)
             for some, part in slabs(node, operands, result):
                 shadow.write(part, self._bound(node, some, part), fresh=True)
 
     def _write(self, node: Node) -> None:
         operands = operands_of(node, self._values)
         target = operands[0]
-        functional = replace(node, name="result", op=OPS[node.op].functional)
+        functional = make_node("result", OPS[node.op].functional, *node.args, **node.keywords)
         result = run_node(functional, operands, self._device)
         bounds = self._bound(functional, operands, result)
         if result.dtype != target.dtype:

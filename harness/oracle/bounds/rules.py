@@ -14,7 +14,7 @@ def _move(step: Step) -> Interval:
     """Apply the op itself to the lower ends, and again to the upper ends."""
     data = {
         position: step.operand(position)
-        for position in range(1 if step.op.family == "view" else len(step.operands))
+        for position in range(1 if step.op.is_view else len(step.operands))
         if position not in step.op.indices
     }
 

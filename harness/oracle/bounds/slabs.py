@@ -35,10 +35,10 @@ def slabs(node: Node, operands: list[Any], result: Tensor) -> Iterator[tuple[lis
 
 def _independent_axes(node: Node, operands: list[Any], result: Tensor) -> dict[int, int]:
     """Each such axis of the result, with the operands' own, counted from the end."""
-    family, attrs = OPS[node.op].family, node.keywords
-    if family == "pointwise" and "dims" not in attrs:
+    op, attrs = OPS[node.op], node.keywords
+    if op.elementwise and not op.permutes:
         return {axis: axis - result.ndim for axis in range(result.ndim)}
-    if family != "reduction" or not (rank := operands[0].ndim):
+    if not op.reduces or not (rank := operands[0].ndim):
         return {}
     reduced = {dim % rank for dim in reduced_axes(attrs)}
     free = [axis for axis in range(rank) if axis not in reduced]

@@ -13,6 +13,7 @@ from unittest import mock
 
 import torch
 
+from fusecheck.backends.nvfuser.declaration import ORDINARY_STRIDE_0
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Call, Case, Options, View
 from fusecheck.ir.layout import expanded_axes
@@ -210,12 +211,12 @@ def _options(execution: _Execution, calls: Sequence[Call]) -> Options:
         for step, arg in zip(inputs, call.args, strict=True)
         if isinstance(arg, View)
     ]
+    ordinary = any(
+        declared.contiguity[axis] is not None
+        for declared, layout in tensors
+        for axis in expanded_axes(layout)
+    )
     return Options(
         symbolic_sizes=any(-1 in declared.shape for declared, _ in tensors),
-        stride_zero_as_ordinary_axis=any(
-            declared.contiguity[axis] is not None
-            for declared, layout in tensors
-            for axis in expanded_axes(layout)
-        ),
-        enable=execution.enable,
+        switches=(ORDINARY_STRIDE_0,) * ordinary + execution.enable,
     )

@@ -50,7 +50,9 @@ _SLOW_VALUE_WEIGHTS: dict[ValueKind, float] = {**_VALUE_WEIGHTS, "wide": 2}
 
 
 @dataclass(frozen=True)
-class Style:
+class SwarmConfig:
+    """The ops, dtypes, layouts, sizes and values that one case draws from."""
+
     vocabulary: Vocabulary
     ops: dict[str, float]
     dtypes: list[str]
@@ -61,7 +63,7 @@ class Style:
     scalars: bool
 
 
-def draw_style(choose: Choices, vocabulary: Vocabulary, slow: bool) -> Style:
+def draw_swarm(choose: Choices, vocabulary: Vocabulary, slow: bool) -> SwarmConfig:
     allowed = vocabulary.layouts
     layouts = frozenset(
         kind for kind, share in _LAYOUT_SHARES.items() if kind in allowed and choose.chance(share)
@@ -77,7 +79,7 @@ def draw_style(choose: Choices, vocabulary: Vocabulary, slow: bool) -> Style:
     ops = _op_weights(vocabulary, families, frozenset(dtypes), rounding)
     ops = ops or _op_weights(vocabulary, set(_FAMILIES), vocabulary.dtypes, rounding)
     palette = draw_palette(choose, layouts)
-    return Style(vocabulary, ops, dtypes, layouts, palette, values, choose.chance(0.15))
+    return SwarmConfig(vocabulary, ops, dtypes, layouts, palette, values, choose.chance(0.15))
 
 
 def _op_weights(
