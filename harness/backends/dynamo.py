@@ -1,4 +1,4 @@
-"""Telling whether Dynamo compiled a program, since it can run one in eager without a word."""
+"""What Dynamo did with a program: compiled it, refused it, or silently ran it in eager."""
 
 import os
 import sys
@@ -15,7 +15,8 @@ NO_DISK_CACHES = (
 )
 # Limits that AOTAutograd states in so many words.
 _REFUSALS = {
-    "aliased inputs that are mutated in the graph": "mutated aliased inputs with dynamic sizes",
+    "mutated in the graph, but at least one input": "mutated aliases beside a tensor subclass",
+    "mutated in the graph you are trying to export": "mutated aliases in an exported graph",
     "does not yet handle input mutations on views with different dtypes": "mixed-dtype aliases",
 }
 
@@ -26,23 +27,25 @@ def is_dynamo_wrapper(function: object) -> bool:
 
 
 def is_dynamo_disabled() -> bool:
-    """torch.compile then returns its argument, and no wrapper."""
+    """Whether torch.compile is switched off, so that it returns its argument and no wrapper."""
     return os.environ.get("TORCHDYNAMO_DISABLE") == "1"
 
 
 def dynamo_refusal(error: BaseException) -> str | None:
+    """The reason, if `error` is Dynamo or AOTAutograd declining a program."""
     if "torch._dynamo" not in sys.modules:
         return None
     exceptions = torch._dynamo.exc
     if isinstance(error, exceptions.FailOnRecompileLimitHit):
         return "recompile limit"
-    if isinstance(error, exceptions.Unsupported):
+    # Without fullgraph, both break the graph. Only in older torch is one a subclass of the other.
+    if isinstance(error, exceptions.Unsupported | exceptions.UserError):
         return "graph break: " + str(error).partition("\n")[0][:80]
     return stated_reason(error, _REFUSALS)
 
 
 class DynamoWatch:
-    """Resets Dynamo, and counts what it does from then on."""
+    """Counts the graphs that Dynamo compiles. Creating one resets Dynamo."""
 
     def __init__(self) -> None:
         torch.compiler.reset()
