@@ -3,6 +3,7 @@
 import importlib.metadata
 import re
 import sys
+import traceback
 
 import torch
 
@@ -84,8 +85,12 @@ class NvfuserDriver(Driver):
         return stated_reason(error, REFUSALS) or header_refusal(error)
 
     def is_misuse(self, error: BaseException) -> bool:
+        # A name that nvFuser's own code misses is its defect, as when two first calls race.
+        innermost = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-1:]
+        in_nvfuser = any(f.f_globals.get("__package__") == "nvfuser_direct" for f in innermost)
+        wrong_name = isinstance(error, AttributeError | NameError) and not in_nvfuser
         # The bindings found no overload for our arguments, or the text itself is wrong.
-        return isinstance(error, TypeError | AttributeError | NameError | SyntaxError)
+        return wrong_name or isinstance(error, TypeError | SyntaxError)
 
     def identify(self, error: BaseException) -> tuple[str, str]:
         return nvfuser_error_identity(str(error)) or super().identify(error)

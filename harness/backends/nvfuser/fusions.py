@@ -1,6 +1,8 @@
 """Watching loaded definitions, to see which schedulers and paths of the cache the calls take."""
 
 import re
+import threading
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -12,52 +14,68 @@ _REMEMBERED_INPUTS = 100
 _WIDEST_VECTOR = 16
 
 
+class KernelCacheLog:
+    """The paths that one definition's calls take through its kernel cache, as coverage labels."""
+
+    def __init__(self) -> None:
+        self.facts: set[str] = set()
+        # Each is a concretisation's number and a number within it.
+        self.runtimes: set[tuple[str, str]] = set()
+        self._keys_by_last_use: list[object] = []
+
+    def add_call(self, inputs: list[Any]) -> bool:
+        """Record a call. True if no earlier one had its cache key."""
+        keys, key = self._keys_by_last_use, list(map(_cache_key, inputs))
+        is_new = key not in keys
+        if not is_new:
+            evicted = len(keys) - keys.index(key) > _REMEMBERED_INPUTS
+            self.facts.add("cache:evicted, then called again" if evicted else "cache:same inputs")
+            keys.remove(key)
+        keys.append(key)
+        return is_new
+
+    def add_kernels(self, source: str) -> None:
+        """Record the CUDA source of a new call, whose kernels' names tell how they were made."""
+        kernels = set(_KERNEL.findall(source))
+        self.facts.update(f"scheduler:{scheduler}" for scheduler, *_ in kernels)
+        if any(segment != "0" for *_, segment in kernels):
+            self.facts.add("fusion:segmented")
+        for runtime in {(concrete, number) for _, concrete, number, _ in kernels}:
+            if runtime in self.runtimes:
+                self.facts.add("cache:kernel reused for new inputs")
+            elif any(concrete == runtime[0] for concrete, _ in self.runtimes):
+                self.facts.add("cache:new heuristics")
+            elif self.runtimes:
+                self.facts.add("cache:new concretisation")
+            self.runtimes.add(runtime)
+
+
 class Fusions(Compiled):
-    """Reads the schedulers and the cache's path for each call off the kernels' names."""
+    """A loaded script of definitions, with a log of each one's kernel cache."""
 
     def __init__(self, script: Script, device: str) -> None:
         super().__init__(script, device)
-        self._facts: set[str] = set()
-        # For each definition: when each set of inputs was last used, and its runtimes.
-        self._inputs: dict[str, list[object]] = {}
-        self._runtimes: dict[str, set[tuple[str, str]]] = {}
+        self._logs: dict[str, KernelCacheLog] = defaultdict(KernelCacheLog)
+        # Calls may come from several threads, and a race of ours would look like nvFuser's error.
+        self._logging = threading.Lock()
 
     def run(self, index: int, inputs: list[Any]) -> Any:
         outputs = super().run(index, inputs)
         name = self.script.calls[index].partition(".")[0]
-        recent, key = self._inputs.setdefault(name, []), list(map(_cache_key, inputs))
-        if key in recent:
-            evicted = len(recent) - recent.index(key) > _REMEMBERED_INPUTS
-            self._facts.add("cache:evicted, then called again" if evicted else "cache:same inputs")
-            recent.remove(key)
-        else:
-            self._observe(name, inputs)
-        recent.append(key)
+        with self._logging:
+            log = self._logs[name]
+            if log.add_call(inputs):
+                try:
+                    log.add_kernels(self.namespace[name].fec.get_cuda_kernel(inputs))
+                except Exception:
+                    # Our question failed, not the user's call.
+                    log.facts.add("fusion:kernels not readable")
         return outputs
 
-    def _observe(self, name: str, inputs: list[Any]) -> None:
-        try:
-            kernels = set(_KERNEL.findall(self.namespace[name].fec.get_cuda_kernel(inputs)))
-        except Exception:
-            # Our question failed, not the user's call.
-            self._facts.add("fusion:kernels not readable")
-            return
-        self._facts.update(f"scheduler:{scheduler}" for scheduler, *_ in kernels)
-        if any(segment != "0" for *_, segment in kernels):
-            self._facts.add("fusion:segmented")
-        seen = self._runtimes.setdefault(name, set())
-        for runtime in {(concrete, number) for _, concrete, number, _ in kernels}:
-            if runtime in seen:
-                self._facts.add("cache:kernel reused for new inputs")
-            elif any(concrete == runtime[0] for concrete, _ in seen):
-                self._facts.add("cache:new heuristics")
-            elif seen:
-                self._facts.add("cache:new concretisation")
-            seen.add(runtime)
-
     def facts(self) -> set[str]:
-        compiled = any(self._runtimes.values())
-        return {*self._facts, "fusion:kernel" if compiled else "fusion:no kernel"}
+        logs = self._logs.values()
+        compiled = "fusion:kernel" if any(log.runtimes for log in logs) else "fusion:no kernel"
+        return {compiled}.union(*(log.facts for log in logs))
 
 
 def _cache_key(argument: Any) -> object:
