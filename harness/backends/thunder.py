@@ -1,4 +1,4 @@
-"""thunder.jit, which gets the in-place program as written."""
+"""The driver of thunder.jit, which gets the in-place program as written."""
 
 import importlib.metadata
 import importlib.util

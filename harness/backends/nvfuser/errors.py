@@ -24,7 +24,7 @@ _IR = re.compile(
 
 
 def nvfuser_error_identity(message: str) -> tuple[str, str] | None:
-    """None if the message is not one of nvFuser's own."""
+    """An error's identity and its text without frames, or None if it is not nvFuser's own."""
     segments = _SEGMENT.split(message)
     message = segments[1] if len(segments) > 1 else message
     raised = _RAISED.search(message)

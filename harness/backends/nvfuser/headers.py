@@ -12,7 +12,7 @@ def lacks_headers(folder: Path = CUDA_HEADERS) -> bool:
 
 
 def header_refusal(error: BaseException, folder: Path = CUDA_HEADERS) -> str | None:
-    """Where the headers are installed, a kernel that cannot find one is nvFuser's defect."""
+    """The reason, if `error` comes of missing headers. With them installed, it is a defect."""
     if "could not open source file" in str(error) and lacks_headers(folder):
         return f"fused scans need CUDA's headers in {folder}"
     return None
