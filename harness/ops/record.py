@@ -51,6 +51,8 @@ class Op:
     # Whether its index has one axis whatever the tensor's rank, and whether it must not repeat.
     vector_index: bool = False
     distinct_indices: bool = False
+    # Whether its result holds positions along an axis of its operand.
+    gives_indices: bool = False
 
     # For an in-place op, the op that returns what this one stores.
     functional: str = ""
@@ -103,6 +105,11 @@ class Op:
     def moves(self) -> bool:
         """Whether each element of its result is a copy of an operand's."""
         return self.rule == "move"
+
+    @property
+    def selects(self) -> bool:
+        """Whether each element of its result is one operand's, though perhaps in another dtype."""
+        return bool(self.masks) or self.rule in ("cast", "copy")
 
     @property
     def writes(self) -> bool:

@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import view_of
-from fusecheck.ir.layout import Layout, dense_layout, layout_traits, resized_layout
+from fusecheck.ir.layout import (
+    Layout,
+    dense_layout,
+    layout_traits,
+    may_self_overlap,
+    resized_layout,
+)
 from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS
 from fusecheck.oracle.bounds.reference import Expected
 from fusecheck.oracle.elements import wrong_elements
@@ -21,7 +27,7 @@ def stray_store(got: Tensor, before: Tensor, expected: Expected, targets: Iterab
     got = got.clone()
     for target in targets:
         traits = layout_traits(target)
-        if not traits.isdisjoint({"expanded", "overlapping"}):
+        if may_self_overlap(target):
             continue
         see = partial(view_of, layout=target)
         values = Expected(see(expected.eager), expected.bounds and expected.bounds.map(see))

@@ -106,7 +106,7 @@ def _boxes(program: Program, failing: str) -> list[Box]:
         for name in node.results:
             box.layer = 1 + max(above, default=0)
             defined[name] = len(boxes)
-            base[name] = base[node.reads[0]] if OPS[node.op].family == "view" else name
+            base[name] = base[node.reads[0]] if OPS[node.op].is_view else name
         if node.written:
             box.layer = written[base[node.target]] = 1 + max(*above, used[base[node.target]])
             box.writes = defined[node.target]

@@ -113,9 +113,9 @@ def _is_needed_elsewhere(program: Program, name: str, stored: str) -> bool:
     """Whether the old contents of `name` reach anything but their own element of its store."""
     aligned, moved = {name}, set[str]()
     for node in program.nodes:
-        # The first operand of these gives only a shape, or is the target.
-        reads = node.reads[1:] if node.op in ("copy", "copy_", "full_like") else node.reads
-        stays = OPS[node.op].family == "pointwise" and moved.isdisjoint(reads)
+        op = OPS[node.op]
+        reads = node.reads[1:] if 0 in op.shape_operands else node.reads
+        stays = op.elementwise and moved.isdisjoint(reads)
         if (aligned | moved).isdisjoint(reads):
             continue
         if node.written or (stored in node.results and not stays):

@@ -10,7 +10,6 @@ from fusecheck.ops import OPS
 from fusecheck.readers.nvfuser.builder import Tensor
 
 _MAX_PATTERN = 2**20
-_COPIES = frozenset({"to", "where", "clone", "segment_set", "stride_order"})
 
 
 def defined_call(program: Program, call: Call, tensors: Mapping[str, Tensor]) -> Call:
@@ -32,11 +31,11 @@ def defined_call(program: Program, call: Call, tensors: Mapping[str, Tensor]) ->
             if name in storage_of:
                 if values[storage_of[name]].kind != "literal":
                     yield storage_of[name], unchanged
-            elif (node := producers[name]).op != "argsort":
-                moves = OPS[node.op].rule == "move" or node.op in _COPIES
+            elif not OPS[(node := producers[name]).op].gives_indices:
+                moves = OPS[node.op].moves or OPS[node.op].selects
                 pending += [(read, unchanged and moves) for read in _data_operands(node)]
 
-    scatters_last = sorted(program.nodes, key=lambda node: node.op == "scatter")
+    scatters_last = sorted(program.nodes, key=lambda node: OPS[node.op].distinct_indices)
     for node in scatters_last:
         op = OPS[node.op]
         if op.indices:
@@ -50,7 +49,7 @@ def defined_call(program: Program, call: Call, tensors: Mapping[str, Tensor]) ->
                 count = min(size, old.high + 1) if storage in index_storages else size
                 values[storage] = Values("whole", old.seed, 0, count - 1)
                 index_storages.add(storage)
-                if node.op == "scatter":
+                if op.distinct_indices:
                     values[storage] = _unique_along(tensors[index], dim, count, old.seed)
         elif op.domain == "shift":
             width = 8 * tensors[node.target].meta.element_size()
@@ -66,7 +65,7 @@ def defined_call(program: Program, call: Call, tensors: Mapping[str, Tensor]) ->
 
 def _data_operands(node: Node) -> list[str]:
     """Neither the indices of an op nor a tensor that only lends its shape."""
-    skipped = (1,) if node.op.endswith("_as") else OPS[node.op].indices
+    skipped = OPS[node.op].shape_operands + OPS[node.op].indices
     return [a for i, a in enumerate(node.args) if isinstance(a, str) and i not in skipped]
 
 
