@@ -30,10 +30,15 @@ _ADVICE = re.compile(
 )
 
 
+def well_formed(text: str) -> str:
+    """`text` with its lone surrogates spelt out. A file name that is not UTF-8 leaves such."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def normalised(message: str) -> str:
     for pattern, replacement in _VARYING:
         message = pattern.sub(replacement, message)
-    return message.strip()[:_IDENTITY_LENGTH].strip()
+    return well_formed(message.strip()[:_IDENTITY_LENGTH].strip())
 
 
 def stated_reason(error: BaseException, reasons: Mapping[str, str]) -> str | None:
@@ -43,7 +48,7 @@ def stated_reason(error: BaseException, reasons: Mapping[str, str]) -> str | Non
 
 
 def shortened(message: str) -> str:
-    lines = [line.rstrip() for line in message.strip().splitlines() if line.strip()]
+    lines = [line.rstrip() for line in well_formed(message).strip().splitlines() if line.strip()]
     shown = [
         line if len(line) <= _SHOWN_LINE_LENGTH else line[:_SHOWN_LINE_LENGTH] + " ..."
         for line in lines[:_SHOWN_LINES]
@@ -63,7 +68,7 @@ def python_error_identity(error: BaseException) -> tuple[str, str]:
     frames = traceback.extract_tb(error.__traceback__)
     named = [frame for frame in frames if _identifies(PurePath(frame.filename))]
     site = f"{PurePath(named[-1].filename).name} {named[-1].name}: " if named else ""
-    kind = type(error).__name__
+    site, kind = well_formed(site), type(error).__name__
     where = f"\nRaised in {site.removesuffix(': ')}" if site else ""
     return f"{site}{kind}: {normalised(headline)}".strip(), shortened(f"{kind}: {text}") + where
 

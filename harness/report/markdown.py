@@ -15,6 +15,9 @@ from fusecheck.report.text import clipped, is_web_address, printable
 # A job summary is for a glance; index.html has the rest.
 MAX_LISTED = 20
 MAX_LINE = 1000
+# GitHub refuses an issue of 65,536 characters. The rest is room for its author's own words.
+MAX_ISSUE = 60_000
+_LEFT_OUT = "*This is too long for an issue. See the attached `repro.py` and `finding.json`.*"
 
 _SYMPTOMS = {
     "value": "returns values that differ from eager PyTorch's",
@@ -61,6 +64,9 @@ def issue_markdown(finding: Finding, case: Case | None, repro: str) -> str:
     if facts := {key: value for key, value in finding.environment.items() if key != "fusecheck"}:
         versions = (f"{_prose(key)}: {_prose(value)}" for key, value in facts.items())
         blocks += ["## Environment", _bullets(versions)]
+    # Whole blocks go, since a script that was cut would still look as if it ran.
+    while len("\n\n".join(blocks)) > MAX_ISSUE:
+        blocks[blocks.index(max(blocks, key=len))] = _LEFT_OUT
     return "\n\n".join(blocks) + "\n"
 
 
@@ -99,7 +105,7 @@ def job_summary(summary: Summary) -> str:
 
 def _program_blocks(case: Case, failure: Failure, repro: str) -> Iterator[str]:
     source = function_source(case.program)
-    if source.strip() in repro:
+    if source.strip() in repro and len(repro) < MAX_ISSUE // 2:
         return
     yield "## The equivalent PyTorch program"
     yield _fenced(source, "python")
@@ -193,7 +199,7 @@ def _longest_ticks(text: str) -> int:
 
 
 def _without_local_paths(text: str) -> str:
-    """A path within a package or the compiler's sources keeps that part, any other its name."""
+    """`text` with each path cut to its part within a package or the sources, else its name."""
 
     def shorten(match: re.Match[str]) -> str:
         root = _PACKAGE_ROOT.match(match[0])

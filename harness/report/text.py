@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 def clipped(text: str, limit: int = MAX_MESSAGE) -> str:
-    """Keeps both ends, since compilers put the cause first or last."""
+    """`text` without its middle, since compilers put the cause first or last."""
     if len(text) <= limit:
         return text
     half = limit // 2
