@@ -3,6 +3,7 @@
 import ast
 import re
 import textwrap
+import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,17 +20,14 @@ _PYTHON = frozenset({"", "py", "python", "python3"})
 
 
 def read_source(path: Path) -> str:
-    """Lines keep their numbers. Invalid Python is returned only if it may be for nvFuser."""
+    """The file's code, each line at its number. It is valid Python, or may be for nvFuser."""
     text = read_text(path)
-    errors = []
     for candidate in _readings(text):
-        error = _syntax_error(candidate)
-        if error is None:
+        if not isinstance(error := parsed(candidate), SyntaxError):
             return candidate
-        errors.append(error)
     if "FusionDefinition" in text:
         return text.translate(_WEB_CHARACTERS)
-    error = errors[-1]
+    assert isinstance(error, SyntaxError)
     place = f"{path}, line {error.lineno}," if error.lineno else str(path)
     raise UsageError(
         f"{place} is not valid Python: {error.msg}. "
@@ -38,7 +36,7 @@ def read_source(path: Path) -> str:
 
 
 def _readings(text: str) -> Iterator[str]:
-    """The least changed first, so that valid code keeps its string literals."""
+    """Ways to read `text`, the least changed first, so that valid code keeps its literals."""
     yield text
     text = text.translate(_WEB_CHARACTERS)
     for spelling in (text, text.translate(_CURLY_QUOTES)):
@@ -68,14 +66,24 @@ def _is_output(block: str) -> bool:
     return not re.search(r"^(def |class |import |from \S+ import |with |[\w, ]+ = )", block, re.M)
 
 
-def _syntax_error(text: str) -> SyntaxError | None:
+def parsed(text: str) -> ast.Module | SyntaxError:
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse(text)
+            return ast.parse(text)
     except SyntaxError as error:
         return error
-    except ValueError as error:
-        return SyntaxError(str(error))
-    except (RecursionError, MemoryError):
-        return SyntaxError("it nests too deeply")
-    return None
+    except (ValueError, RecursionError, MemoryError) as error:
+        return SyntaxError(str(error) or "it nests too deeply")
+
+
+def place_of(error: BaseException, filename: str) -> str:
+    """The user's file, with the last of its lines that led to `error`."""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == filename]
+    line = lines[-1] if lines else getattr(error, "lineno", None)
+    return f"{filename}, line {line}" if line else filename
+
+
+def headline_of(error: BaseException) -> str:
+    message = str(error).strip().partition("\n")[0].rstrip(".")
+    return f"{type(error).__name__}: {message}".removesuffix(": ")

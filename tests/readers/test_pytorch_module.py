@@ -5,7 +5,7 @@ import torch
 
 from fusecheck.errors import UsageError
 from fusecheck.readers.pytorch.case import flat_function, load_pytorch_case, traced_case
-from fusecheck.readers.pytorch.devices import redirected_device
+from fusecheck.readers.pytorch.devices import OnDevice
 from fusecheck.readers.pytorch.text import text_for_device
 
 F = "def f(x): return -x\n"
@@ -83,7 +83,7 @@ def test_the_argument_of_cuda_goes_with_it(gpu):
 
 
 def test_redirection_covers_each_way_to_name_the_gpu():
-    with redirected_device("cpu"):
+    with OnDevice("cpu"):
         made = [
             torch.ones(1, device="cuda"),
             torch.tensor([1], device=torch.device("cuda", 0)),
@@ -98,3 +98,17 @@ def test_tensors_that_f_makes_follow_its_inputs_to_the_gpu():
     assert text_for_device(text, "cuda") == text.replace("ones(2", 'ones(2, device="cuda"').replace(
         "\n)", '\ndevice="cuda")'
     )
+
+
+@pytest.mark.parametrize(
+    ("result", "given", "line"),
+    [
+        ("x + 1", "torch.ones(1).expand(2**33)", 3),
+        ("x + 1", "torch.ones(2**20, 2**20)", 3),
+        ("x.expand(2**33) + 1", "torch.ones(1)", 2),
+    ],
+)
+def test_a_tensor_over_the_limit_is_refused_before_it_is_allocated(result, given, line):
+    text = f"import torch\ndef f(x): return {result}\ndef make_inputs(): return {given}\n"
+    with pytest.raises(UsageError, match=rf"line {line}: .* over the limit of 4,294,967,296"):
+        load_pytorch_case(text, "case.py")

@@ -2,10 +2,10 @@
 
 import ast
 import re
-import warnings
 from dataclasses import dataclass
 
 from fusecheck.errors import UsageError
+from fusecheck.readers.source_file import parsed
 
 _RECORDS = re.compile(r"\.(define_tensor|define_scalar|from_pytorch|add_output|ops\.\w+)\(")
 _OPENING = re.compile(
@@ -31,7 +31,7 @@ def is_nvfuser_script(text: str) -> bool:
     if not (named and _RECORDS.search(text)):
         return False
     # A PyTorch case may quote its nvFuser counterpart in a comment or a docstring.
-    tree = _parsed(text)
+    tree = parsed(text)
     return isinstance(tree, SyntaxError) or any(
         isinstance(node, ast.Call) and _RECORDS.search(_called_name(node))
         for node in ast.walk(tree)
@@ -46,8 +46,7 @@ def _called_name(call: ast.Call) -> str:
 
 def script_source(text: str, filename: str) -> str:
     """The script alone, with every line at its old number."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if not isinstance(_parsed(text), SyntaxError):
+    if not isinstance(parsed(text), SyntaxError):
         return text
     lines = text.split("\n")
     for number, line in enumerate(lines):
@@ -99,7 +98,7 @@ def _script_blocks(blocks: list[_Block], anchor: int, filename: str) -> list[_Bl
             continue
         if executed:
             break
-        error = _parsed(block.text)
+        error = parsed(block.text)
         if wanted and isinstance(error, SyntaxError) and _LOOKS_LIKE_CODE.match(block.text):
             raise UsageError(
                 f"{filename}, line {block.first + (error.lineno or 1)}: {error.msg}. "
@@ -111,19 +110,9 @@ def _script_blocks(blocks: list[_Block], anchor: int, filename: str) -> list[_Bl
 
 def _is_code(block: _Block) -> bool:
     """Prose such as `[name]` or `Note: this` parses too, but does nothing."""
-    tree = _parsed(block.text)
+    tree = parsed(block.text)
     return not isinstance(tree, SyntaxError) and not any(
         (isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Call))
         or (isinstance(statement, ast.AnnAssign) and statement.value is None)
         for statement in tree.body
     )
-
-
-def _parsed(text: str) -> ast.Module | SyntaxError:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
-    except SyntaxError as error:
-        return error
-    except (ValueError, RecursionError, MemoryError) as error:
-        return SyntaxError(str(error) or "it nests too deeply")

@@ -16,6 +16,7 @@ from fusecheck.ir.case import Call, Case, Input, Node, Operand, Program
 from fusecheck.ops.casefile import is_usable_name, validate_case
 from fusecheck.oracle.check import EagerOutOfBounds, Trial
 from fusecheck.oracle.memory import poisoned_memory
+from fusecheck.readers.pytorch.devices import OnDevice
 from fusecheck.readers.pytorch.inputs import (
     Inputs,
     described_calls,
@@ -27,14 +28,7 @@ from fusecheck.readers.pytorch.recorder import Recorder, Untraceable
 from fusecheck.readers.pytorch.tracer import recorded
 from fusecheck.rewrite.resize import index_inputs
 
-__all__ = [
-    "PytorchCase",
-    "Untraceable",
-    "flat_function",
-    "input_names",
-    "load_pytorch_case",
-    "traced_case",
-]
+__all__ = ["Untraceable", "flat_function", "input_names", "load_pytorch_case", "traced_case"]
 
 _NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 
@@ -43,7 +37,8 @@ def load_pytorch_case(text: str, filename: str) -> PytorchCase:
     """Runs the text, its makers and `f`, all on the CPU. Raises UsageError."""
     user = run_module(text, filename, "cpu")
     for call, inputs in enumerate(user.calls):
-        user.run_eagerly(call, inputs.over(inputs.copied("cpu")))
+        with OnDevice("cpu"):
+            user.run_eagerly(call, inputs.over(inputs.copied("cpu")))
     return user
 
 

@@ -5,7 +5,6 @@ import inspect
 import itertools
 import linecache
 import sys
-import traceback
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,9 +15,10 @@ import torch
 from torch import Tensor
 
 from fusecheck.errors import UsageError
-from fusecheck.readers.pytorch.devices import redirected_device
+from fusecheck.readers.pytorch.devices import OnDevice
 from fusecheck.readers.pytorch.inputs import Inputs, kept_inputs
 from fusecheck.readers.pytorch.text import text_for_device
+from fusecheck.readers.source_file import headline_of, place_of
 
 # Set before the file and each maker run, so that random inputs are the same in a repro script.
 SEED = 0
@@ -68,7 +68,7 @@ def run_module(text: str, filename: str, device: str) -> PytorchCase:
         source = text_for_device(text, device)
         linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
         torch.manual_seed(SEED)
-        with redirected_device(device):
+        with OnDevice(device):
             exec(compile(source, filename, "exec", dont_inherit=True), vars(module))
     function = _function(module, filename)
     makers = _makers(module, filename)
@@ -83,16 +83,14 @@ def _blamed(filename: str, what: str, fix: str) -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == filename]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
-        place = f"{filename}, line {line}" if line else filename
+        place = place_of(error, filename)
+        if isinstance(error, UsageError):
+            raise UsageError(f"{place}: {error}") from None
         if isinstance(error, SystemExit):
             cause = "called sys.exit"
             fix = 'Remove the call, or put it under `if __name__ == "__main__":`'
         else:
-            message = str(error).strip().partition("\n")[0].rstrip(".")
-            cause = f"raised {type(error).__name__}" + (f": {message}" if message else "")
+            cause = f"raised {headline_of(error)}"
         if isinstance(error, ModuleNotFoundError):
             fix = "Install the module, or put its folder on PYTHONPATH"
         raise UsageError(f"{place}: {what} {cause}. {fix}.") from None
@@ -143,7 +141,7 @@ def _made_inputs(
     label = _label(maker)
     torch.manual_seed(SEED)
     fix = "Mend it; it takes no arguments and returns those of f"
-    with _blamed(filename, label, fix), redirected_device(device):
+    with _blamed(filename, label, fix), OnDevice(device):
         made = maker()
     given = list(made) if isinstance(made, tuple | list) else [made]
     given = [value.item() if isinstance(value, np.generic) else value for value in given]
