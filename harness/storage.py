@@ -45,7 +45,7 @@ def replace_text(path: Path, text: str) -> None:
 
 
 def create_folder(path: Path, files: Mapping[str, str]) -> None:
-    """The folder appears with all its files, or not at all."""
+    """Makes a folder that appears with all its files, or not at all."""
     draft = _beside(path)
     with writing(path):
         try:
@@ -65,7 +65,7 @@ def remove_folder(path: Path) -> None:
 
 
 def point_link(link: Path, target: str) -> None:
-    """Leaves alone whatever is there that is not a link."""
+    """Points `link` at `target`, unless something other than a link is there."""
     if link.is_symlink() or not link.exists():
         draft = _beside(link)
         # Some file systems have no links; the run is worth more than the shortcut.

@@ -177,7 +177,7 @@ def _top(layer: int) -> int:
 def _edge(
     route: list[_Slot], write: bool, middles: dict[_Slot, int], boxes: dict[int, Box]
 ) -> Edge:
-    """The path always runs downwards; a write's arrowhead is at its upper end."""
+    """The edge along `route`. Its path runs downwards, so a write's head is at its start."""
     upper, lower = route[0][0], route[-1][0]
     xs = [middles[slot] for slot in route]
     for end, toward, box in ((0, xs[1], boxes[upper]), (-1, xs[-2], boxes[lower])):

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy
+
 from fusecheck.ir.case import Case, View
 from fusecheck.ir.layout import Layout, expanded_axes, memory_order
 from fusecheck.ir.verdict import Failure
@@ -114,7 +116,7 @@ def output_grid(failure: Failure) -> Grid | None:
     spans = _telling_rows(row_at, [0, total - 1], marks.positions)
     rows = tuple(
         Row(
-            str(_index(span.start, failure.shape)),
+            str(list(map(int, numpy.unravel_index(span.start, failure.shape)))),
             (tuple(marks.cell(position, "element") for position in span),),
             skipped,
         )
@@ -177,10 +179,6 @@ def _with_skips(spans: list[range]) -> Iterator[tuple[range, int]]:
 
 def _first_hole(spans: list[range]) -> int | None:
     return next((span.start - skipped for span, skipped in _with_skips(spans) if skipped), None)
-
-
-def _index(position: int, shape: tuple[int, ...]) -> list[int]:
-    return [position // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
 
 
 def _coverage(layout: Layout | None, position: int, length: int) -> tuple[str, str]:

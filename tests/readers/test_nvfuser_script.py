@@ -13,6 +13,7 @@ from fusecheck.errors import UsageError
 from fusecheck.ir.case import Options, Values
 from fusecheck.ir.layout import Layout
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
+from fusecheck.readers.source_file import read_source
 
 DEFINITION = """\
 import torch
@@ -98,7 +99,6 @@ def test_given_and_made_up_inputs_compute_the_definition(text, factor):
     [
         PROSE + SCRIPT + "\nps. It works on another GPU.\n\n[someone]\n\nf(torch.ones(1))\n",
         f"{PROSE}```python\n{SCRIPT}```\nThanks",
-        "\ufeff" + SCRIPT.replace("\n", "\r\n"),
         PROSE + textwrap.indent(SCRIPT, "> ", lambda _: True),
         PROSE + textwrap.indent(SCRIPT, "[rank0]:     "),
         DEFINITION + "\nand it is run like this:\n" + RUN,
@@ -108,9 +108,11 @@ def test_given_and_made_up_inputs_compute_the_definition(text, factor):
         + "torch.cuda.synchronize()\nprint(out)\nassert torch.allclose(out, out + 1)\n"
         + "torch.testing.assert_close(out, inputs[0].sum(1))\n",
     ],
-    ids=["prose", "fence", "crlf", "quoted", "log", "split", "direct", "unexecuted", "own-checks"],
+    ids=["prose", "fence", "quoted", "log", "split", "direct", "unexecuted", "own-checks"],
 )
-def test_the_surroundings_do_not_matter(text, capsys):
+def test_the_surroundings_do_not_matter(text, capsys, tmp_path):
+    (tmp_path / "saved.py").write_text(text, "utf-8-sig", newline="\r\n")
+    assert read(read_source(tmp_path / "saved.py")) == read(SCRIPT)
     assert is_nvfuser_script(text)
     assert read(text) == read(SCRIPT)
     assert not capsys.readouterr().out

@@ -13,8 +13,7 @@ from fusecheck.ir.case import Attribute, Node, Operand, make_node
 from fusecheck.ir.dtypes import HALF, ITEM_SIZES
 from fusecheck.readers.nvfuser.steps import DataType, Unreadable
 
-_NUMBER_TYPES = (bool, int, float, complex)
-_NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
 
 
@@ -61,9 +60,9 @@ Value = Tensor | Scalar
 def as_value(argument: Any) -> Value:
     if isinstance(argument, Tensor | Scalar):
         return argument
-    if type(argument) not in _NUMBER_DTYPES:
+    if type(argument) not in NUMBER_DTYPES:
         raise Unreadable("an operand is neither a tensor nor a number. Check the arguments.")
-    return Scalar(argument, _NUMBER_DTYPES[type(argument)])
+    return Scalar(argument, NUMBER_DTYPES[type(argument)])
 
 
 def integer(argument: Any) -> int:
@@ -89,11 +88,11 @@ def category(dtype: str) -> int:
 
 def number_as(value: Any, dtype: str) -> Any:
     kind = category(dtype)
-    return _NUMBER_TYPES[kind](value if kind in (BOOLEAN, COMPLEX) else value.real)
+    return list(NUMBER_DTYPES)[kind](value if kind in (BOOLEAN, COMPLEX) else value.real)
 
 
 def common_dtype(operands: Sequence[Value]) -> str:
-    """As in eager, except that scalars count with their own dtypes, so floats as float64."""
+    """The promoted dtype: as in eager, except that a scalar counts with its own dtype."""
     tensors = [o for o in operands if isinstance(o, Tensor)]
     scalars = [o.dtype for o in operands if isinstance(o, Scalar)]
     groups = (
@@ -147,7 +146,7 @@ class Builder:
         return self.emit("to", tensor, dtype=dtype)
 
     def converted(self, value: Value, dtype: str) -> Value:
-        """A scalar stays a number where eager has one of its kind."""
+        """`value` in `dtype`. A scalar stays a number where eager has one of its kind."""
         if isinstance(value, Tensor):
             return self.cast(value, dtype)
         if category(value.dtype) == COMPLEX:

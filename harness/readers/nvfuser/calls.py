@@ -51,7 +51,7 @@ def lost_data_notes(inputs: Sequence[Any], tensors: ScriptTensors) -> Iterator[s
 
 
 def invented_calls(steps: Sequence[Step]) -> Iterator[Call]:
-    """Guesses, since symbolic sizes may have to match sizes that the definition spells out."""
+    """Calls to try in turn, since symbolic sizes may have to match sizes that are spelt out."""
     constants = {s.results[0]: s.operands[0] for s in steps if s.op == "define_scalar"}
     shapes: list[tuple[int, ...]] = []
     for step in steps:

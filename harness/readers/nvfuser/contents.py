@@ -42,7 +42,7 @@ class Contents:
         )
 
     def disturbed(self) -> "Contents":
-        """A range is still a fair guess, but a constant would stand for a mask with no effect."""
+        """These contents, marked as lost. A constant goes too, or a mask would have no effect."""
         return UNKNOWN if self.is_constant else replace(self, lost=True)
 
 
@@ -103,7 +103,7 @@ def derived(
     kwargs: dict[str, Any],
     dtype: torch.dtype,
 ) -> Contents:
-    """Copies keep their source's range, and arithmetic with numbers moves it."""
+    """The contents of a result. A copy keeps the range, and arithmetic with numbers moves it."""
     name = function.__name__.strip("_")
     if name in _COPYING:
         return _cast(source, dtype)

@@ -27,7 +27,7 @@ _FORMER_NAMES = {"symbolic_sizes": "shape", "contiguous": "contiguity"}
 
 @dataclass(frozen=True)
 class Declaration:
-    """Lists are in logical order. An axis whose contiguity is None is broadcast or expanded."""
+    """A declared input, by logical axis. A contiguity of None means broadcast or expanded."""
 
     shape: list[int]
     contiguity: list[bool | None]
@@ -80,7 +80,7 @@ def declaration(keywords: Parameters) -> Declaration:
 
 
 def invented_layout(declared: Declaration, guess: Sequence[int]) -> Layout:
-    """Symbolic sizes come from `guess`, aligned at the last axis and repeating its first entry."""
+    """A layout that fits `declared`, with symbolic sizes from `guess`, aligned at the end."""
     if declared.example is not None:
         return declared.example
     rank = len(declared.shape)

@@ -1,7 +1,8 @@
-"""nvFuser's view, indexing and factory ops as records. Parameters have nvFuser's names."""
+"""nvFuser's view, indexing and factory ops as records. See signatures.py for the parameters."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fusecheck.ir.dtypes import HALF
@@ -16,12 +17,12 @@ from fusecheck.readers.nvfuser.builder import (
 from fusecheck.readers.nvfuser.steps import DataType, Unreadable
 
 
-def _size(_: Builder, arg: Tensor, dim: int) -> Scalar:
+def _size(_: Builder, arg: Tensor, *, dim: int) -> Scalar:
     return Scalar(arg.shape[arg.axis(dim)], "int64", size_of=(arg, arg.axis(dim)))
 
 
 def _shape(builder: Builder, arg: Tensor) -> tuple[Scalar, ...]:
-    return tuple(_size(builder, arg, axis) for axis in range(arg.rank))
+    return tuple(_size(builder, arg, dim=axis) for axis in range(arg.rank))
 
 
 def _shape_owner(shape: list[Any]) -> Tensor | None:
@@ -40,7 +41,7 @@ def _require_entry_per_axis(tensor: Tensor, entries: list[Any]) -> None:
         )
 
 
-def _broadcast(builder: Builder, arg: Tensor, is_broadcast_dim: list[bool]) -> Tensor:
+def _broadcast(builder: Builder, arg: Tensor, *, is_broadcast_dim: list[bool]) -> Tensor:
     _require_entry_per_axis(arg, [new for new in is_broadcast_dim if not new])
     for axis, new in enumerate(is_broadcast_dim):
         if new:
@@ -48,7 +49,7 @@ def _broadcast(builder: Builder, arg: Tensor, is_broadcast_dim: list[bool]) -> T
     return arg
 
 
-def _expand(builder: Builder, arg: Tensor, shape: list[Any]) -> Tensor:
+def _expand(builder: Builder, arg: Tensor, *, shape: list[Any]) -> Tensor:
     while arg.rank < len(shape):
         arg = builder.emit("unsqueeze", arg, dim=0)
     _require_entry_per_axis(arg, shape)
@@ -64,24 +65,26 @@ def _expand(builder: Builder, arg: Tensor, shape: list[Any]) -> Tensor:
 
 
 def _broadcast_in_dim(
-    builder: Builder, arg: Tensor, shape: list[Any], broadcast_dims: list[int]
+    builder: Builder, arg: Tensor, *, shape: list[Any], broadcast_dims: list[int]
 ) -> Tensor:
     kept = {dim + len(shape) if dim < 0 else dim for dim in broadcast_dims}
     flags = [axis not in kept for axis in range(len(shape))]
-    return _expand(builder, _broadcast(builder, arg, flags), shape)
+    return _expand(builder, _broadcast(builder, arg, is_broadcast_dim=flags), shape=shape)
 
 
-def _reshape(builder: Builder, arg: Tensor, new_shape: list[Any]) -> Tensor:
+def _reshape(builder: Builder, arg: Tensor, *, new_shape: list[Any]) -> Tensor:
     if owner := _shape_owner(new_shape):
         return builder.emit("reshape_as", arg, owner)
     return builder.emit("reshape", arg, shape=tuple(map(integer, new_shape)))
 
 
-def _permute(builder: Builder, arg: Tensor, dims: list[int]) -> Tensor:
+def _permute(builder: Builder, arg: Tensor, *, dims: list[int]) -> Tensor:
     return builder.emit("permute", arg, dims=tuple(map(arg.axis, dims)))
 
 
-def _squeeze(builder: Builder, arg: Tensor, dims: list[int], squeeze_expanded: bool) -> Tensor:
+def _squeeze(
+    builder: Builder, arg: Tensor, *, dims: list[int], squeeze_expanded: bool = False
+) -> Tensor:
     for axis in sorted(map(arg.axis, dims), reverse=True):
         if arg.shape[axis] == 1:
             arg = builder.emit("squeeze", arg, dim=axis)
@@ -95,10 +98,11 @@ def _squeeze(builder: Builder, arg: Tensor, dims: list[int], squeeze_expanded: b
 def _slice(
     builder: Builder,
     arg: Tensor,
+    *,
     start_indices: list[Any],
     end_indices: list[Any],
-    manual_normalization: bool,
     strides: list[Any] | None = None,
+    manual_normalization: bool = False,
 ) -> Tensor:
     steps = [1] * arg.rank if strides is None else strides
     for entries in (start_indices, end_indices, steps):
@@ -111,7 +115,7 @@ def _slice(
     return arg
 
 
-def _stride_order(builder: Builder, arg: Tensor, stride_order: list[int]) -> Tensor:
+def _stride_order(builder: Builder, arg: Tensor, *, stride_order: list[int]) -> Tensor:
     if not stride_order:
         return builder.emit("clone", arg)
     _require_entry_per_axis(arg, stride_order)
@@ -119,17 +123,19 @@ def _stride_order(builder: Builder, arg: Tensor, stride_order: list[int]) -> Ten
     places = tuple(arg.rank - 1 - arg.axis(order) for order in stride_order)
     outermost_first = sorted(range(arg.rank), key=places.__getitem__)
     if outermost_first != sorted(outermost_first):
-        arg = _permute(builder, arg, outermost_first)
+        arg = _permute(builder, arg, dims=outermost_first)
     return builder.emit("stride_order", arg, dims=places)
 
 
-def _pad(builder: Builder, arg: Tensor, pad_widths: list[Any], value: Any) -> Tensor:
+def _pad(builder: Builder, arg: Tensor, pad_widths: list[Any], value: Any = None) -> Tensor:
     fill = builder.converted(as_value(0 if value is None else value), arg.dtype)
     padded = builder.emit("pad", arg, fill, widths=tuple(map(integer, pad_widths)))
     return replace(padded, unpadded=arg)
 
 
-def _cat(builder: Builder, tensors: list[Tensor], dim: int, manual_padding: bool) -> Tensor:
+def _cat(
+    builder: Builder, tensors: list[Tensor], *, dim: int = 0, manual_padding: bool = False
+) -> Tensor:
     if manual_padding:
         # nvFuser prints a cat as one pad for each part, and a cat that only merges them.
         parts = [tensor.unpadded for tensor in tensors if tensor.unpadded is not None]
@@ -139,45 +145,59 @@ def _cat(builder: Builder, tensors: list[Tensor], dim: int, manual_padding: bool
     return builder.emit("cat", *tensors, dim=tensors[0].axis(dim))
 
 
-def _triu(builder: Builder, arg: Tensor, diagonal: int) -> Tensor:
+def _triu(builder: Builder, arg: Tensor, *, diagonal: int = 0) -> Tensor:
     return builder.emit("triu", arg, diagonal=integer(diagonal))
 
 
-def _select(builder: Builder, arg: Tensor, index: Scalar, dim: int) -> Tensor:
+def _select(builder: Builder, arg: Tensor, index: Scalar, *, dim: int) -> Tensor:
     return builder.emit("select", arg, dim=arg.axis(dim), index=integer(index))
 
 
-def _indexing(record: str) -> Callable[..., Tensor]:
-    def translate(builder: Builder, arg: Tensor, index: Tensor, dim: int) -> Tensor:
-        if record == "index_select" and index.rank > 1:
-            # nvFuser prints the index after it has broadcast it to the operand's rank.
-            index = builder.emit("reshape", index, shape=(-1,))
-        return builder.emit(record, arg, builder.cast(index, "int64"), dim=arg.axis(dim))
-
-    return translate
+def _indexed(record: str, builder: Builder, arg: Tensor, index: Tensor, *, dim: int) -> Tensor:
+    if record == "index_select" and index.rank > 1:
+        # nvFuser prints the index after it has broadcast it to the operand's rank.
+        index = builder.emit("reshape", index, shape=(-1,))
+    return builder.emit(record, arg, builder.cast(index, "int64"), dim=arg.axis(dim))
 
 
-def _scatter(builder: Builder, arg: Tensor, index: Tensor, src: Any, dim: int) -> Tensor:
+def _scatter(builder: Builder, arg: Tensor, index: Tensor, src: Any, *, dim: int) -> Tensor:
     if isinstance(src, Scalar):
         src = builder.filled(index.shape, src, arg.dtype)
     return builder.emit("scatter", arg, builder.cast(index, "int64"), src, dim=arg.axis(dim))
 
 
-def _embedding(builder: Builder, index: Tensor, weight: Tensor, **options: Any) -> Tensor:
+def _embedding(
+    builder: Builder,
+    input: Tensor,
+    weight: Tensor,
+    *,
+    padding_idx: Any = None,
+    max_norm: Any = None,
+    norm_type: Any = None,
+    scale_grad_by_freq: Any = None,
+    sparse: Any = None,
+) -> Tensor:
     # The other options only change the gradient.
-    if "max_norm" in options:
+    if max_norm is not None:
         raise Unreadable("max_norm cannot be read. Try the script without it.")
-    return builder.emit("embedding", weight, builder.cast(index, "int64"))
+    return builder.emit("embedding", weight, builder.cast(input, "int64"))
 
 
-def _full(builder: Builder, shape: list[Any], fill_value: Any, dtype: DataType) -> Tensor:
+def _full(builder: Builder, *, shape: list[Any], fill_value: Any, dtype: DataType) -> Tensor:
     fill = as_value(fill_value)
     if not isinstance(fill, Scalar):
         raise Unreadable("the fill value is a tensor. Give a scalar.")
     return builder.filled(tuple(map(integer, shape)), fill, tensor_dtype(dtype))
 
 
-def _iota(builder: Builder, length: Any, start: Any, step: Any, dtype: DataType) -> Tensor:
+def _iota(
+    builder: Builder,
+    length: Any,
+    start: Any = None,
+    step: Any = None,
+    *,
+    dtype: DataType = DataType.Int,
+) -> Tensor:
     count, name = integer(length), tensor_dtype(dtype)
     first, stride = (
         given.value if isinstance(given, Scalar) else default if given is None else given
@@ -210,9 +230,9 @@ MOVEMENTS: dict[str, Callable[..., Any]] = {
     "cat": _cat,
     "triu": _triu,
     "select": _select,
-    "index_select": _indexing("index_select"),
-    "gather": _indexing("gather"),
-    "take_along_axis": _indexing("take_along_dim"),
+    "index_select": partial(_indexed, "index_select"),
+    "gather": partial(_indexed, "gather"),
+    "take_along_axis": partial(_indexed, "take_along_dim"),
     "scatter": _scatter,
     "embedding_fwd": _embedding,
     "full": _full,

@@ -78,12 +78,12 @@ def pointwise(builder: Builder, op: str, arguments: Sequence[Any]) -> Value:
         ends = [o.dtype for o in operands[:2] if isinstance(o, Scalar)]
         dtype = "float64" if "float64" in ends and category(dtype) == FLOATING else dtype
     elif op == "pow" and dtype == "bool":
-        return cast(builder, _apply(builder, record, operands, "int64"), DataType.Bool)
+        return cast(builder, _apply(builder, record, operands, "int64"), dtype=DataType.Bool)
     return _apply(builder, record, operands, dtype)
 
 
-def cast(builder: Builder, argument: Any, dtype: DataType) -> Value:
-    value = as_value(argument)
+def cast(builder: Builder, arg: Any, *, dtype: DataType) -> Value:
+    value = as_value(arg)
     if isinstance(value, Tensor):
         return replace(builder.cast(value, tensor_dtype(dtype)), reduced=False)
     name = dtype.torch_name

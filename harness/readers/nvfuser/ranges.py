@@ -13,7 +13,7 @@ _MAX_PATTERN = 2**20
 
 
 def defined_call(program: Program, call: Call, tensors: Mapping[str, Tensor]) -> Call:
-    """Indices in range and unique in a scatter, no zero divisor, and shifts within the width."""
+    """`call` with indices in range and unique in a scatter, and valid divisors and shifts."""
     producers = {name: node for node in program.nodes for name in node.results}
     pairs = zip(program.inputs, call.args, strict=True)
     storage_of = {p.name: arg.storage for p, arg in pairs if isinstance(arg, View)}
@@ -64,7 +64,7 @@ def defined_call(program: Program, call: Call, tensors: Mapping[str, Tensor]) ->
 
 
 def _data_operands(node: Node) -> list[str]:
-    """Neither the indices of an op nor a tensor that only lends its shape."""
+    """The operands that give values: not indices, nor a tensor that only lends its shape."""
     skipped = OPS[node.op].shape_operands + OPS[node.op].indices
     return [a for i, a in enumerate(node.args) if isinstance(a, str) and i not in skipped]
 
@@ -75,7 +75,7 @@ def _clipped(values: Values, least: int, most: int) -> Values:
 
 
 def _unique_along(index: Tensor, dim: int, size: int, seed: int) -> Values:
-    """`distinct` repeats with the period of its range, which the stride must not fall in with."""
+    """Indices unique along `dim`. The period of `distinct` must not fall in with the stride."""
     length, stride = index.shape[dim], max(index.meta.stride(dim), 1)
     for period in range(size, max(length, 1) - 1, -1):
         if period // math.gcd(period, stride) >= length:

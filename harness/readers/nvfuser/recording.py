@@ -12,15 +12,18 @@ from typing import Any, ClassVar, Self
 import torch
 
 from fusecheck.eager.arguments import dtype_name
+from fusecheck.readers.nvfuser.builder import NUMBER_DTYPES
 from fusecheck.readers.nvfuser.declarations import tensor_keywords
+from fusecheck.readers.nvfuser.pointwise import POINTWISE_ARITY
 from fusecheck.readers.nvfuser.signatures import (
     REDUCTIONS,
     REQUIRED,
     RESULT_COUNTS,
-    SIGNATURES,
+    TRANSLATORS,
     bound,
     plain,
     result_rank,
+    signature_of,
 )
 from fusecheck.readers.nvfuser.steps import DataType, Handle, Step
 
@@ -30,12 +33,6 @@ _FORMER_OPS = {"view": "reshape", "tensor_sizes": "shape"}
 _REWRITTEN_OPS = frozenset({"at", "add_alpha", "sub_alpha"})
 # The legacy module took Python numbers here, and nvfuser_direct wants defined scalars.
 _DEFINED_SCALARS = {"topk": "k", "select": "index", "scatter": "src"}
-_SCALAR_TYPES = {
-    bool: DataType.Bool,
-    int: DataType.Int,
-    float: DataType.Double,
-    complex: DataType.ComplexDouble,
-}
 
 
 class UnknownOp(Exception):
@@ -43,7 +40,7 @@ class UnknownOp(Exception):
 
 
 def is_readable_op(op: str) -> bool:
-    return op in SIGNATURES or op in _FORMER_OPS or op in _REWRITTEN_OPS
+    return op in {*TRANSLATORS, *POINTWISE_ARITY, *_FORMER_OPS, *_REWRITTEN_OPS}
 
 
 @dataclass
@@ -98,7 +95,7 @@ class _Ops:
         return self.sub(first, self.mul(second, alpha))
 
     def _call(self, op: str, /, *args: Any, **kwargs: Any) -> Any:
-        operands, keywords = SIGNATURES[op]
+        operands, keywords = signature_of(op)
         if op in ("reshape", "squeeze"):
             # These once took the operand's own shape as their second argument.
             kwargs.pop("original_shape", None)
@@ -107,6 +104,7 @@ class _Ops:
         if op in REDUCTIONS and len(args) == 2 and isinstance(args[-1], DataType):
             args, kwargs = args[:1], {**kwargs, "dtype": args[-1]}
         arguments = bound(f"fd.ops.{op}", operands | keywords, args, kwargs)
+        arguments |= {k: bool(arguments[k]) for k in keywords if isinstance(keywords[k], bool)}
         rank = getattr(arguments.get("arg"), "rank", None)
         if isinstance(arguments.get("dims"), int):
             arguments["dims"] = [arguments["dims"]]
@@ -172,7 +170,7 @@ class RecordingDefinition:
         if isinstance(value, DataType):
             value, dtype = None, value
         value = plain(value)
-        dtype = plain(dtype) or _SCALAR_TYPES.get(type(value), DataType.Double)
+        dtype = plain(dtype) or DataType(NUMBER_DTYPES.get(type(value), "float64"))
         return self.record("define_scalar", [value], {"dtype": dtype}, [None])[0]
 
     define_constant = define_scalar
@@ -209,7 +207,7 @@ def _data_type(dtype: torch.dtype) -> DataType:
 
 @contextlib.contextmanager
 def recording_modules(recording: Recording) -> Iterator[dict[str, Any]]:
-    """Yields the names that a script may use even if its imports were not pasted."""
+    """Puts the stand-ins in sys.modules, and yields their names for a script without imports."""
     names = {
         "FusionDefinition": type(
             "FusionDefinition", (RecordingDefinition,), {"recording": recording}

@@ -12,7 +12,6 @@ from fusecheck.readers.nvfuser.builder import (
     Builder,
     Scalar,
     Tensor,
-    as_value,
     category,
     integer,
     tensor_dtype,
@@ -22,7 +21,7 @@ from fusecheck.readers.nvfuser.steps import DataType, Unreadable
 _TIES = "The script leaves the order of equal elements open, and the reference keeps it stable."
 
 
-def _axes(arg: Tensor, dims: list[int]) -> tuple[int, ...]:
+def _axes(arg: Tensor, dims: list[int] | None) -> tuple[int, ...]:
     if not dims:
         raise Unreadable("there is no axis to reduce, which nvFuser refuses. Name one.")
     return tuple(sorted(map(arg.axis, dims)))
@@ -37,8 +36,9 @@ def _reduce(
     record: str,
     builder: Builder,
     arg: Tensor,
-    dims: list[int],
-    keepdim: bool,
+    *,
+    dims: list[int] | None = None,
+    keepdim: bool = False,
     dtype: DataType | None = None,
 ) -> Tensor:
     axes = _axes(arg, dims)
@@ -54,7 +54,13 @@ def _reduce(
 
 
 def _moment(
-    record: str, builder: Builder, arg: Tensor, dims: list[int], correction: int, keepdim: bool
+    record: str,
+    builder: Builder,
+    arg: Tensor,
+    *,
+    dims: list[int],
+    correction: int = 1,
+    keepdim: bool = False,
 ) -> Tensor:
     if category(arg.dtype) < FLOATING:
         raise Unreadable("nvFuser truncates the mean of integers, unlike eager. Cast to a float.")
@@ -64,30 +70,32 @@ def _moment(
 
 
 def _var_mean(
-    builder: Builder, arg: Tensor, dims: list[int], correction: int, keepdim: bool
+    builder: Builder, arg: Tensor, *, dims: list[int], correction: int = 1, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     variance, mean = (
-        _moment(record, builder, arg, dims, correction, keepdim)
+        _moment(record, builder, arg, dims=dims, correction=correction, keepdim=keepdim)
         for record in ("var_mean_var", "var_mean_mean")
     )
     return variance, _with_reduced_axes(mean, arg, _axes(arg, dims))
 
 
-def _welford(builder: Builder, arg: Tensor, dims: list[int]) -> tuple[Tensor, ...]:
+def _welford(builder: Builder, arg: Tensor, *, dims: list[int]) -> tuple[Tensor, ...]:
     axes = _axes(arg, dims)
     count = Scalar(math.prod(arg.shape[axis] for axis in axes), "int64")
-    variance, mean = _var_mean(builder, arg, dims, 0, False)
+    variance, mean = _var_mean(builder, arg, dims=dims, correction=0)
     squares = builder.emit("mul", variance, count)
     results = [builder.cast(moment, arg.dtype) for moment in (mean, squares)]
     results.append(builder.filled(mean.shape, count, "int64"))
     return tuple(_with_reduced_axes(result, arg, axes) for result in results)
 
 
-def _scan(record: str, builder: Builder, arg: Tensor, dim: int) -> Tensor:
+def _scan(record: str, builder: Builder, arg: Tensor, *, dim: int) -> Tensor:
     return builder.cast(builder.emit(record, arg, dim=arg.axis(dim)), arg.dtype)
 
 
-def _argsort(builder: Builder, arg: Tensor, dim: int, descending: bool, stable: bool) -> Tensor:
+def _argsort(
+    builder: Builder, arg: Tensor, *, dim: int, descending: bool = False, stable: bool = False
+) -> Tensor:
     ranking = builder.emit("argsort", arg, dim=arg.axis(dim), descending=descending)
     if not stable:
         builder.caveats[ranking.name] = _TIES
@@ -95,24 +103,30 @@ def _argsort(builder: Builder, arg: Tensor, dim: int, descending: bool, stable: 
 
 
 def _topk(
-    builder: Builder, arg: Tensor, k: Any, dim: int, largest: bool, sorted: bool
+    builder: Builder,
+    arg: Tensor,
+    k: Any,
+    *,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    count, axis = integer(as_value(k)), arg.axis(dim)
+    count, axis = integer(k), arg.axis(dim)
     if not sorted and count > 1:
         raise Unreadable("with sorted=False the order of the results is open. Pass sorted=True.")
-    ranking = _argsort(builder, arg, axis, largest, stable=False)
+    ranking = _argsort(builder, arg, dim=axis, descending=largest)
     return (
         builder.emit("topk", arg, k=count, dim=axis, largest=largest),
         builder.emit("slice", ranking, dim=axis, start=0, stop=count, step=1),
     )
 
 
-def _matmul(builder: Builder, first: Tensor, second: Tensor) -> Tensor:
-    return replace(builder.emit("matmul", first, second), reduced=first.shape[-1] != 1)
+def _matmul(builder: Builder, arg1: Tensor, arg2: Tensor) -> Tensor:
+    return replace(builder.emit("matmul", arg1, arg2), reduced=arg1.shape[-1] != 1)
 
 
-def _linear(builder: Builder, arg: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return builder.emit("linear", arg, weight, *([] if bias is None else [bias]))
+def _linear(builder: Builder, arg1: Tensor, arg2: Tensor, *, bias: Tensor | None = None) -> Tensor:
+    return builder.emit("linear", arg1, arg2, *([] if bias is None else [bias]))
 
 
 COMBINATIONS: dict[str, Callable[..., Any]] = {

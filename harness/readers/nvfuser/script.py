@@ -4,7 +4,6 @@ import ast
 import contextlib
 import inspect
 import io
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,6 +29,7 @@ from fusecheck.readers.nvfuser.steps import Step, Unreadable, definition_source
 from fusecheck.readers.nvfuser.tensors import ScriptTensors
 from fusecheck.readers.nvfuser.text import is_nvfuser_script, script_source
 from fusecheck.readers.nvfuser.translation import Translation, translate
+from fusecheck.readers.source_file import headline_of, place_of
 
 __all__ = ["NvfuserScript", "is_nvfuser_script", "read_nvfuser_script"]
 
@@ -64,15 +64,15 @@ def read_nvfuser_script(text: str, filename: str) -> NvfuserScript:
     except UnknownOp as error:
         unknown = sorted({str(error), *(op for op in _named_ops(source) if not is_readable_op(op))})
         raise UsageError(
-            f"{_place(filename, error)}: these ops have no eager reference and cannot be read: "
+            f"{place_of(error, filename)}: these ops have no eager reference and cannot be read: "
             f"{', '.join(unknown)}. Replace their results with inputs."
         ) from None
     except Unreadable as error:
-        raise UsageError(f"{_place(filename, error)}: {error}") from None
+        place = f"{filename}, line {error.line}" if error.line else place_of(error, filename)
+        raise UsageError(f"{place}: {error}") from None
     except (Exception, SystemExit) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
         raise UsageError(
-            f"{_place(filename, error)}: the script raised {type(error).__name__}: {cause}. Mend "
+            f"{place_of(error, filename)}: the script raised {headline_of(error)}. Mend "
             "the line, or remove it if it neither defines the fusion nor makes its inputs."
         ) from None
     script = _assembled(reader.executions, reader.notes)
@@ -153,7 +153,7 @@ def _ignored_option_notes(options: dict[str, Any]) -> Iterator[str]:
 
 
 def _named_ops(source: str) -> Iterator[str]:
-    """Running stops at the first unknown op, so the others are looked for in the text."""
+    """Every fd.ops name in the text, since a run stops at the first unknown one."""
     for node in ast.walk(ast.parse(source)):
         match node:
             case ast.Attribute(ast.Attribute(ast.Name(owner), "ops"), op) if owner != "torch":
@@ -169,16 +169,8 @@ def _defining_function(namespace: dict[str, Any]) -> Any:
     )
 
 
-def _place(filename: str, error: BaseException) -> str:
-    frames = traceback.walk_tb(error.__traceback__)
-    lines = [line for frame, line in frames if frame.f_code.co_filename == filename]
-    if isinstance(error, Unreadable) and error.line:
-        lines.append(error.line)
-    return f"{filename}, line {lines[-1]}" if lines else filename
-
-
 def _assembled(executions: list[_Execution], notes: list[str]) -> NvfuserScript:
-    """A script ends with the call that fails, so the last one decides the program."""
+    """The case of the last call, which is the one that fails, with all calls that fit it."""
     last = executions[-1]
     program, definition = last.translation.program, definition_source(last.steps)
     kept = [
@@ -192,11 +184,10 @@ def _assembled(executions: list[_Execution], notes: list[str]) -> NvfuserScript:
     if any(execution.enable != last.enable for execution in kept):
         notes.append(f"Every call runs with the {_ENABLE} of the last one.")
     if left_out := len(executions) - len(calls):
-        notes = [
-            *notes,
+        notes.append(
             f"{left_out} of the script's {len(executions)} calls were left out, since they need "
-            "another program than the last one does.",
-        ]
+            "another program than the last one does."
+        )
     case = Case(program, calls, _options(last, calls))
     return NvfuserScript(
         case, definition, tuple(dict.fromkeys((*notes, *last.translation.caveats)))

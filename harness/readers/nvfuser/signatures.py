@@ -1,73 +1,33 @@
 """The parameters of the fd.ops that can be read, under their present and former names."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from fusecheck.readers.nvfuser.pointwise import POINTWISE_ARITY
+from fusecheck.readers.nvfuser.movement import MOVEMENTS
+from fusecheck.readers.nvfuser.pointwise import POINTWISE_ARITY, cast
+from fusecheck.readers.nvfuser.reductions import COMBINATIONS
 from fusecheck.readers.nvfuser.steps import DataType, Handle, Unreadable, handles_in
 
-REQUIRED: Any = object()
+REQUIRED: Any = inspect.Parameter.empty
 REDUCTIONS = ("sum", "prod", "max", "min")
-SCANS = ("cumsum", "cumprod", "cummax", "cummin")
 
 Parameters = dict[str, Any]
 
-
-def _takes(operands: str, **keywords: Any) -> tuple[Parameters, Parameters]:
-    """Operands are printed by position and the rest by keyword, as nvFuser prints them."""
-    names = operands.split()
-    return {n.rstrip("?"): None if n.endswith("?") else REQUIRED for n in names}, keywords
+# Each takes a builder, and then the parameters of the fd.ops function of that name.
+TRANSLATORS = {**MOVEMENTS, **COMBINATIONS, "cast": cast}
 
 
-SIGNATURES = {
-    **{
-        op: _takes(" ".join(f"arg{i + 1}" for i in range(arity)) if arity > 1 else "arg")
-        for op, arity in POINTWISE_ARITY.items()
-    },
-    **dict.fromkeys(REDUCTIONS, _takes("arg", dims=None, keepdim=False, dtype=None)),
-    **dict.fromkeys(("var", "var_mean"), _takes("arg", dims=REQUIRED, correction=1, keepdim=False)),
-    **dict.fromkeys(SCANS, _takes("arg", dim=REQUIRED)),
-    **dict.fromkeys(
-        ("index_select", "gather", "take_along_axis", "select"), _takes("arg index", dim=REQUIRED)
-    ),
-    "clamp": _takes("arg min? max?"),
-    "welford": _takes("arg", dims=REQUIRED),
-    "cast": _takes("arg", dtype=REQUIRED),
-    "triu": _takes("arg", diagonal=0),
-    "matmul": _takes("arg1 arg2"),
-    "linear": _takes("arg1 arg2", bias=None),
-    "broadcast": _takes("arg", is_broadcast_dim=REQUIRED),
-    "broadcast_in_dim": _takes("arg", shape=REQUIRED, broadcast_dims=REQUIRED),
-    "expand": _takes("arg", shape=REQUIRED),
-    "reshape": _takes("arg", new_shape=REQUIRED),
-    "permute": _takes("arg", dims=REQUIRED),
-    "squeeze": _takes("arg", dims=REQUIRED, squeeze_expanded=False),
-    "slice": _takes(
-        "arg",
-        start_indices=REQUIRED,
-        end_indices=REQUIRED,
-        strides=None,
-        manual_normalization=False,
-    ),
-    "stride_order": _takes("arg", stride_order=REQUIRED),
-    "size": _takes("arg", dim=REQUIRED),
-    "shape": _takes("arg"),
-    "scatter": _takes("arg index src", dim=REQUIRED),
-    "pad": _takes("arg pad_widths value?"),
-    "cat": _takes("tensors", dim=0, manual_padding=False),
-    "embedding_fwd": _takes(
-        "input weight",
-        padding_idx=None,
-        max_norm=None,
-        norm_type=None,
-        scale_grad_by_freq=None,
-        sparse=None,
-    ),
-    "iota": _takes("length start? step?", dtype=DataType.Int),
-    "full": _takes("", shape=REQUIRED, fill_value=REQUIRED, dtype=REQUIRED),
-    "topk": _takes("arg k", dim=-1, largest=True, sorted=False),
-    "argsort": _takes("arg", dim=REQUIRED, descending=False, stable=False),
-}
+def signature_of(op: str) -> tuple[Parameters, Parameters]:
+    """The defaults of the operands, which nvFuser prints by position, and of the keywords."""
+    if op == "clamp":
+        return {"arg": REQUIRED, "min": None, "max": None}, {}
+    if arity := POINTWISE_ARITY.get(op):
+        return {f"arg{i + 1}" if arity > 1 else "arg": REQUIRED for i in range(arity)}, {}
+    _, *parameters = inspect.signature(TRANSLATORS[op]).parameters.values()
+    keywords = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return {p.name: p.default for p in parameters if p.name not in keywords}, keywords
+
 
 RESULT_COUNTS = {"var_mean": 2, "topk": 2, "welford": 3}
 
@@ -82,10 +42,6 @@ _FORMER_NAMES = {
     "arg": ("fill_value",),
     "arg1": ("arg",),
 }
-_FLAGS = frozenset(
-    {"keepdim", "manual_normalization", "manual_padding", "squeeze_expanded"}
-    | {"largest", "sorted", "descending", "stable"}
-)
 
 
 def bound(what: str, parameters: Parameters, args: Sequence[Any], kwargs: Parameters) -> Parameters:
@@ -103,13 +59,11 @@ def bound(what: str, parameters: Parameters, args: Sequence[Any], kwargs: Parame
     for name, value in arguments.items():
         if value is REQUIRED:
             raise Unreadable(f"{what} lacks the argument {name!r}. {usage}")
-        if name in _FLAGS:
-            arguments[name] = bool(value)
     return arguments
 
 
 def plain(value: Any) -> Any:
-    """Only what can be printed as source. Sequences become lists."""
+    """`value` in a form that can be printed as source. Sequences become lists."""
     if value is DataType.Null:
         return None
     if isinstance(value, list | tuple | range):
@@ -127,7 +81,7 @@ def plain(value: Any) -> Any:
 
 
 def result_rank(op: str, arguments: Parameters) -> int | None:
-    """Scripts ask for `ndim` and `shape()` before any input is known."""
+    """The rank of an op's results, for scripts that ask for it before any input is known."""
     ranks = [h.rank for h in handles_in(list(arguments.values())) if h.rank is not None]
     if op in ("size", "shape"):
         return None

@@ -1,10 +1,11 @@
 """A recorded nvFuser definition, and its source in the nvfuser_direct spelling."""
 
 import enum
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from fusecheck.ops.source import literal_source
 
 
 class Unreadable(Exception):
@@ -94,6 +95,4 @@ def _literal(value: Any) -> str:
         return f"DataType.{value.name}"
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'float("{value}")'
-    return repr(value)
+    return literal_source(value)

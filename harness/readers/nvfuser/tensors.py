@@ -29,7 +29,7 @@ _ANSWERS = {"allclose": True, "equal": True, "__bool__": True, "item": 0}
 
 
 class ScriptTensors(TorchFunctionMode):
-    """Random and large tensors go to the meta device, and the rest stay real, on the CPU."""
+    """A mode that puts random and large tensors on the meta device, and the rest on the CPU."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class ScriptTensors(TorchFunctionMode):
         return result
 
     def is_on_cpu(self, tensor: torch.Tensor) -> bool:
-        """Whether the script meant it to be."""
+        """Whether the script meant `tensor` to be on the CPU."""
         return storage_id(tensor) not in self._on_gpu
 
     def storage(self, tensor: torch.Tensor, seed: int) -> Storage:
@@ -119,7 +119,7 @@ class ScriptTensors(TorchFunctionMode):
         return contents.derived(self._held(source), function, args, kwargs, tensor.dtype)
 
     def _has_data(self, tensor: torch.Tensor) -> bool:
-        """A real tensor is out of date once one without data has been written to it."""
+        """Whether `tensor` is real, and no tensor without data has been written to it."""
         return not tensor.is_meta and storage_id(tensor) not in self._contents
 
     def _is_literal(self, tensor: torch.Tensor) -> bool:

@@ -39,7 +39,7 @@ def is_nvfuser_script(text: str) -> bool:
 
 
 def _called_name(call: ast.Call) -> str:
-    """Its last two attributes, as `_RECORDS` spells them."""
+    """The last two attributes of what is called, as `_RECORDS` spells them."""
     owner = getattr(call.func, "value", None)
     return f".{getattr(owner, 'attr', '')}.{getattr(call.func, 'attr', '')}("
 
@@ -66,7 +66,7 @@ def script_source(text: str, filename: str) -> str:
 
 
 def _without_margin(line: str, margin: str) -> str:
-    """A margin is what a quotation, an indented block or a logger puts before every line."""
+    """`line` without what a quotation, an indented block or a logger puts before every line."""
     if line.startswith(margin):
         line = line.removeprefix(margin)
         return "" if line.lstrip().startswith(("```", "~~~")) else line
@@ -109,7 +109,7 @@ def _script_blocks(blocks: list[_Block], anchor: int, filename: str) -> list[_Bl
 
 
 def _is_code(block: _Block) -> bool:
-    """Prose such as `[name]` or `Note: this` parses too, but does nothing."""
+    """Whether `block` does something. Prose such as `[name]` or `Note: this` parses too."""
     tree = parsed(block.text)
     return not isinstance(tree, SyntaxError) and not any(
         (isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Call))

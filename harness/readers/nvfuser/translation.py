@@ -21,13 +21,11 @@ from fusecheck.readers.nvfuser.builder import (
     tensor_dtype,
 )
 from fusecheck.readers.nvfuser.declarations import declaration
-from fusecheck.readers.nvfuser.movement import MOVEMENTS
-from fusecheck.readers.nvfuser.pointwise import POINTWISE_ARITY, cast, pointwise
+from fusecheck.readers.nvfuser.pointwise import POINTWISE_ARITY, pointwise
 from fusecheck.readers.nvfuser.ranges import defined_call
-from fusecheck.readers.nvfuser.reductions import COMBINATIONS
+from fusecheck.readers.nvfuser.signatures import TRANSLATORS
 from fusecheck.readers.nvfuser.steps import Handle, Step, Unreadable
 
-_TRANSLATORS = {**MOVEMENTS, **COMBINATIONS, "cast": cast}
 # What torch and the translators raise for a scalar in place of a tensor, and the like.
 _MISUSE = (
     ArithmeticError,
@@ -50,7 +48,7 @@ class Translation:
 
 
 def translate(steps: Sequence[Step], call: Call) -> Translation:
-    """Raises Unreadable with the line at fault."""
+    """The program for one call of a definition. Raises Unreadable with the line at fault."""
     declared = sum(step.is_input for step in steps)
     if declared != len(call.args):
         raise Unreadable(
@@ -100,7 +98,7 @@ class _Translator:
         elif step.op in POINTWISE_ARITY:
             result = pointwise(self._builder, step.op, operands)
         else:
-            result = _TRANSLATORS[step.op](self._builder, *operands, **keywords)
+            result = TRANSLATORS[step.op](self._builder, *operands, **keywords)
         results = result if isinstance(result, tuple) else (result,)
         self._values.update(zip(step.results, results, strict=True))
 
@@ -197,7 +195,7 @@ class _Translator:
 
 
 def _needed(nodes: Sequence[Node], outputs: Sequence[str]) -> tuple[Node, ...]:
-    """nvFuser never computes what no output needs, so that cannot make a case invalid."""
+    """The nodes that an output or a write needs. nvFuser never computes the others."""
     needed, kept = set(outputs), []
     for node in reversed(nodes):
         if node.written or not needed.isdisjoint(node.results):

@@ -34,7 +34,7 @@ _NOTHING_TO_COMPARE = (
 def check_as_written(
     user: PytorchCase, compile_function: Callable[[Function], Function], device: str, aliasing: bool
 ) -> Verdict:
-    """Stops at the first call that goes wrong. Raises CallRaised if the compiled code does.
+    """The verdict on the calls up to the first wrong one. Raises CallRaised if the compiler does.
 
     The reason of a pass is a note for the user, if the bounds were too wide to tell much.
     """
@@ -80,7 +80,7 @@ def check_as_written(
 
 
 def _decided_shares(reference: Reference) -> Iterator[tuple[float, str]]:
-    """For each tensor, since a large one with narrow bounds would hide the rest in a total."""
+    """The share of decided elements in each tensor. In a total, a large one hides the rest."""
     named = [(f"output {index}", output) for index, output in enumerate(reference.outputs)]
     pairs = zip(reference.storages, reference.written, strict=True)
     named += [("a written input", storage) for storage, written in pairs if written is not None]
@@ -104,7 +104,7 @@ def _wide_bounds_note(shares: list[tuple[float, str]]) -> str:
 def _reference(
     user: PytorchCase, call: int, initial: list[Tensor]
 ) -> tuple[Reference, list[compare.Geometry | None], bool]:
-    """Also the inputs' layouts afterwards, which t_() changes, and whether f wrote to any input."""
+    """Eager's results with bounds, the inputs' layouts afterwards, and whether f wrote to any."""
     inputs, count = user.calls[call], len(initial)
 
     def run(storages: list[Tensor]) -> list[Tensor]:
@@ -142,7 +142,7 @@ def _random_state(device: str) -> Tensor:
 
 
 def _written(inputs: Inputs, index: int, before: Tensor, after: Tensor) -> Tensor | None:
-    """A write may store the value that was there, so all of a changed input counts."""
+    """The mask of written elements: all of a changed input, as a write may keep a value."""
     changed = (as_bytes(before) != as_bytes(after)).view(len(after), after.element_size()).any(1)
     if not changed.any():
         return None

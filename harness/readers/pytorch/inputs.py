@@ -31,7 +31,7 @@ MAX_LITERALS = MAX_FILE_BYTES // 28
 
 @dataclass(frozen=True)
 class Inputs:
-    """Nothing ever writes to these tensors."""
+    """The arguments of one call, and copies of their storages that nothing writes to."""
 
     given: tuple[Any, ...]
     # Each whole storage as a flat tensor, in the order in which the arguments first use them.
@@ -89,7 +89,7 @@ def require_describable(inputs: Inputs) -> None:
 
 
 def described_calls(calls: Sequence[Inputs], index_positions: set[int]) -> tuple[Call, ...]:
-    """`index_positions` are the arguments whose values must be kept, however many they are."""
+    """The calls as a case holds them. The arguments at `index_positions` must keep their data."""
     room = MAX_LITERALS
     described = []
     for inputs in calls:
@@ -108,7 +108,7 @@ def described_calls(calls: Sequence[Inputs], index_positions: set[int]) -> tuple
 
 
 def same_bits(first: Tensor, second: Tensor) -> bool:
-    """But for the sign and payload of a NaN, which case.json does not keep."""
+    """Whether all bits are equal, but for a NaN's sign and payload, which case.json loses."""
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False
     flats = [t.detach().resolve_conj().resolve_neg().flatten() for t in (first, second)]

@@ -55,14 +55,9 @@ def _repeat(r: Recorder, x: Tensor, *counts: Any, repeats: Any = ()) -> Tensor:
     return r.emit("repeat", x, counts=whole_numbers(*(counts or [repeats])))
 
 
-@spelled("triu")
-def _triu(r: Recorder, x: Tensor, diagonal: int = 0) -> Tensor:
-    return r.emit("triu", x, diagonal=diagonal)
-
-
-@spelled("tril")
-def _tril(r: Recorder, x: Tensor, diagonal: int = 0) -> Tensor:
-    return r.emit("tril", x, diagonal=diagonal)
+@spelled("triu", "tril", by_name=True)
+def _triangle(op: str, r: Recorder, x: Tensor, diagonal: int = 0) -> Tensor:
+    return r.emit(op, x, diagonal=diagonal)
 
 
 @spelled("slice_scatter")
@@ -91,19 +86,14 @@ def _diagonal_scatter(
     return r.emit("diagonal_scatter", x, src, offset=offset, dim0=first, dim1=second)
 
 
-@spelled("index_select")
-def _index_select(r: Recorder, x: Tensor, dim: int, index: Tensor) -> Tensor:
-    return r.emit("index_select", x, index, dim=axis(dim, x.ndim))
+@spelled("index_select", "gather", by_name=True)
+def _picked(op: str, r: Recorder, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return r.emit(op, x, index, dim=axis(dim, x.ndim))
 
 
 @spelled("take_along_dim")
 def _take_along_dim(r: Recorder, x: Tensor, indices: Tensor, dim: Any = None) -> Tensor:
     return r.emit("take_along_dim", x, indices, dim=axis(dim, x.ndim))
-
-
-@spelled("gather")
-def _gather(r: Recorder, x: Tensor, dim: int, index: Tensor) -> Tensor:
-    return r.emit("gather", x, index, dim=axis(dim, x.ndim))
 
 
 @spelled("scatter")
@@ -139,8 +129,8 @@ def _index(r: Recorder, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     if index.dtype in (torch.bool, torch.uint8) or not index.ndim:
         raise Declined
     if index.ndim == 1:
-        return _index_select(r, x, dim, index)
-    picked = _index_select(r, x, dim, r.emit("reshape", index, shape=(-1,)))
+        return _picked("index_select", r, x, dim, index)
+    picked = _picked("index_select", r, x, dim, r.emit("reshape", index, shape=(-1,)))
     return r.emit("unflatten", picked, dim=dim, shape=tuple(index.shape))
 
 
@@ -165,5 +155,5 @@ def _index_put(
 
 @spelled("embedding")
 def _embedding(r: Recorder, weight: Tensor, indices: Tensor, *gradient_options: Any) -> Tensor:
-    """ATen's order. torch.nn.functional's always passes keywords, so it does not match."""
+    """ATen's embedding. torch.nn.functional's passes keywords, so it does not match this."""
     return r.emit("embedding", weight, indices)

@@ -7,19 +7,11 @@ import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import dtype_name
-from fusecheck.readers.pytorch.recorder import Declined, Recorder, Spelling, spelled, whole_numbers
+from fusecheck.readers.pytorch.recorder import Declined, Recorder, spelled, whole_numbers
 
-_CASTS = {
-    "float": torch.float32,
-    "double": torch.float64,
-    "half": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "long": torch.int64,
-    "int": torch.int32,
-    "char": torch.int8,
-    "byte": torch.uint8,
-    "bool": torch.bool,
-}
+_CASTS = ("float", "double", "half", "bfloat16", "long", "int", "char", "byte", "bool")
+# Checking the translation shows whether the function reads memory that it never wrote.
+_FILLS = {"zeros": 0, "ones": 1, "empty": 0}
 
 
 def cast(r: Recorder, x: Tensor, dtype: torch.dtype | None) -> Tensor:
@@ -32,14 +24,9 @@ def _scaled(r: Recorder, value: Any, factor: Any) -> Any:
     return r.emit("mul", value, factor) if isinstance(value, Tensor) else value * factor
 
 
-@spelled("add")
-def _add(r: Recorder, x: Any, other: Any, alpha: Any = 1) -> Tensor:
-    return r.emit("add", x, _scaled(r, other, alpha))
-
-
-@spelled("sub")
-def _sub(r: Recorder, x: Any, other: Any, alpha: Any = 1) -> Tensor:
-    return r.emit("sub", x, _scaled(r, other, alpha))
+@spelled("add", "sub", by_name=True)
+def _add_or_sub(op: str, r: Recorder, x: Any, other: Any, alpha: Any = 1) -> Tensor:
+    return r.emit(op, x, _scaled(r, other, alpha))
 
 
 @spelled("rsub")
@@ -126,22 +113,14 @@ def _to(r: Recorder, x: Tensor, *targets: Any, dtype: Any = None, copy: bool = F
     return r.alias(x) if dtype is None else r.emit("to", x, dtype=dtype_name(dtype))
 
 
-def _cast_method(dtype: torch.dtype) -> Spelling:
-    return lambda r, x: r.emit("to", x, dtype=dtype_name(dtype))
+@spelled(*_CASTS, by_name=True)
+def _cast_method(method: str, r: Recorder, x: Tensor) -> Tensor:
+    return _to(r, x, getattr(torch.empty(0), method)())
 
 
-for _name, _dtype in _CASTS.items():
-    spelled(_name)(_cast_method(_dtype))
-
-
-@spelled("copy_")
-def _copy(r: Recorder, x: Tensor, other: Any, non_blocking: bool = False) -> Tensor:
-    return r.emit("copy_" if isinstance(other, Tensor) else "fill_", x, other)
-
-
-@spelled("fill_")
-def _fill(r: Recorder, x: Tensor, value: Any) -> Tensor:
-    return _copy(r, x, value)
+@spelled("copy_", "fill_")
+def _copy(r: Recorder, x: Tensor, value: Any, non_blocking: bool = False) -> Tensor:
+    return r.emit("copy_" if isinstance(value, Tensor) else "fill_", x, value)
 
 
 @spelled("zero_")
@@ -169,26 +148,21 @@ def _new_full(r: Recorder, x: Tensor, size: Any, fill_value: Any, *, dtype: Any 
     return _full(r, size, fill_value, dtype=dtype or x.dtype)
 
 
-def _spell_constant(name: str, value: int) -> None:
-    @spelled(name)
-    def fresh(r: Recorder, *size: Any, dtype: Any = None) -> Tensor:
-        if not size:
-            raise Declined
-        return _full(r, whole_numbers(*size), value, dtype=dtype or torch.get_default_dtype())
-
-    @spelled(f"{name}_like")
-    def like(r: Recorder, x: Tensor, *, dtype: Any = None) -> Tensor:
-        return _full_like(r, x, value, dtype=dtype)
-
-    @spelled(f"new_{name}")
-    def new(r: Recorder, x: Tensor, *size: Any, dtype: Any = None) -> Tensor:
-        return fresh(r, *size, dtype=dtype or x.dtype)
+@spelled(*_FILLS, by_name=True)
+def _filled(name: str, r: Recorder, *size: Any, dtype: Any = None) -> Tensor:
+    if not size:
+        raise Declined
+    return _full(r, whole_numbers(*size), _FILLS[name], dtype=dtype or torch.get_default_dtype())
 
 
-_spell_constant("zeros", 0)
-_spell_constant("ones", 1)
-# Checking the translation shows whether the function reads memory that it never wrote.
-_spell_constant("empty", 0)
+@spelled(*(f"{name}_like" for name in _FILLS), by_name=True)
+def _filled_like(name: str, r: Recorder, x: Tensor, *, dtype: Any = None) -> Tensor:
+    return _full_like(r, x, _FILLS[name.removesuffix("_like")], dtype=dtype)
+
+
+@spelled(*(f"new_{name}" for name in _FILLS), by_name=True)
+def _new_filled(name: str, r: Recorder, x: Tensor, *size: Any, dtype: Any = None) -> Tensor:
+    return _filled(name.removeprefix("new_"), r, *size, dtype=dtype or x.dtype)
 
 
 @spelled("scalar_tensor")
@@ -198,7 +172,7 @@ def _scalar_tensor(r: Recorder, value: Any, *, dtype: Any = None) -> Tensor:
 
 @spelled("lift_fresh")
 def _constant(r: Recorder, data: Tensor) -> Tensor:
-    """What torch.tensor() made."""
+    """The tensor that torch.tensor() made, if it holds one value throughout."""
     flat = data.flatten()
     if len(flat) and (flat == flat[0]).all():
         return _full(r, data.shape, flat[0].item(), dtype=data.dtype)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -27,9 +28,11 @@ SPELLINGS: dict[str, Spelling] = {}
 _Registered = TypeVar("_Registered", bound=Spelling)
 
 
-def spelled(*names: str) -> Callable[[_Registered], _Registered]:
+def spelled(*names: str, by_name: bool = False) -> Callable[[_Registered], _Registered]:
+    """Registers a spelling. With `by_name`, it takes the name that was called before the rest."""
+
     def register(spelling: _Registered) -> _Registered:
-        SPELLINGS.update(dict.fromkeys(names, spelling))
+        SPELLINGS.update({n: partial(spelling, n) if by_name else spelling for n in names})
         return spelling
 
     return register
@@ -99,7 +102,7 @@ class Recorder:
         return tensor
 
     def dropped_if_unused(self, tensor: Tensor) -> Tensor:
-        """For one of an op's several results."""
+        """Marks one of an op's several results, to be left out unless something reads it."""
         self._extras.add(self.name(tensor))
         return tensor
 
@@ -129,7 +132,7 @@ def no_record(what: str) -> str:
 
 
 def _require_bounded_dtypes(op: str, operands: Sequence[Any]) -> None:
-    """The oracle's rule for an integer op says nothing of floats, nor a real one's of complex."""
+    """Refuses operands that the op's error bound does not cover, as floats for an integer op."""
     for operand in operands:
         if isinstance(operand, Tensor):
             dtype = dtype_name(operand.dtype)

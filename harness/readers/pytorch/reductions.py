@@ -1,5 +1,6 @@
 """PyTorch's spellings of reductions, scans, sorts and matrix products."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,90 +15,74 @@ def _axes(x: Tensor, dim: Any) -> tuple[int, ...]:
     return tuple(axis(d, x.ndim) for d in given) or tuple(range(x.ndim))
 
 
-def _spell_over_axes(name: str) -> None:
-    @spelled(name)
-    def reduce(
-        r: Recorder, x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
-    ) -> Tensor:
-        dims = _axes(x, dim)
-        return cast(r, r.emit(name, cast(r, x, dtype), dims=dims, keepdim=keepdim), dtype)
+@spelled("sum", "mean", "amax", "amin", by_name=True)
+def _over_axes(
+    op: str, r: Recorder, x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    dims = _axes(x, dim)
+    return cast(r, r.emit(op, cast(r, x, dtype), dims=dims, keepdim=keepdim), dtype)
 
 
-def _spell_over_one_axis(name: str) -> None:
-    @spelled(name)
-    def reduce(
-        r: Recorder, x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
-    ) -> Tensor:
-        dims, rank = _axes(x, dim), x.ndim
-        x = cast(r, x, dtype)
-        if dim is None and rank != 1:
-            x = r.emit(name, r.emit("reshape", x, shape=(-1,)), dim=0, keepdim=False)
-            return cast(r, r.emit("reshape", x, shape=(1,) * rank) if keepdim else x, dtype)
-        for each in sorted(dims, reverse=True):
-            x = r.emit(name, x, dim=each, keepdim=keepdim)
-        return cast(r, x, dtype)
+@spelled("prod", "any", "all", "argmax", "argmin", by_name=True)
+def _over_one_axis(
+    op: str, r: Recorder, x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    dims, rank = _axes(x, dim), x.ndim
+    x = cast(r, x, dtype)
+    if dim is None and rank != 1:
+        x = r.emit(op, r.emit("reshape", x, shape=(-1,)), dim=0, keepdim=False)
+        return cast(r, r.emit("reshape", x, shape=(1,) * rank) if keepdim else x, dtype)
+    for each in sorted(dims, reverse=True):
+        x = r.emit(op, x, dim=each, keepdim=keepdim)
+    return cast(r, x, dtype)
 
 
-def _spell_extremum(name: str, pairwise: str) -> None:
-    @spelled(name)
-    def extremum(r: Recorder, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
-        if isinstance(dim, Tensor):
-            return r.emit(pairwise, x, dim)
-        values = r.emit(f"a{name}", x, dims=_axes(x, dim), keepdim=keepdim)
-        if dim is None:
-            return values
-        numbers = cast(r, x, torch.uint8) if x.dtype == torch.bool else x
-        indices = r.emit(f"arg{name}", numbers, dim=axis(dim, x.ndim), keepdim=keepdim)
-        return getattr(torch.return_types, name)(map(r.dropped_if_unused, (values, indices)))
-
-    @spelled(f"cum{name}")
-    def running(r: Recorder, x: Tensor, dim: int) -> Any:
-        values = r.emit(f"cum{name}", x, dim=axis(dim, x.ndim))
-        indices = getattr(x, f"cum{name}")(dim).indices
-        return getattr(torch.return_types, f"cum{name}")(
-            (values, r.refused_if_used(indices, f"the indices of cum{name}"))
-        )
+@spelled("max", "min", by_name=True)
+def _extremum(name: str, r: Recorder, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    if isinstance(dim, Tensor):
+        return r.emit(f"{name}imum", x, dim)
+    values = r.emit(f"a{name}", x, dims=_axes(x, dim), keepdim=keepdim)
+    if dim is None:
+        return values
+    numbers = cast(r, x, torch.uint8) if x.dtype == torch.bool else x
+    indices = r.emit(f"arg{name}", numbers, dim=axis(dim, x.ndim), keepdim=keepdim)
+    return getattr(torch.return_types, name)(map(r.dropped_if_unused, (values, indices)))
 
 
-def _spell_along(name: str) -> None:
-    @spelled(name)
-    def along(r: Recorder, x: Tensor, dim: int, dtype: Any = None, _stacklevel: int = 0) -> Tensor:
-        # ATen's _softmax has a flag in this place.
-        dtype = torch.float32 if dtype is True else dtype or None
-        return cast(r, r.emit(name, cast(r, x, dtype), dim=axis(dim, x.ndim)), dtype)
+@spelled("cummax", "cummin", by_name=True)
+def _running_extremum(op: str, r: Recorder, x: Tensor, dim: int) -> Any:
+    values = r.emit(op, x, dim=axis(dim, x.ndim))
+    indices = r.refused_if_used(getattr(x, op)(dim).indices, f"the indices of {op}")
+    return getattr(torch.return_types, op)((values, indices))
 
 
-def _spell_variance(name: str, *ops: str) -> None:
-    @spelled(name)
-    def variance(
-        r: Recorder,
-        x: Tensor,
-        dim: Any = None,
-        unbiased: bool = True,
-        keepdim: bool = False,
-        *,
-        correction: Any = None,
-    ) -> Any:
-        correction = unbiased if correction is None else correction
-        if isinstance(dim, bool) or correction != int(correction):
-            raise Declined
-        dims = _axes(x, dim)
-        parts = [
-            r.emit(op, x, dims=dims, correction=int(correction), keepdim=keepdim) for op in ops
-        ]
-        return parts[0] if len(parts) == 1 else tuple(map(r.dropped_if_unused, parts))
+@spelled("cumsum", "cumprod", "softmax", "log_softmax", by_name=True)
+def _along(
+    op: str, r: Recorder, x: Tensor, dim: int, dtype: Any = None, _stacklevel: int = 0
+) -> Tensor:
+    # ATen's _softmax has a flag in this place.
+    dtype = torch.float32 if dtype is True else dtype or None
+    return cast(r, r.emit(op, cast(r, x, dtype), dim=axis(dim, x.ndim)), dtype)
 
 
-for _name in ("sum", "mean", "amax", "amin"):
-    _spell_over_axes(_name)
-for _name in ("prod", "any", "all", "argmax", "argmin"):
-    _spell_over_one_axis(_name)
-for _name in ("cumsum", "cumprod", "softmax", "log_softmax"):
-    _spell_along(_name)
-_spell_extremum("max", "maximum")
-_spell_extremum("min", "minimum")
-_spell_variance("var", "var")
-_spell_variance("var_mean", "var_mean_var", "var_mean_mean")
+@spelled("var", "var_mean", by_name=True)
+def _variance(
+    name: str,
+    r: Recorder,
+    x: Tensor,
+    dim: Any = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: Any = None,
+) -> Any:
+    correction = unbiased if correction is None else correction
+    if isinstance(dim, bool) or correction != int(correction):
+        raise Declined
+    emit = partial(r.emit, dims=_axes(x, dim), correction=int(correction), keepdim=keepdim)
+    if name == "var":
+        return emit(name, x)
+    return tuple(r.dropped_if_unused(emit(op, x)) for op in ("var_mean_var", "var_mean_mean"))
 
 
 @spelled("topk")

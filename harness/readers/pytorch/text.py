@@ -13,7 +13,7 @@ _Edit = tuple[tuple[int, int], tuple[int, int], str]
 
 
 def text_for_device(text: str, device: str) -> str:
-    """Editing the text, unlike a mode, leaves nothing for a compiler to trip over."""
+    """`text` edited for `device`. Unlike a mode, that leaves nothing to trip a compiler."""
     tree = ast.parse(text)
     edits = _off_the_gpu(tree) if device == "cpu" else _onto_the_gpu(text, tree, device)
     lines = text.encode().split(b"\n")
@@ -43,12 +43,12 @@ def _off_the_gpu(tree: ast.Module) -> Iterator[_Edit]:
 
 
 def _is_gpu(node: ast.expr) -> bool:
-    """By its number, alone or in an f-string."""
+    """Whether `node` names a GPU by its number, alone or in an f-string."""
     return bool(re.fullmatch(r"\d+|f'cuda:\{[^{}]*\}'", ast.unparse(node)))
 
 
 def _onto_the_gpu(text: str, tree: ast.Module, device: str) -> Iterator[_Edit]:
-    """The inputs are moved, so the tensors that `f` makes must follow them."""
+    """Edits that put the tensors that `f` makes on `device`, where its inputs are."""
     functions = [n for n in tree.body if isinstance(n, ast.FunctionDef) and n.name == "f"]
     for node in (inner for function in functions for inner in ast.walk(function)):
         if isinstance(node, ast.Call) and _FACTORY.fullmatch(ast.unparse(node.func)):
