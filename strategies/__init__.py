@@ -86,7 +86,7 @@ def tensors(
 ) -> st.SearchStrategy[torch.Tensor]:
     """Tensors with those layouts. `values` is "whole", "real" or "extreme"."""
     names = sorted(checked_names("dtype", dtypes, ALL))
-    checked_names("value kind", [values], ("whole", "real", "extreme"))
+    (values,) = checked_names("value kind", [values], ("whole", "real", "extreme"))
     if not names:
         raise UsageError("name at least one dtype.")
     # Whether there is a GPU is asked only at a draw, so that a test can still be skipped.

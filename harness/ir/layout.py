@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 # nvFuser switches to 64-bit indexing when an element offset reaches this.
 FAR_OFFSET = 2**30
+# The traits that strides and offset alone decide. Dropping any can bring the last one back.
+STRIDE_TRAITS = ("expanded", "overlapping", "gapped", "permuted", "offset", "odd-size-1-stride")
+TRAITS = (*STRIDE_TRAITS, "empty", "0-dim", "size-1", "far")
 
 
 @dataclass(frozen=True)

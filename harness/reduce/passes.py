@@ -8,13 +8,12 @@ from functools import partial
 from fusecheck.eager.trace import is_small, trace, written_inputs
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Case, Input, Node, Options, View, make_node
-from fusecheck.ir.layout import Layout, dense_layout, layout_traits, resized_layout
+from fusecheck.ir.layout import STRIDE_TRAITS, Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
 from fusecheck.ops.reductions import reduced_axes
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import Candidate
-from fusecheck.rewrite.input_edits import STRIDE_TRAITS
 from fusecheck.rewrite.resize import resized_case
 
 # Built only when its turn comes, and may then raise InvalidCase.

@@ -8,6 +8,7 @@ from functools import partial
 
 from fusecheck.eager.trace import is_small, largest_value
 from fusecheck.ir.case import Case, Options
+from fusecheck.ir.layout import STRIDE_TRAITS
 from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Check, Failure, Verdict, same_failure
 from fusecheck.reduce import passes
 from fusecheck.reduce.passes import Pass
@@ -211,7 +212,7 @@ def _everything_plain(case: Case, failure: Failure) -> Iterator[Candidate]:
     """Plain layouts, values and options at once, since most defects need nothing else."""
 
     def plain() -> Case:
-        dense = input_edits.without_traits(input_edits.unshared(case), input_edits.STRIDE_TRAITS)
+        dense = input_edits.without_traits(input_edits.unshared(case), STRIDE_TRAITS)
         return input_edits.with_plain_values(replace(dense, options=Options()))
 
     yield plain

@@ -15,13 +15,10 @@ from fusecheck.ir.case import (
     unshared_call,
 )
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, HALF
-from fusecheck.ir.layout import Layout, dense_layout, layout_traits, resized_layout
+from fusecheck.ir.layout import STRIDE_TRAITS, Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ops import OPS
 from fusecheck.rewrite.edits import with_program
 from fusecheck.rewrite.resize import index_inputs
-
-# Odd-size-1-stride last, since dropping any other trait can bring it back.
-STRIDE_TRAITS = ("expanded", "overlapping", "gapped", "permuted", "offset", "odd-size-1-stride")
 
 
 def relaid(

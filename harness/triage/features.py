@@ -1,13 +1,16 @@
 """The features of a case: what a shrunk one needs, and so what tells defects apart."""
 
-from collections.abc import Collection, Iterator
+import difflib
+from collections.abc import Callable, Collection, Iterator
 
+from fusecheck.backends.switches import declared_switches
 from fusecheck.eager.arguments import storage_contents
 from fusecheck.eager.trace import largest_value, trace, written_inputs
 from fusecheck.ir.case import Call, Case, Node, Storage, View
-from fusecheck.ir.dtypes import COMPLEX, FLOAT, INT
-from fusecheck.ir.layout import layout_traits
+from fusecheck.ir.dtypes import ALL, COMPLEX, FLOAT, INT
+from fusecheck.ir.layout import TRAITS, layout_traits
 from fusecheck.ops import OPS
+from fusecheck.ops.record import Op
 from fusecheck.rewrite.input_edits import structural_inputs
 
 # No shrunk case keeps this many elements unless it needs them.
@@ -17,8 +20,55 @@ _DTYPE_CLASSES = {"float16": "half", "bfloat16": "half", "int32": "integer", "in
 _DTYPE_CLASSES |= {"int8": "byte", "uint8": "byte"}
 
 
+# Features of a case as a whole, each with its test.
+_FLAGS: dict[str, Callable[[Case], object]] = {
+    "option:symbolic-sizes": lambda case: case.options.symbolic_sizes,
+    "option:threads": lambda case: case.options.threads > 1,
+    "calls:several": lambda case: len(case.calls) > 1,
+    "calls:history": lambda case: case.history,
+    "output:input": lambda case: set(case.program.input_names) & set(case.program.outputs),
+    "output:repeated": lambda case: len(set(case.program.outputs)) < len(case.program.outputs),
+    "input:scalar": lambda case: any(p.kind != "tensor" for p in case.program.inputs),
+}
+_SHARED, _SEVERAL_WRITTEN = "input:shared-storage", "written:several-inputs"
+_EXTREME = "values:extreme"
+
+
+def listed_feature(text: str) -> str:
+    """The feature that `text` plainly means, as op:Sum means op:sum, or else `text` itself."""
+    return _spellings().get(text.lower().replace(":torch.", ":"), text)
+
+
+def nearest_feature(text: str) -> str | None:
+    """The likeliest feature meant by a `text` that is none, or None if it is one.
+
+    Diagnoses, a user's ops before their import, and undeclared switches are features that this
+    cannot know, so its answer suits a warning and not an error.
+    """
+    spellings = _spellings()
+    if listed_feature(text) in spellings:
+        return None
+    return spellings[difflib.get_close_matches(text.lower(), spellings, n=1, cutoff=0)[0]]
+
+
+def _spellings() -> dict[str, str]:
+    """Every feature of a case, under its own name and under those of its ops or dtypes."""
+    spellings = {f"op:{name}": _feature_of(op) for name, op in OPS.items()}
+    spellings = {key.replace(":aten.", ":"): name for key, name in spellings.items()} | spellings
+    spellings |= {f"dtype:{dtype}": dtype_feature(dtype) for dtype in ALL}
+    features = {*spellings.values(), *_FLAGS, *_SIZES, _SHARED, _SEVERAL_WRITTEN, _EXTREME}
+    features.update(f"any:{name}" for op in OPS.values() for name in (op.family, "write"))
+    features.update(f"{group}:{trait}" for group in ("layout", "written") for trait in TRAITS)
+    features.update(f"option:{name}" for name in declared_switches())
+    return spellings | {name: name for name in features}
+
+
 def op_feature(node: Node) -> str:
-    op = OPS[OPS[node.op].functional or node.op]
+    return _feature_of(OPS[node.op])
+
+
+def _feature_of(op: Op) -> str:
+    op = OPS[op.functional or op.name]
     # Whether an axis was expanded inside the graph or before it is seldom another defect.
     return "layout:expanded" if op.broadcasts else f"op:{op.spelling_of or op.name}"
 
@@ -59,18 +109,8 @@ def present_features(case: Case) -> frozenset[str]:
 
 
 def input_features(case: Case) -> set[str]:
-    options, program = case.options, case.program
-    flags = {
-        "option:symbolic-sizes": options.symbolic_sizes,
-        "option:threads": options.threads > 1,
-        "calls:several": len(case.calls) > 1,
-        "calls:history": bool(case.history),
-        "output:input": not set(program.input_names).isdisjoint(program.outputs),
-        "output:repeated": len(set(program.outputs)) < len(program.outputs),
-        "input:scalar": any(parameter.kind != "tensor" for parameter in program.inputs),
-    }
-    features = {name for name, present in flags.items() if present}
-    features.update(f"option:{switch}" for switch in options.switches)
+    features = {name for name, test in _FLAGS.items() if test(case)}
+    features.update(f"option:{switch}" for switch in case.options.switches)
     for call in case.distinct_calls:
         features.update(_call_features(case, call))
     return features
@@ -83,9 +123,9 @@ def _call_features(case: Case, call: Call) -> Iterator[str]:
     yield from (name for name, least in _SIZES.items() if largest_value(infos) >= least)
     shared = len({view.storage for view in call.views}) < len(call.views)
     if shared:
-        yield "input:shared-storage"
+        yield _SHARED
     if len({infos[name].root for name in written}) > 1:
-        yield "written:several-inputs"
+        yield _SEVERAL_WRITTEN
     for parameter, arg in zip(program.inputs, call.args, strict=True):
         if not isinstance(arg, View):
             continue
@@ -98,7 +138,7 @@ def _call_features(case: Case, call: Call) -> Iterator[str]:
             if parameter.dtype != "float32":
                 yield dtype_feature(parameter.dtype)
             if _has_extremes(call.storages[arg.storage]):
-                yield "values:extreme"
+                yield _EXTREME
 
 
 def _has_extremes(storage: Storage) -> bool:

@@ -6,14 +6,13 @@ from functools import partial
 
 from fusecheck.eager.trace import trace, written_inputs
 from fusecheck.ir.case import Case, Options
-from fusecheck.ir.layout import layout_traits
+from fusecheck.ir.layout import STRIDE_TRAITS, layout_traits
 from fusecheck.ir.signature import Signature, same_symptom, signature_of
 from fusecheck.ir.verdict import Check, Failure
 from fusecheck.reduce.passes import copying_a_row, failing_part, family_members, lone_clone
 from fusecheck.reduce.shrink import Shrunk, repeats_for
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import valid_case
-from fusecheck.rewrite.input_edits import STRIDE_TRAITS
 from fusecheck.rewrite.prune import pruned
 from fusecheck.triage.features import (
     dtype_feature,

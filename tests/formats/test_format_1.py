@@ -17,6 +17,7 @@ from fusecheck.backends.messages import normalised
 from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
 from fusecheck.ir.finding import Summary
 from fusecheck.ops import OPS, format1
+from fusecheck.ops.casefile import case_digest
 from fusecheck.report import folder
 from fusecheck.triage import known
 from fusecheck.triage.features import needed_features
@@ -88,6 +89,10 @@ def test_a_case_opens_whole_and_runs(tmp_path):
     save_case(case, tmp_path / "case.json")
     assert documents(tmp_path) == {Path("case.json"): documents(STORED)[Path("case.json")]}
     assert_matches_eager(case, backend=lambda function: function)
+
+
+def test_a_case_keeps_the_digest_that_finding_ids_hold():
+    assert case_digest(load_case(STORED / "case.json")) == "6334ece3ce93"
 
 
 def test_recipes_give_the_same_inputs():

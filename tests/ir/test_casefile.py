@@ -9,6 +9,7 @@ from fusecheck import UsageError, case_inputs, load_case, save_case
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ops.casefile import case_json
+from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies import cases
 
 
@@ -134,3 +135,30 @@ def test_any_edit_loads_or_is_refused(sample, file, data):
     except UsageError as error:
         outcome = str(file) in str(error)
     assert outcome or holder[key] == []
+
+
+@pytest.mark.parametrize("spelling", ["Float32", "torch.float32", "TORCH.FLOAT32"])
+def test_ops_and_dtypes_in_other_spellings(case_of, file, spelling):
+    case = case_of("return x.double().sum(0).float()", x="torch.ones(2)")
+    text = case_json(case).replace('"float32"', f'"{spelling}"').replace('"sum"', '"Sum"')
+    assert text.count(spelling) == 3
+    file.write_text(text)
+    assert load_case(file) == case
+
+
+def test_options_in_other_spellings():
+    spelled = Vocabulary().restricted(["Sum", "ADD_"], ["torch.Float32"], ["Channels-Last"])
+    assert spelled == Vocabulary().restricted(["sum", "add_"], ["float32"], ["channels-last"])
+
+
+@pytest.mark.parametrize("place", ["{}", '"history": [{{{}}}]'])
+def test_too_many_calls_are_refused_before_any_is_read(file, place):
+    calls = '"calls": [' + ", ".join(['"never read"'] * 1001) + "]"
+    file.write_text('{"format": 1, ' + place.format(calls) + "}")
+    with pytest.raises(UsageError, match="1 to 1000 calls, not 1001"):
+        load_case(file)
+
+
+def test_attributes_that_torch_tells_apart_make_different_nodes():
+    numbers = [1, 1.0, True, 0.0, -0.0]
+    assert len({make_node("t", "op", "x", value=n) for n in numbers * 2}) == len(numbers)

@@ -7,6 +7,7 @@ from functools import partial
 from fusecheck.eager.trace import trace
 from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Case, Options
+from fusecheck.ir.layout import STRIDE_TRAITS
 from fusecheck.ir.verdict import Status, Verdict
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import valid_case
@@ -61,4 +62,4 @@ def _alone(case: Case, position: int) -> Case:
     single = edits.with_program(
         edits.cut(case, others), outputs=case.program.nodes[position].results
     )
-    return input_edits.without_traits(input_edits.unshared(single), input_edits.STRIDE_TRAITS)
+    return input_edits.without_traits(input_edits.unshared(single), STRIDE_TRAITS)
