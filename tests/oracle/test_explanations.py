@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,6 +8,8 @@ from planted import FAULTS
 
 from fusecheck.backends import driver_for
 from fusecheck.execution.judge import judge
+from fusecheck.ir.case import Storage, Values, unshared_call
+from fusecheck.ir.layout import dense_layout
 
 RAMP = "torch.arange(1.0, 9)"
 
@@ -107,7 +110,10 @@ def test_a_race_says_how_often_it_shows(case_of):
 
 def test_one_wrong_element_in_a_million(case_of):
     compiler = FAULTS["one_wrong_element_in_a_million"][0]
-    case = case_of("return (x * 0.1).sin()", x="torch.arange(1.0, 2**20 + 1)")
+    case = case_of("return (x * 0.1).sin()", x="torch.ones(2)")
+    # A recipe, since a traced case would hold each of the numbers.
+    million = (dense_layout([2**20]), Storage("float32", 2**20, Values("ramp")))
+    case = replace(case, calls=(unshared_call([million]),))
     assert judge(case, driver_for(compiler), "cpu").failure.wrong == 1
 
 

@@ -10,6 +10,16 @@ from fusecheck.strategies.generate import campaign_case
 # Only slow runs make tensors that large; test_explanations.py has its test.
 QUICK = [name for name in FAULTS if name != "one_wrong_element_in_a_million"]
 
+# Judging a program costs more than drawing it, so for a rare fault only those with its op are run.
+OP_OF_RARE_FAULT = {
+    "float64_in_float32": "sub",
+    "round_half_away": "round",
+    "cumsum_keeps_int32": "cumsum",
+    "fill_runs_one_past_the_end": "fill",
+    "abs_ignores_storage_offset": "abs",
+    "amax_drops_nan": "amax",
+}
+
 
 @functools.cache
 def program(index):
@@ -25,7 +35,9 @@ def test_every_seed_has_a_planted_fault():
 def test_an_ordinary_campaign_catches_it(name):
     compiler, kinds = FAULTS[name]
     driver = driver_for(compiler)
-    verdicts = (judge(program(i), driver, "cpu") for i in range(2000))
+    op = OP_OF_RARE_FAULT.get(name, "")
+    cases = (c for c in map(program, range(2000)) if any(op in n.op for n in c.program.nodes))
+    verdicts = (judge(case, driver, "cpu") for case in cases)
     verdict = next((verdict for verdict in verdicts if verdict.status != "passed"), None)
     assert verdict is not None
     assert verdict.failure.kind in kinds
