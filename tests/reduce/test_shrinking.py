@@ -1,3 +1,4 @@
+import functools
 from dataclasses import replace
 
 import pytest
@@ -19,6 +20,11 @@ from fusecheck.triage import recognise
 from fusecheck.triage.features import needed_features
 
 
+@functools.cache
+def program(index):
+    return campaign_case(0, index, driver_for(lambda function: function).vocabulary())
+
+
 class Counted:
     def __init__(self, *names):
         def compiler(function):
@@ -32,8 +38,9 @@ class Counted:
         self.compiles += 1
         return judge(case, self.driver, "cpu", repeats=repeats)
 
-    def failures(self, count):
-        cases = (campaign_case(0, index, self.driver.vocabulary()) for index in range(2000))
+    def failures(self, count, op=""):
+        """The first failures of a campaign, among its programs with `op` in an op's name."""
+        cases = (c for c in map(program, range(2000)) if any(op in n.op for n in c.program.nodes))
         failing = ((case, failure) for case in cases if (failure := self(case).failure))
         return [next(failing) for _ in range(count)]
 
@@ -48,7 +55,7 @@ class Counted:
 )
 def test_different_programs_shrink_to_one_signature(name, ops, features):
     check = Counted(name)
-    for case, failure in check.failures(4):
+    for case, failure in check.failures(4, ops[0]):
         shrunk = shrink(case, failure, check)
         assert (
             [node.op for node in shrunk.case.program.nodes],
@@ -109,7 +116,7 @@ def test_a_stale_cache_is_one_defect_whichever_op_reads_the_input(case_of, body)
 def test_a_repeat_costs_at_most_two_compiles():
     check = Counted("sum_skips_expanded_axes")
     signature = Signature("x", "value", "", ("layout:expanded", "op:sum"))
-    for case, failure in check.failures(4):
+    for case, failure in check.failures(4, "sum"):
         check.compiles = 0
         assert recognise.suspects(case, failure, [signature]) == [signature]
         assert recognise.explains(signature, case, failure, check)
@@ -131,7 +138,7 @@ def test_a_known_defect_does_not_hide_another_in_the_same_case(case_of, result):
 def test_a_broad_signature_does_not_hide_a_narrower_defect(features):
     check = Counted("sum_skips_expanded_axes")
     broad = Signature("x", "value", "", features)
-    for case, failure in check.failures(3):
+    for case, failure in check.failures(3, "sum"):
         for suspect in recognise.suspects(case, failure, [broad]):
             assert not recognise.explains(suspect, case, failure, check)
         assert not any(recognise.covering([broad], shrink(case, failure, check)))
