@@ -81,10 +81,11 @@ def test_cases_reach_max_calls():
 def test_a_device_is_checked_alike_everywhere(case_of, monkeypatch, device, message):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     case = case_of("return -x", x="torch.ones(2)")
+    at_once = settings(phases=[Phase.generate])
     for use in (
         lambda: assert_matches_eager(case, lambda f: f, device=device),
         lambda: case_inputs(case, device=device),
-        lambda: find(tensors(device=device), lambda _: True),
+        lambda: find(tensors(device=device), lambda _: True, settings=at_once),
     ):
         with pytest.raises(UsageError, match=message):
             use()
@@ -101,7 +102,8 @@ def test_hypothesis_shrinks_to_something_small():
     def has_write(case):
         return any(node.written for node in case.program.nodes)
 
-    case = find(cases(max_ops=4), has_write, settings=settings(max_examples=300), random=Random(0))
+    unexplained = settings(max_examples=300, phases=[Phase.generate, Phase.shrink])
+    case = find(cases(max_ops=4), has_write, settings=unexplained, random=Random(0))
     assert len(case.program.nodes) <= 2
     assert len(case.calls) == 1
     assert max(view.layout.numel for view in case.calls[0].views) <= 16
