@@ -45,7 +45,8 @@ def build_wheel(scratch: Path) -> Path:
     """By way of an sdist, from a copy, since a stale build/ or egg-info could fill a gap."""
     source = scratch / "source"
     for folder in PACKAGES:
-        shutil.copytree(ROOT / folder, source / folder)
+        # Tests that run meanwhile may be writing the bytecode.
+        shutil.copytree(ROOT / folder, source / folder, ignore=lambda *_: ["__pycache__"])
     for file in filter(Path.is_file, ROOT.iterdir()):
         shutil.copy(file, source)
     run(scratch, sys.executable, "-m", "build", "--quiet", "--outdir", "dist", source)
