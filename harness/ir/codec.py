@@ -106,11 +106,7 @@ def read_document(
     except RecursionError:
         raise UsageError(f"{path} nests deeper than the limit of {MAX_NESTING}.") from None
     except ValueError as error:
-        if any(map(FENCE.fullmatch, text.split("\n"))):
-            raise UsageError(
-                f"{path} holds a Markdown code fence. Keep only what is between the fence's lines."
-            ) from None
-        raise UsageError(f"{path} is broken: {error}. Mend it or restore it.") from None
+        raise UsageError(f"{path} is broken: {_syntax_problem(text, error)}.") from None
     version = data.pop("format", None) if isinstance(data, dict) else None
     if type(version) is not int or version < 1:
         raise UsageError(
@@ -123,6 +119,16 @@ def read_document(
             "Upgrade fusecheck."
         )
     return dict(data)
+
+
+def _syntax_problem(text: str, error: ValueError) -> str:
+    if not text.strip():
+        return "it is empty. Restore it"
+    if any(map(FENCE.fullmatch, text.split("\n"))):
+        return "it holds a Markdown code fence. Keep only what is between the fence's lines"
+    if isinstance(error, json.JSONDecodeError):
+        return f"{error}. Mend it; JSON takes no comment, and no comma after a last item"
+    return f"{error}. Mend it or restore it"
 
 
 _schema: Callable[[Any], schema.Type] = functools.cache(schema.type_info)

@@ -84,10 +84,15 @@ def test_an_undeclared_encoding_is_not_guessed(tmp_path, raw):
 
 
 @pytest.mark.parametrize(
-    ("text", "parse"),
-    [('```json\n{"format": 1}\n```\n', json.loads), ("See:\n~~~\nformat = 1\n~~~", tomllib.loads)],
+    ("text", "parse", "cause"),
+    [
+        ('```json\n{"format": 1}\n```\n', json.loads, "code fence"),
+        ("See:\n~~~\nformat = 1\n~~~", tomllib.loads, "code fence"),
+        ('// mine\n{"format": 1}', json.loads, "line 1 .* no comment"),
+        ("\n", json.loads, "is empty"),
+    ],
 )
-def test_a_code_fence_is_named(tmp_path, text, parse):
+def test_the_cause_of_a_syntax_error_is_named(tmp_path, text, parse, cause):
     (tmp_path / "file").write_text(text)
-    with pytest.raises(UsageError, match="code fence"):
+    with pytest.raises(UsageError, match=cause):
         codec.read_document(tmp_path / "file", 1, parse)

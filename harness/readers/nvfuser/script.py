@@ -75,7 +75,7 @@ def read_nvfuser_script(text: str, filename: str) -> NvfuserScript:
             f"{place_of(error, filename)}: the script raised {headline_of(error)}. Mend "
             "the line, or remove it if it neither defines the fusion nor makes its inputs."
         ) from None
-    script = _assembled(reader.executions, reader.notes)
+    script = _assembled(reader.executions)
     try:
         validate_case(script.case)
     except UsageError as error:
@@ -86,7 +86,6 @@ def read_nvfuser_script(text: str, filename: str) -> NvfuserScript:
 class _Reader:
     def __init__(self, filename: str) -> None:
         self.executions: list[_Execution] = []
-        self.notes: list[str] = []
         self._tensors = ScriptTensors()
         self._recording = Recording(filename, self._execute, self._tensors.is_on_cpu)
 
@@ -127,14 +126,12 @@ class _Reader:
     def _execute_with_invented_inputs(self, steps: list[Step]) -> None:
         errors = []
         for call in invented_calls(steps):
+            notes = ("The script gives no inputs, so they were made up.",) * bool(call.args)
             try:
-                self.executions.append(_Execution(steps, translate(steps, call)))
+                self.executions.append(_Execution(steps, translate(steps, call), notes=notes))
+                return
             except Unreadable as error:
                 errors.append(error)
-            else:
-                if call.args:
-                    self.notes.append("The script gives no inputs, so they were made up.")
-                return
         furthest = max(errors, key=lambda error: error.line or 0)
         declared = (declaration(s.keywords) for s in steps if s.op == "define_tensor")
         if not any(-1 in tensor.shape for tensor in declared):
@@ -169,7 +166,7 @@ def _defining_function(namespace: dict[str, Any]) -> Any:
     )
 
 
-def _assembled(executions: list[_Execution], notes: list[str]) -> NvfuserScript:
+def _assembled(executions: list[_Execution]) -> NvfuserScript:
     """The case of the last call, which is the one that fails, with all calls that fit it."""
     last = executions[-1]
     program, definition = last.translation.program, definition_source(last.steps)
@@ -180,7 +177,7 @@ def _assembled(executions: list[_Execution], notes: list[str]) -> NvfuserScript:
         and definition_source(execution.steps) == definition
     ]
     calls = tuple(execution.translation.call for execution in kept)
-    notes = [*notes, *(note for execution in kept for note in execution.notes)]
+    notes = [note for execution in kept for note in execution.notes]
     if any(execution.enable != last.enable for execution in kept):
         notes.append(f"Every call runs with the {_ENABLE} of the last one.")
     if left_out := len(executions) - len(calls):

@@ -26,17 +26,6 @@ from fusecheck.readers.nvfuser.ranges import defined_call
 from fusecheck.readers.nvfuser.signatures import TRANSLATORS
 from fusecheck.readers.nvfuser.steps import Handle, Step, Unreadable
 
-# What torch and the translators raise for a scalar in place of a tensor, and the like.
-_MISUSE = (
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
-
 
 @dataclass(frozen=True)
 class Translation:
@@ -66,7 +55,8 @@ def translate(steps: Sequence[Step], call: Call) -> Translation:
                 f"{step.op} does not fit its operands ({error}). Check their sizes and dtypes.",
                 step.line,
             ) from None
-        except _MISUSE:
+        except Exception:
+            # As torch and the translators raise for a scalar in place of a tensor.
             raise Unreadable(
                 f"{step.op} has an argument of the wrong kind. Check the arguments.", step.line
             ) from None
