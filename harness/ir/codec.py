@@ -101,6 +101,8 @@ def read_document(
 ) -> dict[str, Any]:
     """The fields of a versioned file, less its `format`."""
     text = read_text(path)
+    if not text.strip():
+        raise UsageError(f"{path} is empty. Restore it, or remove it.")
     try:
         data = parse(text)
     except RecursionError:
@@ -122,10 +124,10 @@ def read_document(
 
 
 def _syntax_problem(text: str, error: ValueError) -> str:
-    if not text.strip():
-        return "it is empty. Restore it"
     if any(map(FENCE.fullmatch, text.split("\n"))):
         return "it holds a Markdown code fence. Keep only what is between the fence's lines"
+    if "\N{NO-BREAK SPACE}" in text:
+        return f"{error}. Replace its no-break spaces, as a web page leaves, with plain ones"
     if isinstance(error, json.JSONDecodeError):
         return f"{error}. Mend it; JSON takes no comment, and no comma after a last item"
     return f"{error}. Mend it or restore it"

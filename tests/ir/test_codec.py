@@ -89,7 +89,8 @@ def test_an_undeclared_encoding_is_not_guessed(tmp_path, raw):
         ('```json\n{"format": 1}\n```\n', json.loads, "code fence"),
         ("See:\n~~~\nformat = 1\n~~~", tomllib.loads, "code fence"),
         ('// mine\n{"format": 1}', json.loads, "line 1 .* no comment"),
-        ("\n", json.loads, "is empty"),
+        ("\n", tomllib.loads, "is empty"),
+        ("format =\xa01", tomllib.loads, "no-break spaces"),
     ],
 )
 def test_the_cause_of_a_syntax_error_is_named(tmp_path, text, parse, cause):
