@@ -111,6 +111,7 @@ class Builder:
         record, name = OPS[op], f"t{len(self.nodes)}"
         names = (name, *(f"{name}_{i}" for i in range(1, record.results)))
         args = [t.name if isinstance(t, Value | Scalar) else t for t in terms]
+        attrs = {key: self.choose.pick(values) for key, values in record.floats.items()} | attrs
         node = make_node("" if record.writes else names, op, *args, **attrs)
         try:
             results = node_values(node, [eager_operand(term) for term in terms], "cpu")

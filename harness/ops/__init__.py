@@ -1,10 +1,12 @@
 """One record per op, and programs as PyTorch source. Nothing here imports torch."""
 
-from fusecheck.ops import movement, pointwise, reductions, views, writes
+from fusecheck.ops import composite, movement, pointwise, reductions, views, writes
 from fusecheck.ops.record import Op
 
 # Names without a dot that are not here today belong to register_op for good. So a new built-in op
 # is named like "aten.hypot", and can never clash with a user's code or saved cases.
 OPS: dict[str, Op] = {
-    op.name: op for family in (pointwise, reductions, views, movement, writes) for op in family.OPS
+    op.name: op
+    for family in (pointwise, reductions, views, movement, writes, composite)
+    for op in family.OPS
 }

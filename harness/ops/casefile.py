@@ -19,7 +19,6 @@ from fusecheck.ir import codec
 from fusecheck.ir.case import Attribute, Call, Case, Input, Node, Program, Storage, View
 from fusecheck.ir.dtypes import COMPLEX, INT, ITEM_SIZES
 from fusecheck.ops import OPS, format1
-from fusecheck.ops.record import ATTRIBUTE_TYPES
 from fusecheck.ops.vocabulary import listed_spelling
 from fusecheck.storage import replace_text
 
@@ -197,7 +196,7 @@ def _validate_node(node: Node, defined: set[str]) -> None:
 
 
 def _validate_attribute(op: str, key: str, value: Attribute) -> None:
-    kind = ATTRIBUTE_TYPES.get(key, "integer")
+    kind = OPS[op].attribute_type(key)
     if kind == "dtype":
         _require_dtype(value)
     elif kind == "integers":

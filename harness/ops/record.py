@@ -2,9 +2,9 @@
 
 import functools
 import string
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fusecheck.ir import dtypes as dt
 
@@ -13,7 +13,7 @@ Family = Literal["pointwise", "reduction", "scan", "view", "movement", "index", 
 Domain = Literal["any", "positive", "unit", "small", "nonzero", "shift"]
 AttributeType = Literal["axis", "integer", "optional integer", "integers", "flag", "float", "dtype"]
 
-# An attribute has the same type in every op. Any other name holds an integer.
+# An attribute has the same type in every op. Any other holds an integer, or is in `floats`.
 ATTRIBUTE_TYPES: dict[str, AttributeType] = {
     **dict.fromkeys(("dim", "dim0", "dim1"), "axis"),
     **dict.fromkeys(("dims", "shape", "strides", "widths", "counts"), "integers"),
@@ -23,6 +23,17 @@ ATTRIBUTE_TYPES: dict[str, AttributeType] = {
 }
 # The attributes that each kind of subscript is built from.
 SUBSCRIPTS = {"window": ("dim", "start", "stop", "step"), "position": ("dim", "index")}
+
+# Adds a node as emit(op, *operands, **attributes), and returns the name of its result.
+Emit = Callable[..., str]
+
+
+class Described(NamedTuple):
+    """A tensor operand as a decomposition sees it. It has no sizes, which differ between calls."""
+
+    name: str
+    dtype: str
+    rank: int
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Op:
     family: Family
     # How the generator draws operands and attributes: a function in strategies/*_forms.py.
     form: str
-    # How the oracle bounds the result: a key of oracle.bounds.rules.RULES.
+    # How the oracle bounds the result: a key of oracle.bounds.rules.RULES. Empty for a composite.
     rule: str
     dtypes: frozenset[str] = dt.ALL
     domain: Domain = "any"
@@ -43,6 +54,11 @@ class Op:
     # Share within its family. An op of weight 0 is generated only for a backend that asks for it.
     weight: float = 1.0
     results: int = 1
+    # Its float attributes, each with the values that the generator draws.
+    floats: Mapping[str, tuple[float, ...]] = field(default_factory=dict, compare=False)
+    # For a composite op: given an Emit, its operands and its attributes, it emits ops that are not
+    # composite, and returns the results. Bounds and lowerings then come from those ops.
+    decomposition: Callable[..., tuple[str, ...]] | None = None
 
     # Positions of the operands that hold indices, that hold masks, and that give only a shape.
     indices: tuple[int, ...] = ()
@@ -128,3 +144,6 @@ class Op:
     def attributes(self) -> frozenset[str]:
         fields = (name for name in self.fields if not name.isdigit() and name != "all")
         return frozenset(key for name in fields for key in SUBSCRIPTS.get(name, (name,)))
+
+    def attribute_type(self, name: str) -> AttributeType:
+        return "float" if name in self.floats else ATTRIBUTE_TYPES.get(name, "integer")

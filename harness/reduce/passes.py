@@ -14,6 +14,7 @@ from fusecheck.ops import OPS
 from fusecheck.ops.reductions import reduced_axes
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import Candidate
+from fusecheck.rewrite.decompose import decomposed
 from fusecheck.rewrite.resize import resized_case
 
 # Built only when its turn comes, and may then raise InvalidCase.
@@ -108,6 +109,10 @@ def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
         for operand in dict.fromkeys(node.reads):
             if operand in infos and len(program.nodes) > 1:
                 yield partial(edits.bypassed, case, position, operand)
+    for node in program.nodes:
+        if OPS[node.op].decomposition:
+            # If its parts fail alike, the defect is in one of them.
+            yield partial(decomposed, case, node.__eq__)
 
 
 def any_read(case: Case, failure: Failure) -> Iterator[Candidate]:

@@ -11,6 +11,7 @@ from fusecheck.ir.dtypes import ALL, COMPLEX, FLOAT, INT
 from fusecheck.ir.layout import TRAITS, layout_traits
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
+from fusecheck.rewrite.decompose import decomposed
 from fusecheck.rewrite.input_edits import structural_inputs
 
 # No shrunk case keeps this many elements unless it needs them.
@@ -98,7 +99,8 @@ def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[s
 
 def present_features(case: Case) -> frozenset[str]:
     """Every feature that shrinking `case` could come to need."""
-    features = input_features(case).union(*map(node_features, case.program.nodes))
+    nodes, case = case.program.nodes, decomposed(case)
+    features = input_features(case).union(*map(node_features, (*nodes, *case.program.nodes)))
     targets = {node.target for node in case.program.writes}
     for name, info in trace(case.program, case.calls[-1]).items():
         # Shrinking can turn any value into an input.

@@ -1,6 +1,6 @@
 """Telling, in a compile or two, whether a failure is a defect that is already on record."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +13,7 @@ from fusecheck.reduce.passes import copying_a_row, failing_part, family_members,
 from fusecheck.reduce.shrink import Shrunk, repeats_for
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import valid_case
+from fusecheck.rewrite.decompose import decomposed
 from fusecheck.rewrite.prune import pruned
 from fusecheck.triage.features import (
     dtype_feature,
@@ -144,7 +145,7 @@ def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
     if "calls:several" not in features:
         case, failure = replace(case, calls=(case.calls[failure.call],)), replace(failure, call=0)
     clone = valid_case(partial(lone_clone, case, failure)) if "op:clone" in features else None
-    case = clone or failing_part(case, failure)
+    case = _decomposed_unless_named(clone or failing_part(case, failure), features)
     nodes = case.program.nodes
     kept = {i for i, node in enumerate(nodes) if not features.isdisjoint(node_features(node))}
     # What was cut off downstream no longer carries the wrong data out, so return it directly.
@@ -154,6 +155,10 @@ def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
     returned = [n for n in outputs if n in case.program.results or "output:input" in features]
     case = edits.with_program(case, outputs=tuple(returned))
     return _plain_inputs(_plain_ops(pruned(case), features), features)
+
+
+def _decomposed_unless_named(case: Case, features: Collection[str]) -> Case:
+    return decomposed(case, lambda node: op_feature(node) not in features)
 
 
 def _plain_ops(case: Case, features: frozenset[str]) -> Case:
@@ -192,6 +197,7 @@ def _plain_inputs(case: Case, features: frozenset[str]) -> Case:
 
 def _without(case: Case, feature: str) -> Case:
     group, _, name = feature.partition(":")
+    case = _decomposed_unless_named(case, {feature}) if group in ("op", "any") else case
     program = case.program
     infos = trace(program, case.calls[-1])
     if group in ("op", "any"):

@@ -15,6 +15,7 @@ from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.readers.pytorch import inputs as pytorch_inputs
 from fusecheck.readers.pytorch.case import Untraceable, load_pytorch_case, traced_case
+from fusecheck.rewrite.decompose import decomposed
 from fusecheck.strategies.generate import campaign_case
 
 INPUTS = "torch.arange(12.0).view(3, 4) - 5, torch.arange(1.0, 13).view(3, 4), torch.tensor([2, 0])"
@@ -126,7 +127,7 @@ def test_long_storages_become_recipes_but_indices_never_change(monkeypatch):
 @settings(max_examples=60, deadline=None, database=None)
 @given(st.integers(0, 10**6))
 def test_a_generated_case_survives_being_written_out_and_traced(index):
-    case = campaign_case(1, index, Vocabulary())
+    case = decomposed(campaign_case(1, index, Vocabulary()))
     makers = types.ModuleType("generated_makers")
     makers.CALLS = [lambda call=call: make_arguments(case.program, call) for call in case.calls]
     text = "import torch\nfrom generated_makers import CALLS\ndevice = 'cuda'\n"

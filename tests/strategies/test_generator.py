@@ -20,7 +20,7 @@ SAMPLE = 2000
 def test_every_record_has_a_form_and_a_rule():
     assert len(OPS) >= 120
     assert {op.form for op in OPS.values()} <= FORMS.keys()
-    assert {op.rule for op in OPS.values()} <= RULES.keys()
+    assert {op.rule for op in OPS.values() if not op.decomposition} <= RULES.keys()
 
 
 @pytest.mark.parametrize("backend", ["inductor", "nvfuser"])

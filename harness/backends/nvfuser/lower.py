@@ -22,6 +22,7 @@ from fusecheck.ir.dtypes import COMPLEX, FLOAT
 from fusecheck.ir.layout import memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
+from fusecheck.rewrite.decompose import decomposed
 from fusecheck.rewrite.functionalise import functionalise
 
 LOWERINGS = {
@@ -46,6 +47,7 @@ class Lowered:
 
 def lower(case: Case) -> Lowered:
     """The case's definitions, each shared by all the calls that it admits. Raises Unsupported."""
+    case = decomposed(case)
     keys: dict[tuple[View | Number, ...], object] = {}
     groups: dict[object, tuple[list[str], list[Call]]] = {}
     for call in case.calls:

@@ -27,7 +27,7 @@ _SWITCHES = (
 
 
 def nvfuser_vocabulary() -> Vocabulary:
-    lacking = [name for name, op in OPS.items() if not lowering_of(op)]
+    lacking = [name for name, op in OPS.items() if not (op.decomposition or lowering_of(op))]
     return Vocabulary(
         weights={**_WEIGHTS, **dict.fromkeys(lacking, 0)},
         dtypes=frozenset(DATA_TYPES),

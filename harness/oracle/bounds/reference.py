@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusecheck.eager.arguments import arguments_over, layout_of, storage_id, view_of
-from fusecheck.eager.execute import op_function, operands_of, run_node
+from fusecheck.eager.arguments import arguments_over, dtype_name, layout_of, storage_id, view_of
+from fusecheck.eager.execute import node_values, op_function, operands_of, run_node
+from fusecheck.eager.trace import TensorInfo
 from fusecheck.ir.case import Call, Node, Number, Program, View, make_node
 from fusecheck.ops import OPS
 from fusecheck.oracle.bounds.interval import Interval, point
@@ -16,6 +17,7 @@ from fusecheck.oracle.bounds.rules import RULES
 from fusecheck.oracle.bounds.shadow import Shadow
 from fusecheck.oracle.bounds.slabs import slabs
 from fusecheck.oracle.bounds.step import Step
+from fusecheck.rewrite.decompose import parts
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class _Run:
         for position, node in enumerate(program.nodes):
             if node.written:
                 self._write(node)
+            elif OPS[node.op].decomposition:
+                self._define_composite(node)
             else:
                 self._define(node)
             for name in set(node.reads):
@@ -81,6 +85,26 @@ class _Run:
             shadow = self._shadows[node.target] = Shadow(result.dtype)
             for some, part in slabs(node, operands, result):
                 shadow.write(part, self._bound(node, some, part), fresh=True)
+
+    def _define_composite(self, node: Node) -> None:
+        """Take values from the op itself and bounds from its parts, so that eager checks those."""
+        results = node_values(node, operands_of(node, self._values), self._device)
+        infos = {
+            name: TensorInfo(layout_of(value), dtype_name(value.dtype), name)
+            for name in node.reads
+            if isinstance(value := self._values[name], Tensor)
+        }
+        has_elements = any(result.numel() for result in results.values())
+        steps = parts(node, infos, self._program.fresh_names("d")) if has_elements else ()
+        for step in steps:
+            self._define(step)
+        shadows = {name: Shadow(result.dtype) for name, result in results.items()}
+        for name in (step.target for step in steps):
+            shadow, value = self._shadows.pop(name), self._values.pop(name)
+            if name in results:
+                shadows[name].write(results[name], shadow.read(value), fresh=True)
+        self._values |= results
+        self._shadows |= shadows
 
     def _write(self, node: Node) -> None:
         operands = operands_of(node, self._values)

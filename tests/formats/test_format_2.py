@@ -1,0 +1,65 @@
+"""What format 2 of case.json means. Never edit the folder 2 to make a test pass."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+
+from fusecheck import Case, UsageError, assert_matches_eager, case_source, load_case, save_case
+from fusecheck.ir.case import Node, Options, Program
+from fusecheck.ops import casefile
+
+STORED = Path(__file__).parent / "2/case.json"
+
+
+def test_the_fields_that_differ_from_format_1():
+    assert casefile.FORMAT == 2
+    assert [
+        " ".join(field.name for field in dataclasses.fields(record))
+        for record in (Case, Program, Node, Options)
+    ] == [
+        "program calls options history",
+        "inputs nodes outputs",
+        "results op args attrs written_operand",
+        "symbolic_sizes threads switches",
+    ]
+
+
+def test_a_case_opens_whole_and_runs(tmp_path):
+    case = load_case(STORED)
+    save_case(case, tmp_path / "case.json")
+    assert (tmp_path / "case.json").read_text() == STORED.read_text()
+    assert case_source(case).splitlines()[1:] == [
+        "    t0 = torch.nn.functional.layer_norm(x0, x0.shape[1:], eps=1e-05)",
+        "    t1, t2 = torch.var_mean(t0, (0,), correction=1, keepdim=True)",
+        "    x0.add_(t2)",
+        "    return (t1,)",
+    ]
+    assert casefile.case_digest(case) == "22a6319434fb"
+    assert_matches_eager(case, backend=lambda function: function)
+
+
+def test_a_case_is_written_in_the_oldest_format_that_holds_it():
+    new = load_case(STORED)
+    (old,) = new.history
+    cases = old, new, dataclasses.replace(old, history=(dataclasses.replace(new, history=()),))
+    assert [json.loads(casefile.case_json(case))["format"] for case in cases] == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('["t1", "t2"]', '["t1"]', "needs 2 result name"),
+        ('["t1", "t2"]', '["t1", "t1"]', "cannot name a value"),
+        ("1e-05", '"exit()"', "eps of aten.layer_norm must be a number"),
+        ("1e-05", '{"float": "nan"}', "eps of aten.layer_norm must be a number"),
+        ('"written_operand": 0', '"written_operand": 1', "add_ has written_operand 0"),
+        ('"aten.layer_norm"', '"layer_norm"', "pass --import"),
+    ],
+)
+def test_bad_nodes_get_one_clear_message(tmp_path, old, new, message):
+    assert old in STORED.read_text()
+    (tmp_path / "case.json").write_text(STORED.read_text().replace(old, new, 1))
+    with pytest.raises(UsageError, match=message):
+        load_case(tmp_path / "case.json")
