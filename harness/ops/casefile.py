@@ -8,7 +8,6 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -70,7 +69,8 @@ def save_case(case: Case, path: Path | str) -> None:
 
 def load_case(path: Path | str) -> Case:
     """Read a case.json. Raises UsageError if it is broken, too new or over a limit."""
-    data = codec.read_document(Path(path), FORMAT, partial(_parse, path))["document"]
+    _refuse_too_many_calls(Path(path))
+    data = codec.read_document(Path(path), FORMAT, _parse)["document"]
     try:
         if data.pop("format") == 1:
             case = format1.upgraded(codec.decode(format1.Case, data, "case"))
@@ -90,12 +90,17 @@ class _Outline(msgspec.Struct):
     history: "tuple[_Outline, ...]" = ()
 
 
-def _parse(path: Path | str, text: str) -> Any:
+def _refuse_too_many_calls(path: Path) -> None:
+    text = codec.read_text(path)
     # Whatever else is wrong with the text, the full reading names it.
-    with contextlib.suppress(msgspec.DecodeError):
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
         outline = msgspec.json.decode(text, type=_Outline)
         most = max(len(case.calls) for case in (outline, *outline.history))
         _require(most <= MAX_CALLS, f"{path}: a case needs 1 to {MAX_CALLS} calls, not {most}")
+
+
+def _parse(text: str) -> Any:
+    """The document beside its format, which read_document checks and then removes."""
     data = json.loads(text)
     return {"format": data.get("format"), "document": data} if isinstance(data, dict) else data
 

@@ -155,8 +155,9 @@ def test_options_in_other_spellings():
 def test_too_many_calls_are_refused_before_any_is_read(file, place):
     calls = '"calls": [' + ", ".join(['"never read"'] * 1001) + "]"
     file.write_text('{"format": 1, ' + place.format(calls) + "}")
-    with pytest.raises(UsageError, match="1 to 1000 calls, not 1001"):
+    with pytest.raises(UsageError) as refusal:
         load_case(file)
+    assert str(refusal.value) == f"{file}: a case needs 1 to 1000 calls, not 1001."
 
 
 def test_attributes_that_torch_tells_apart_make_different_nodes():
