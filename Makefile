@@ -4,8 +4,9 @@ BIN := .venv/bin
 
 .PHONY: fuzz test lint setup clean
 
+# A timed run may take 30 s more than its budget, start-up included.
 fuzz: setup
-	$(BIN)/fusecheck run --seconds 60
+	$(BIN)/fusecheck run --seconds 30
 
 test: setup
 	$(BIN)/pytest -n auto

@@ -12,3 +12,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("harness")
+
+
+def pytest_configure(config):
+    # A timed run must end on time, so it is the campaign alone unless tests are named.
+    if config.option.fuzz_seconds and config.args_source == config.ArgsSource.TESTPATHS:
+        config.args = ["tests/fuzz"]

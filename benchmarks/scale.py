@@ -24,6 +24,7 @@ from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ir.signature import signature_of
+from fusecheck.ir.verdict import FailedCase
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.report.folder import read_run
 from fusecheck.strategies.choices import seeded_choices
@@ -92,7 +93,7 @@ def report_seconds(findings):
         def report():
             for number in range(findings):
                 signature = signature_of("aot_eager", failure, frozenset({f"op:{number}"}))
-                ledger.add(recorder.record(signature, case, failure), number)
+                ledger.add(recorder.record(signature, FailedCase(case, (failure,))), number)
             status, lines = ledger.finish()
             if status != 1:
                 sys.exit("\n".join((f"Reporting gave exit status {status}, not 1:", *lines[-1:])))

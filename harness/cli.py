@@ -5,19 +5,23 @@ import importlib
 import io
 import os
 import sys
+import time
 import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 from fusecheck.errors import UsageError
 from fusecheck.ir.codec import fusecheck_version
 
 _EXIT_STATUS = (
-    "Exit status: 0, nothing new; 1, a new finding; 2, bad usage or input, a fault of "
-    "fusecheck's, or nothing checked."
+    "Exit status: 0, nothing new; 1, a new finding or a regression; 2, bad usage or input, a "
+    "fault of fusecheck's, or nothing checked."
 )
+_BISECT_STATUS = "Exit status: 0 if it found such a build, and otherwise 2."
 _BACKENDS = "nvfuser, inductor, aot_eager, thunder or module:attribute"
 
 
@@ -35,11 +39,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"fusecheck {fusecheck_version()}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
+    def command(
+        name: str, summary: str, more: str = "", epilog: str = _EXIT_STATUS
+    ) -> argparse.ArgumentParser:
         description = f"{summary[0].upper()}{summary[1:]}. {more}"
         # An abbreviation that works today would break when a new option shares its prefix.
         return commands.add_parser(
-            name, help=summary, description=description, epilog=_EXIT_STATUS, allow_abbrev=False
+            name, help=summary, description=description, epilog=epilog, allow_abbrev=False
         )
 
     run = command("run", "generate programs and check them")
@@ -56,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         run.add_argument(
             f"--{name}", action="append", default=[], metavar="A,B", help=f"only these {name}"
         )
+    run.add_argument("--history", metavar="DIR", help="what earlier runs learnt; made if missing")
     _add_triage(run)
 
     check = command(
@@ -70,7 +77,22 @@ def _parser() -> argparse.ArgumentParser:
 
     replay = command("replay", "run saved cases again", "Exits with 1 if any still fails.")
     replay.add_argument("paths", nargs="+", metavar="PATH", help="a case.json, a finding or a run")
+    replay.add_argument(
+        "--git-bisect", action="store_true", help="exit 0, 1 or 125, as `git bisect run` expects"
+    )
     _add_target(replay)
+
+    bisect = command(
+        "bisect", "find the first of several builds on which a finding fails", epilog=_BISECT_STATUS
+    )
+    bisect.add_argument("finding", metavar="FINDING", help="a finding's folder")
+    bisect.add_argument(
+        "commands",
+        nargs="+",
+        metavar="COMMAND",
+        help="builds, oldest first, as --baseline takes one",
+    )
+    _add_imports(bisect)
 
     report = command("report", "merge runs, whole or cut short, into one report")
     report.add_argument("runs", nargs="+", metavar="DIR")
@@ -79,7 +101,10 @@ def _parser() -> argparse.ArgumentParser:
 
     accept = command("accept", "add findings to a known-issues file")
     accept.add_argument(
-        "paths", nargs="+", metavar="PATH", help="a finding, or a run for all its new ones"
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="a finding, or a run for its new ones and regressions",
     )
     accept.add_argument("--known", metavar="FILE", help="default: known-issues.toml")
     accept.add_argument("--title", help="default: the finding's")
@@ -93,7 +118,7 @@ def _parser() -> argparse.ArgumentParser:
 def _add_target(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--backend", action="append", default=[], metavar="NAME", help=_BACKENDS)
-    add("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
+    add("--device", type=str.lower, choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     add("--timeout", type=float, metavar="S", help="for one program; default: 120")
     _add_imports(parser)
 
@@ -120,6 +145,13 @@ def _add_triage(parser: argparse.ArgumentParser) -> None:
         help="default: the shipped known issues and ./known-issues.toml",
     )
     add("--out", metavar="DIR", help="default: a new folder under reports/")
+    add("--baseline", metavar="COMMAND", help="runs a Python script on the build to compare with")
+    add(
+        "--fail-on",
+        type=str.lower,
+        choices=("new", "regression"),
+        help="default: new findings and regressions; the latter needs --baseline or --history",
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -128,12 +160,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = _parser().parse_args(arguments)
+        # A command that is a process of its own has been starting for a while.
+        options.began = time.time() if arguments is not None else psutil.Process().create_time()
         # As `python -m` does, so that module:attribute finds a module in the current folder.
         sys.path.append(str(Path.cwd()))
         with warnings.catch_warnings(action="ignore"):
-            status: int = importlib.import_module(f"fusecheck.commands.{options.command}").main(
-                options
-            )
+            name = "git_bisect" if vars(options).get("git_bisect") else options.command
+            status: int = importlib.import_module(f"fusecheck.commands.{name}").main(options)
         return status
     except UsageError as error:
         print(f"fusecheck: error: {error}", file=sys.stderr)

@@ -1,5 +1,8 @@
 """The exceptions that cross package boundaries."""
 
+# The exit status of a script that cannot tell whether a defect shows, as `git bisect run` has it.
+CANNOT_RUN = 125
+
 
 class UsageError(ValueError):
     """Bad input or set-up. The message names the cause and the fix."""

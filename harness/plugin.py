@@ -9,13 +9,15 @@ import contextlib
 import os
 import pickle
 import re
+import time
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import psutil
 import pytest
 from xdist.scheduler import LoadScopeScheduling
 
-from fusecheck.backends import BUILT_IN
 from fusecheck.campaign.interrupts import Interrupts
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.remote import LedgerServer, RemoteLedger
@@ -23,10 +25,18 @@ from fusecheck.campaign.settings import Settings, header_lines, settle, slow_fro
 from fusecheck.campaign.shard import run_shard
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
+from fusecheck.report.progress import Progress, ProgressBar
 from fusecheck.report.terminal import finding_line
+from fusecheck.report.verdict import is_red
 
 _SHARD_ID = re.compile(r"-(shard\d+)\]$")
-_BARE_OPTION = re.compile(r"--fuzz-(?:out|known|backend|import)")
+# Marks a test that failed for what the closing lines say, and not for a reason of its own.
+_VERDICT = ("fusecheck", "red")
+_BARE_OPTION = re.compile(r"--fuzz-(?:out|known|backend|import|baseline|history)")
+
+
+class _Red(pytest.fail.Exception):  # type: ignore[misc, name-defined]
+    """The campaign's own verdict against a shard."""
 
 
 @dataclass(frozen=True)
@@ -38,18 +48,19 @@ class CampaignShard:
     number: int = 0
 
     def run(self) -> None:
-        """Fails on a new finding. Known findings make it an expected failure."""
-        met = run_shard(self.settings, self.backend, self.ledger, self.number)
-        findings = [record.finding for record in self.ledger.records(sorted(met))]
-        new = [finding for finding in findings if finding.status == "new"]
-        if new:
-            folder = self.ledger.folder_path()
-            lines = (finding_line(finding, folder, self.settings.imports) for finding in new)
-            pytest.fail("\n".join(lines), pytrace=False)
-        if problem := self.ledger.problem(self.backend):
-            pytest.fail(problem, pytrace=False)
+        """Fails on a finding that makes the run red. Any other makes it an expected failure."""
+        settings, ledger = self.settings, self.ledger
+        met, problem = run_shard(settings, self.backend, ledger, self.number)
+        findings = [r.finding for r in ledger.records(self.backend) if r.finding.id in met]
+        if red := [finding for finding in findings if is_red(finding, settings.fail_on)]:
+            lines = (finding_line(each, ledger.folder_path(), settings.imports) for each in red)
+            raise _Red("\n".join(lines), pytrace=False)
+        if problem:
+            raise _Red(problem, pytrace=False)
         if findings:
-            pytest.xfail(f"{len(findings)} known findings")
+            pytest.xfail(
+                f"{len(findings)} {'known' if settings.fail_on == 'new' else 'older'} findings"
+            )
 
 
 @dataclass(frozen=True)
@@ -76,7 +87,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption("--slow", action="store_true", help="a fresh seed and a deep budget")
     add = group.addoption
     add("--fuzz-backend", action="append", default=[], metavar="NAME", help="may be repeated")
-    add("--fuzz-device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
+    add(
+        "--fuzz-device",
+        type=str.lower,
+        choices=("cpu", "cuda"),
+        help="default: cuda if there is a GPU",
+    )
     add("--fuzz-seed", type=int, metavar="N")
     add("--fuzz-programs", type=int, metavar="N", help="programs for each backend")
     add("--fuzz-seconds", type=float, metavar="S", help="seconds for each backend")
@@ -89,6 +105,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--fuzz-out", metavar="DIR", help="default: a new folder under reports/")
     add("--fuzz-import", action="append", default=[], metavar="MODULE", help="registers ops")
+    add("--fuzz-baseline", metavar="COMMAND", help="runs a script on the build to compare with")
+    add("--fuzz-history", metavar="DIR", help="what earlier runs learnt; made if missing")
+    add("--fuzz-fail-on", type=str.lower, choices=("new", "regression"), help="default: new")
 
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -153,6 +172,9 @@ def _controller_from_options(config: pytest.Config) -> "Controller":
         known=option.fuzz_known,
         out=option.fuzz_out,
         imports=option.fuzz_import,
+        baseline=option.fuzz_baseline,
+        history=option.fuzz_history,
+        fail_on=option.fuzz_fail_on,
     )
 
     def say(line: str) -> None:
@@ -161,7 +183,9 @@ def _controller_from_options(config: pytest.Config) -> "Controller":
             with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
                 reporter.write_line(line)
 
-    ledger = Ledger(settings, say)
+    # pytest captures the usual stream while tests run.
+    progress = ProgressBar(os.fdopen(os.dup(1), "w")) if os.isatty(1) else Progress(say)
+    ledger = Ledger(settings, progress, time.time() - psutil.Process().create_time())
     asked = option.fuzz_backend or option.fuzz_programs or option.fuzz_seconds or option.fuzz_out
     if asked and not option.collectonly:
         # From here on, a run that deselects the campaign has checked nothing, and says so.
@@ -184,10 +208,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for backend in backends
         for number in range(campaign.shards)
     ]
-    for other in (name for name in BUILT_IN if name not in backends):
-        skip = pytest.mark.skip(f"{other} was not asked for; add --fuzz-backend {other}")
-        shards.append(pytest.param(None, id=other, marks=skip))
     metafunc.parametrize("campaign_shard", shards)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    if call.excinfo and call.excinfo.errisinstance(_Red):
+        item.user_properties.append(_VERDICT)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -261,11 +288,18 @@ class Controller:
             return
         finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         status, self.lines = self.ledger.finish(interrupted=not finished)
-        if status and exitstatus == pytest.ExitCode.OK:
+        if status and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, Any, Any]:
+        # JUnit has each shard's findings by now. The terminal gets them once, in our section.
+        for report in terminalreporter.stats.get("failed", ()) if self.lines else ():
+            if _VERDICT in map(tuple, report.user_properties):
+                report.longrepr = "See the fusecheck section below."
+        result = yield
         if self.lines:
             terminalreporter.section("fusecheck")
             for line in self.lines:
                 terminalreporter.write_line(line)
+        return result

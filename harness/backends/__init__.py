@@ -13,6 +13,11 @@ from fusecheck.errors import UsageError
 BUILT_IN = ("nvfuser", "inductor", "aot_eager", "thunder")
 
 
+def backend_name(typed: str) -> str:
+    """A built-in backend's name may be typed in any case, and a module's may not."""
+    return typed if ":" in typed else typed.strip().lower()
+
+
 @functools.cache
 def driver_named(name: str) -> Driver:
     if ":" in name:
@@ -33,7 +38,9 @@ def driver_named(name: str) -> Driver:
 
 def driver_for(backend: object) -> Driver:
     """For a name, a Backend or a callable."""
-    return driver_named(backend) if isinstance(backend, str) else CustomDriver(backend)
+    return (
+        driver_named(backend_name(backend)) if isinstance(backend, str) else CustomDriver(backend)
+    )
 
 
 def usable_driver(backend: object, device: str) -> Driver:

@@ -24,7 +24,7 @@ SEARCH_CURRENT_FOLDER = 'import sys\nsys.path.append("")  # For modules in the c
 
 def refuse_internal(backend: object) -> None:
     """Refuse the driver named "eager", which serves only to locate faults of torch.compile."""
-    if isinstance(backend, str) and backend == "eager":
+    if isinstance(backend, str) and backend.strip().lower() == "eager":
         raise UsageError(
             "eager is what backends are compared with, and cannot be tested itself. "
             "The lightest torch.compile backend is aot_eager."
@@ -119,6 +119,14 @@ class Driver:
 
     def version(self) -> str:
         return ""
+
+    def build(self) -> str:
+        """The version, with the commit where that is not part of it."""
+        return self.version()
+
+    def build_source(self) -> str:
+        """An expression that gives `build` at the end of a script, wherever that runs."""
+        return '""'
 
     def advice(self) -> str:
         """What would let it check more on this machine, if anything."""

@@ -128,6 +128,9 @@ class CustomDriver(Driver):
     def version(self) -> str:
         return self._backend.version()
 
+    def build_source(self) -> str:
+        return '""' if self._is_plain else "str(compiler.version())"
+
     def preload(self, device: str) -> tuple[str, ...]:
         # Most compilers import this, and it takes seconds.
         return ("torch._dynamo",)

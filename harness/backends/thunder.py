@@ -32,6 +32,9 @@ class ThunderDriver(Driver):
     def version(self) -> str:
         return importlib.metadata.version("lightning-thunder")
 
+    def build_source(self) -> str:
+        return "thunder.__version__"
+
     def preload(self, device: str) -> tuple[str, ...]:
         return ("torch._dynamo", "torch._inductor.compile_fx")
 

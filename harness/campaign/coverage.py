@@ -98,3 +98,13 @@ def _difference(first: Call, call: Call) -> str:
         if any(getattr(a, field) != getattr(b, field) for a, b in pairs):
             return f"new {name}"
     return "new scalar values"
+
+
+def corpus_signal(cases: list[Case], facts: tuple[str, ...]) -> set[str]:
+    """What cases that were compiled together reach: each label, and each op beside each other."""
+    signal = set(facts)
+    for case in cases:
+        labels = coverage_labels(case)
+        ops = {label for label in labels if label.startswith("op:")}
+        signal.update(labels, (f"{op} {other}" for op in ops for other in {*labels - ops, *facts}))
+    return signal

@@ -21,8 +21,7 @@ class Duplicates:
         self._backend = checker.target.backend
         # Compiles spent so far on the failure in hand.
         self.spent = 0
-        # The ids of the findings that this worker has met.
-        self.met: set[str] = set()
+        self.met = known.met
         # Failures that a recognised defect was hiding.
         self.uncovered: list[FailedCase] = []
 
@@ -40,11 +39,13 @@ class Duplicates:
 
     def by_identity(self, failed: FailedCase, signature: Signature) -> Signature | None:
         """Count a failure whose signature is known without shrinking. Returns who got the hit."""
-        if self._known.stands(signature, failed.case, failed.failure):
+        if self._may_explain(signature, failed) and self._known.stands(signature, failed):
             return signature if self._count(signature, failed) else None
         cause = self._ledger.cause_of(signature)
-        if cause and recognise.features_behind(failed.case, failed.failure).issuperset(
-            cause.features
+        if (
+            cause
+            and self._may_explain(cause, failed)
+            and recognise.features_behind(failed.case, failed.failure).issuperset(cause.features)
         ):
             return cause if self._is_explained(failed, cause) else None
         return None
@@ -58,15 +59,23 @@ class Duplicates:
 
     def once_shrunk(self, failed: FailedCase, shrunk: Shrunk) -> Signature | None:
         """The signature on record that the shrunk case comes under, if any."""
-        for signature in recognise.covering(self._ledger.signatures(self._backend), shrunk):
-            if self._known.stands(signature, shrunk.case, shrunk.failure):
+        for signature in recognise.covering(
+            self._ledger.signatures(self._backend, failed.evidence), shrunk
+        ):
+            if self._known.stands(signature, FailedCase(shrunk.case, (shrunk.failure,))):
                 return signature if self._count(signature, failed) else None
         return None
+
+    def _may_explain(self, signature: Signature, failed: FailedCase) -> bool:
+        """Only a regression explains a regression."""
+        return not failed.is_regression or signature in self._ledger.signatures(
+            self._backend, failed.evidence
+        )
 
     def _is_explained(self, failed: FailedCase, signature: Signature) -> bool:
         case, failure = failed.case, failed.failure
         return (
-            self._known.stands(signature, case, failure)
+            self._known.stands(signature, failed)
             and recognise.explains(signature, case, failure, self.counted(failure))
             and self._count(signature, failed)
         )

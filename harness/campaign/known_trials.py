@@ -1,69 +1,84 @@
-"""Running known issues' own cases, to see which of them still stand."""
+"""Running the cases of known issues and remembered defects, to see which of them still stand."""
 
+from fusecheck.campaign.changes import Changes
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature, same_symptom
-from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ir.verdict import FailedCase, Failure, Verdict
 from fusecheck.reduce.shrink import RACE_REPEATS
 from fusecheck.report.folder import Record
+from fusecheck.triage.confirm import STEADY_COMPILES
 from fusecheck.triage.known import KnownIssue
 from fusecheck.triage.recorder import Recorder
 
-# Some defects depend on where the compiler's objects lie in memory, and so on the compile.
-_COMPILES_BEFORE_FIXED = 5
-
 
 class KnownTrials:
-    def __init__(self, checker: Checker, ledger: Ledger, recorder: Recorder) -> None:
-        self._checker, self._ledger, self._recorder = checker, ledger, recorder
-        # Known cases that went wrong in another way than their entries say.
-        self.changed: list[tuple[Case, Verdict]] = []
+    def __init__(
+        self, checker: Checker, ledger: Ledger, recorder: Recorder, changes: Changes
+    ) -> None:
+        self._checker, self._ledger = checker, ledger
+        self._recorder, self._changes = recorder, changes
+        # Issues' cases that went wrong in another way than their entries say.
+        self.changed: list[FailedCase] = []
+        # The ids of the findings that this worker has met.
+        self.met: set[str] = set()
 
-    def stands(self, signature: Signature, case: Case, failure: Failure) -> bool:
-        """Whether `signature` may explain failures. A known issue may only while its case fails."""
+    def stands(self, signature: Signature, met: FailedCase | None = None) -> bool:
+        """Whether `signature` may explain failures. A known issue may only while its case fails.
+
+        An entry without a case always stands, and is shown with the failure `met`.
+        """
         tried = None
         while True:
             issue, wanted = self._ledger.issue(signature)
-            if issue is None or not wanted or issue.entry == tried:
+            if issue is None or not wanted or issue == tried:
                 return not wanted
             if issue.case is None:
-                self._ledger.keep_issue(self._known_record(issue, case, failure))
+                if met:
+                    self._ledger.keep_issue(self._record(issue, met))
                 return True
-            if self.try_issue(issue):
+            if self.try_issue(issue, issue.case):
                 return True
-            tried = issue.entry
+            tried = issue
 
-    def try_issue(self, issue: KnownIssue) -> bool:
+    def try_issue(self, issue: KnownIssue, case: Case) -> bool:
         entry = issue.entry
-        assert issue.case is not None
-        timeout = self._checker.target.timeout_when_seeking(entry.kind)
-        for _ in range(_COMPILES_BEFORE_FIXED):
-            verdict = self._checker.check(issue.case, repeats=RACE_REPEATS, timeout=timeout)
-            alike = (f for f in verdict.failures if same_symptom(entry.signature, f))
-            failure = next(alike, None)
+        verdict = self._verdict(issue, case)
+        if failure := _alike(verdict, entry.signature):
+            failed = self._changes.settled(FailedCase(case, (failure,), evidence=issue.evidence))
+            self._ledger.keep_issue(self._record(issue, failed))
+            self.met.add(entry.signature.id)
+            return True
+        if verdict.status == "out-of-memory":
+            return False
+        device, environment = self._checker.target.device, self._ledger.environment(entry.backend)
+        # On other hardware than the entry's, its case promises nothing.
+        comparable = entry.is_comparable_with(device, environment)
+        evidence = self._ledger.drop_issue(issue, fixed=comparable and verdict.status == "passed")
+        if comparable and verdict.status == "failed":
+            self.changed.append(FailedCase(case, verdict.failures, evidence=evidence))
+        elif comparable and verdict.status == "fault":
+            self._ledger.fault(entry.backend, case, verdict.reason)
+        return False
+
+    def _verdict(self, issue: KnownIssue, case: Case) -> Verdict:
+        """The first verdict that is no pass. One that was fixed before gets one compile."""
+        timeout = self._checker.target.timeout_when_seeking(issue.entry.kind)
+        for _ in range(1 if issue.evidence.since else STEADY_COMPILES):
+            verdict = self._checker.check(case, repeats=RACE_REPEATS, timeout=timeout)
             if verdict.status != "passed":
                 break
-        if failure:
-            self._ledger.keep_issue(self._known_record(issue, issue.case, failure))
-        elif verdict.status != "out-of-memory":
-            device, environment = (
-                self._checker.target.device,
-                self._ledger.environment(entry.backend),
-            )
-            # On other hardware than the entry's, its case promises nothing.
-            comparable = entry.is_comparable_with(device, environment)
-            self._ledger.drop_issue(entry, fixed=comparable and verdict.status == "passed")
-            if comparable and verdict.status in ("failed", "fault"):
-                self.changed.append((issue.case, verdict))
-        return failure is not None
+        return verdict
 
-    def _known_record(self, issue: KnownIssue, case: Case, failure: Failure) -> Record:
+    def _record(self, issue: KnownIssue, failed: FailedCase) -> Record:
         entry, own = issue.entry, issue.case is not None
         record = self._recorder.record(
-            entry.signature, case, failure, shrunk=own, confirmed=own or None
+            entry.signature, failed, shrunk=own and issue.shrunk, confirmed=own or None
         )
         notes = (entry.note,) if entry.note else ()
-        return record.changed(
-            status="known", title=entry.title, upstream=entry.upstream, notes=notes
-        )
+        return record.changed(title=entry.title, upstream=entry.upstream, notes=notes)
+
+
+def _alike(verdict: Verdict, signature: Signature) -> Failure | None:
+    return next((each for each in verdict.failures if same_symptom(signature, each)), None)

@@ -1,68 +1,64 @@
 """The one record of a run. It hands out work and takes results from every worker."""
 
 import contextlib
-import math
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from fusecheck.campaign.budget import Schedule
+from fusecheck.campaign.lane import LaneState
 from fusecheck.campaign.settings import Settings, repeating_command
-from fusecheck.campaign.standing_issues import StandingIssues
 from fusecheck.errors import UsageError
+from fusecheck.history.saved_cases import SavedCase
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import FixedIssue, Lane, Summary
+from fusecheck.ir.finding import Summary, Unfinished
 from fusecheck.ir.signature import Signature
-from fusecheck.ir.verdict import Verdict
+from fusecheck.ir.verdict import Evidence, Verdict
 from fusecheck.report.folder import Record, RunFolder, append_job_summary, in_reading_order
+from fusecheck.report.progress import Progress
 from fusecheck.report.statements import lane_warnings
-from fusecheck.report.terminal import closing_lines, exit_status, progress_line
-from fusecheck.triage.known import Entry, KnownIssue, load_known
+from fusecheck.report.terminal import closing_lines
+from fusecheck.report.verdict import exit_status
+from fusecheck.triage.known import KnownIssue, load_known
 
-_PROGRESS_SECONDS = 10.0
-_SUMMARY_SECONDS = 2.0
+_SAVE_SECONDS = 2.0
 # One fault of ours usually repeats; a few examples say it all.
 _SAVED_FAULTS = 20
-
-
-@dataclass
-class _LaneState:
-    totals: Lane
-    issues: StandingIssues
-    # Errors that shrinking has traced to a wrong shape or dtype earlier in the program.
-    causes: dict[Signature, Signature] = field(default_factory=dict)
-    next_index: int = 0
-    started: float | None = None
+# A program that was cut off after this long may be a hang.
+_STALL_SECONDS = 15.0
 
 
 class Ledger:
     """A run's work, totals and findings. Not thread-safe: workers are served one at a time."""
 
-    def __init__(self, settings: Settings, say: Callable[[str], None]) -> None:
-        self.settings, self._say = settings, say
-        self._born = self._said = self._saved = time.monotonic()
-        self._started = datetime.now(UTC).isoformat(timespec="seconds")
-        issues = [issue for path in settings.known for issue in load_known(path, settings.backends)]
-        self._lanes = {backend: self._new_lane(backend, issues) for backend in settings.backends}
-        self._records: dict[str, Record] = {}
-        # Known issues whose case fails here, until the campaign itself meets them.
-        self._waiting: dict[str, Record] = {}
-        self._fixed: dict[str, FixedIssue] = {}
+    def __init__(
+        self, settings: Settings, say: Callable[[str], None] | Progress, age: float = 0.0
+    ) -> None:
+        """`age` is how long the command has been running. Raises UsageError."""
+        self.settings = settings
+        self._progress = say if isinstance(say, Progress) else Progress(say)
+        self._born = self._saved = time.monotonic()
+        self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
+        backends = settings.backends
+        known = [issue for path in settings.known for issue in load_known(path, backends)]
+        self._lanes = {
+            backend: LaneState(
+                settings,
+                backend,
+                known,
+                Schedule(settings.seconds, position, len(backends), self._born - age),
+                self._started,
+                lambda: self.folder,
+            )
+            for position, backend in enumerate(backends)
+        }
         self._folder: RunFolder | None = None
         self._out_of_memory_saved = 0
+        self._unfinished: list[Unfinished] = []
+        self._problems: list[str] = []
         # What stopped the run, if it was not the budget.
         self.error = ""
-
-    def _new_lane(self, backend: str, issues: list[KnownIssue]) -> _LaneState:
-        environment = self.settings.environment(backend)
-        version = environment.get(backend, "")
-        own = StandingIssues(
-            issue
-            for issue in issues
-            if issue.entry.backend == backend and (issue.case or issue.entry.lists(version))
-        )
-        return _LaneState(Lane(backend, self.settings.device, environment=environment), own)
 
     @property
     def folder(self) -> RunFolder:
@@ -78,92 +74,139 @@ class Ledger:
     def folder_path(self) -> Path:
         return self.folder.path
 
-    def problem(self, backend: str) -> str:
-        """Why this lane cannot count as a pass, findings aside. Empty if it can."""
+    def environment(self, backend: str) -> dict[str, str]:
+        return self._lanes[backend].totals.environment
+
+    def baseline(self, backend: str) -> str:
+        return self._lanes[backend].totals.baseline
+
+    # Workers and their work.
+
+    def join(self, backend: str) -> float:
+        """Count a worker in. Returns the seconds until its work is cut off."""
+        self.folder_path()
+        self._lanes[backend].workers += 1
+        return self._lanes[backend].schedule.until_cut_off()
+
+    def leave(self, backend: str) -> str:
+        """Count a worker out. Returns why the lane is no pass, findings aside, if it is none."""
         lane = self._lanes[backend]
-        if lane.totals.faults and not self.error:
+        lane.finished += 1
+        if lane.finished == lane.workers:
+            self._progress.close()
+        if self.error:
+            return self.error
+        if lane.totals.faults:
             return (
                 f"{lane.totals.faults} faults of fusecheck or eager: see {self.folder.path}/faults"
             )
         # The rest can be told only by the last worker to finish.
-        is_over = lane.totals.drawn >= lane.next_index
-        return self.error or (" ".join(lane_warnings(lane.totals)) if is_over else "")
+        is_last = lane.finished == lane.workers
+        return " ".join([*lane_warnings(lane.totals), *lane.problems()]) if is_last else ""
 
-    def environment(self, backend: str) -> dict[str, str]:
-        return self._lanes[backend].totals.environment
+    def lose_worker(self) -> None:
+        begun = [backend for backend, lane in self._lanes.items() if lane.workers]
+        backend = begun[-1] if begun else self.settings.backends[0]
+        self.fault(backend, None, "a worker was killed, and its program with it")
 
-    def seconds_left(self, backend: str) -> float:
-        """What is left of the lane's budget. Its clock starts when it is first asked."""
-        lane = self._lanes[backend]
-        lane.started = lane.started or time.monotonic()
-        return (self.settings.seconds or math.inf) - (time.monotonic() - lane.started)
+    def until_cut_off(self) -> float:
+        return self._lanes[self.settings.backends[-1]].schedule.until_cut_off()
 
-    def has_time(self, backend: str) -> bool:
-        return not self.error and self.seconds_left(backend) > 0
+    def has_time(self, backend: str, share: float = 1.0) -> bool:
+        """Whether less than `share` of the budget is spent. The first call starts its clock."""
+        schedule = self._lanes[backend].schedule
+        schedule.start()
+        is_within = schedule.seconds_left() > 0 and schedule.elapsed() < share * schedule.seconds
+        return not self.error and is_within
 
     def next_program(self, backend: str) -> int | None:
         """The number of the next program to check. None once the budget is spent."""
-        lane, _ = self._lanes[backend], self.folder
-        if not self.has_time(backend) or lane.next_index == self.settings.programs:
+        lane = self._lanes[backend]
+        # However long the start-up took, there is one program.
+        has_time = self.has_time(backend) or not (lane.handed_out or self.error)
+        if not has_time or lane.handed_out == self.settings.programs:
             return None
-        lane.next_index += 1
-        return lane.next_index - 1
+        lane.handed_out += 1
+        return lane.handed_out - 1
+
+    def next_trial(self, backend: str, urgent: bool) -> Signature | None:
+        """A known issue or remembered defect to try. `urgent` ones may be regressions."""
+        return None if self.error else self._lanes[backend].issues.next_untried(urgent)
+
+    def next_saved_case(self, backend: str) -> SavedCase | None:
+        history = self._lanes[backend].history
+        return history.cases.next() if history else None
+
+    # Results.
 
     def tally(
         self, backend: str, verdict: Verdict, labels: Iterable[str], programs: int = 1
     ) -> None:
+        lane = self._lanes[backend]
+        lane.tally(verdict, labels, programs)
+        if lane.totals.programs and lane.totals.first_result_seconds is None:
+            lane.totals.first_result_seconds = round(time.monotonic() - self._born, 2)
+        self.tick()
+
+    def settle_saved_case(self, backend: str, key: str, passed: bool) -> None:
+        lane = self._lanes[backend]
+        lane.totals.replayed += 1
+        if lane.history:
+            lane.history.cases.settle(key, passed)
+        self.tick()
+
+    def is_novel(self, backend: str, signal: Collection[str]) -> bool:
+        history = self._lanes[backend].history
+        return bool(history and history.cases.is_novel(signal))
+
+    def admit(self, backend: str, case: Case, signal: Collection[str]) -> None:
+        if history := self._lanes[backend].history:
+            history.cases.admit(case, signal)
+
+    def note_comparison(self, backend: str, answered: bool) -> None:
         totals = self._lanes[backend].totals
-        if verdict.status in ("passed", "failed"):
-            totals.programs += programs
-            totals.failed += verdict.status == "failed"
-            totals.calls += verdict.calls
-            totals.float_elements += verdict.float_elements
-            totals.decided_elements += verdict.decided_elements
-            if totals.first_result_seconds is None:
-                totals.first_result_seconds = round(time.monotonic() - self._born, 2)
-        else:
-            name = {"out-of-memory": "out_of_memory", "fault": "faults"}.get(
-                verdict.status, verdict.status
-            )
-            setattr(totals, name, getattr(totals, name) + 1)
-            reason = verdict.reason.partition("\n")[0][:100]
-            labels = [] if verdict.status == "out-of-memory" else [f"{verdict.status}:{reason}"]
-        for group, _, name in (label.partition(":") for label in labels):
-            counts = totals.coverage.setdefault(group, {})
-            counts[name] = counts.get(name, 0) + 1
-        self._tick(backend)
+        totals.compared += 1
+        totals.unanswered += not answered
 
     def fault(self, backend: str, case: Case | None, reason: str) -> None:
         self.tally(backend, Verdict("fault", reason=reason), ())
         number = sum(lane.totals.faults for lane in self._lanes.values())
         if number <= _SAVED_FAULTS:
-            self.folder.save_fault(str(number), case, f"{backend}: {reason}")
-
-    def lose_worker(self) -> None:
-        begun = [backend for backend, lane in self._lanes.items() if lane.started]
-        backend = begun[-1] if begun else self.settings.backends[0]
-        self.fault(backend, None, "a worker was killed, and its program with it")
+            self.folder.save_aside(f"faults/{number}", case, f"{backend}: {reason}")
 
     def save_out_of_memory(self, backend: str, case: Case, reason: str) -> None:
         """Keep the first few such cases, since a compiler may have miscounted a size."""
         self._out_of_memory_saved += 1
         if self._out_of_memory_saved <= _SAVED_FAULTS:
-            name = f"out-of-memory-{self._out_of_memory_saved}"
-            self.folder.save_fault(name, case, f"{backend}: {reason}")
+            name = f"faults/out-of-memory-{self._out_of_memory_saved}"
+            self.folder.save_aside(name, case, f"{backend}: {reason}")
+
+    def cut_off(self, backend: str, case: Case, seconds: float) -> None:
+        """Save a case that had been running for `seconds` at the time limit."""
+        lane, path = self._lanes[backend], f"unfinished/{len(self._unfinished) + 1}"
+        reason = f"{backend}: cut off by the run's time limit after {seconds:.0f} s"
+        self.folder.save_aside(path, case, reason)
+        self._unfinished.append(Unfinished(backend, path, round(seconds, 1)))
+        lane.stalled_seconds += seconds * (seconds >= _STALL_SECONDS)
+        if lane.history:
+            lane.history.cases.postpone(case, Evidence())
+
+    def warn(self, problem: str) -> None:
+        """Keep the run from being a pass."""
+        self._problems += [problem] * (problem not in self._problems)
 
     def abort(self, problem: str) -> None:
         self.error = self.error or problem
 
-    def signatures(self, backend: str) -> list[Signature]:
-        found = (
-            r.finding.signature for r in self._records.values() if r.finding.backend == backend
-        )
-        return list(dict.fromkeys([*self._lanes[backend].issues.signatures(), *found]))
+    # Findings.
+
+    def signatures(self, backend: str, evidence: Evidence) -> list[Signature]:
+        return self._lanes[backend].findings.signatures(evidence)
 
     def issue(self, signature: Signature) -> tuple[KnownIssue | None, bool]:
-        """The known issue with this signature, and whether a record of it is still wanted."""
-        wanted = signature.id not in self._records and signature.id not in self._waiting
-        return self._lanes[signature.backend].issues.first(signature), wanted
+        """The issue to try for this signature, and whether a record of it is still wanted."""
+        lane = self._lanes[signature.backend]
+        return lane.issues.first(signature), not lane.findings.has(signature.id)
 
     def note_cause(self, error: Signature, cause: Signature) -> None:
         self._lanes[error.backend].causes[error] = cause
@@ -171,126 +214,102 @@ class Ledger:
     def cause_of(self, error: Signature) -> Signature | None:
         return self._lanes[error.backend].causes.get(error)
 
-    def next_untried_issue(self, backend: str) -> KnownIssue | None:
-        return None if self.error else self._lanes[backend].issues.next_untried()
-
     def keep_issue(self, record: Record) -> None:
-        signature = record.finding.signature
-        self._lanes[signature.backend].issues.keep(signature)
-        if signature.id not in self._records:
-            self._waiting[signature.id] = record
+        if regression := self._lanes[record.finding.backend].findings.keep_issue(record):
+            self._progress.announce(regression.finding)
 
-    def drop_issue(self, entry: Entry, fixed: bool) -> None:
-        """Its own case does not fail here, so it explains nothing in this run."""
-        if self._lanes[entry.backend].issues.drop(entry) and fixed:
-            identity = entry.signature.id
-            self._fixed[identity] = FixedIssue(identity, entry.backend, entry.title, entry.upstream)
+    def drop_issue(self, issue: KnownIssue, fixed: bool) -> Evidence:
+        return self._lanes[issue.entry.backend].findings.drop_issue(issue, fixed)
 
     def hit(self, signature: Signature, compiles: int, index: int | None) -> bool:
-        """Count a repeat. False if that finding has gone in the meantime."""
-        if signature.id in self._waiting:
-            self.add(self._waiting.pop(signature.id), index)
-        elif signature.id in self._records:
-            self._add_hits(signature.id, 1)
-        else:
-            return False
-        totals = self._lanes[signature.backend].totals
-        totals.repeats += 1
-        totals.repeat_compiles += compiles
-        return True
+        """Count a duplicate. False if that finding has gone in the meantime."""
+        lane = self._lanes[signature.backend]
+        if counted := lane.findings.hit(signature.id, self._first(lane, index)):
+            lane.totals.repeats += 1
+            lane.totals.repeat_compiles += compiles
+        return counted
 
-    def add(self, record: Record, index: int | None) -> bool:
+    def add(self, record: Record, index: int | None, waits: bool = False) -> bool:
         """False if it was on record already, and has only been counted."""
-        finding = record.finding
-        if finding.id in self._records:
-            self._add_hits(finding.id, 1)
-            return False
-        seconds = round(self._elapsed(finding.backend), 2)
-        self._store(record, hits=1, first_program=index, first_seconds=seconds)
-        return True
+        lane = self._lanes[record.finding.backend]
+        return lane.findings.add(record.changed(**self._first(lane, index)), waits)
 
     def revise(self, identity: str, record: Record) -> bool:
         """Put `record` in place of a finding. False if its own id was on record already."""
-        old, new = self._records[identity].finding, record.finding
-        merges = new.id != identity and new.id in self._records
-        if merges:
-            self._add_hits(new.id, old.hits)
-        else:
-            self._store(
-                record,
-                hits=old.hits,
-                first_program=old.first_program,
-                first_seconds=old.first_seconds,
-            )
-        if new.id != identity:
-            self.withdraw(identity)
-        return not merges
+        findings = self._lanes[record.finding.backend].findings
+        if is_kept := findings.revise(identity, record):
+            self._progress.announce(findings.records[record.finding.id].finding)
+        return is_kept
 
-    def withdraw(self, identity: str, heir: Signature | None = None) -> None:
-        """`heir` has been given the first hit already, and takes any others."""
-        finding = self._records.pop(identity).finding
-        self.folder.remove(finding)
-        if heir and heir.id in self._records:
-            self._add_hits(heir.id, finding.hits - 1)
+    def withdraw(self, backend: str, identity: str, heir: Signature | None = None) -> None:
+        self._lanes[backend].findings.withdraw(identity, heir)
 
-    def _add_hits(self, identity: str, hits: int) -> None:
-        record = self._records[identity]
-        self._records[identity] = record.changed(hits=record.finding.hits + hits)
+    def records(self, backend: str) -> list[Record]:
+        return list(self._lanes[backend].findings.records.values())
 
-    def _store(
-        self, record: Record, hits: int, first_program: int | None, first_seconds: float | None
-    ) -> None:
-        record = record.changed(hits=hits, first_program=first_program, first_seconds=first_seconds)
-        self._records[record.finding.id] = record
-        self.folder.save(record)
+    @staticmethod
+    def _first(lane: LaneState, index: int | None) -> dict[str, float | None]:
+        return {"first_program": index, "first_seconds": round(lane.schedule.elapsed(), 2)}
 
-    def records(self, identities: Iterable[str]) -> list[Record]:
-        return [self._records[identity] for identity in identities if identity in self._records]
+    # The report.
 
-    def _elapsed(self, backend: str) -> float:
-        return time.monotonic() - (self._lanes[backend].started or self._born)
+    def tick(self) -> None:
+        """Show progress, and now and then save what a kill would lose."""
+        for backend, lane in self._lanes.items():
+            if lane.workers > lane.finished:
+                found = (record.finding for record in self.records(backend))
+                settled = [each for each in found if each.id not in lane.findings.unshrunk]
+                waiting, left = len(lane.findings.unshrunk), lane.schedule.seconds_left()
+                self._progress.show(lane.totals, settled, waiting, self.settings.programs, left)
+        if time.monotonic() - self._saved > _SAVE_SECONDS:
+            self._save(self._summary(complete=False))
+            self._saved = time.monotonic()
 
-    def _tick(self, backend: str) -> None:
-        now, totals = time.monotonic(), self._lanes[backend].totals
-        totals.seconds = round(self._elapsed(backend), 2)
-        if now - self._saved > _SUMMARY_SECONDS:
-            self._saved = now
-            self.folder.save_summary(self._summary(complete=False))
-        if now - self._said > _PROGRESS_SECONDS:
-            self._said = now
-            findings = [r.finding for r in self._records.values() if r.finding.backend == backend]
-            self._say(progress_line(totals, findings))
+    def _save(self, summary: Summary) -> None:
+        try:
+            for lane in self._lanes.values():
+                lane.save_history()
+        finally:
+            self.folder.save_summary(summary)
+
+    def _all_records(self) -> list[Record]:
+        return in_reading_order([r for backend in self._lanes for r in self.records(backend)])
 
     def _summary(self, complete: bool) -> Summary:
-        failing = self._records.keys() | self._waiting.keys()
+        lanes, problems = self._lanes.values(), list(self._problems)
+        if complete:
+            problems += [problem for lane in lanes for problem in lane.problems()]
         return Summary(
             self.settings.seed,
-            tuple(lane.totals for lane in self._lanes.values()),
-            tuple(record.finding for record in in_reading_order(list(self._records.values()))),
-            tuple(issue for issue in self._fixed.values() if issue.id not in failing),
+            tuple(lane.totals for lane in lanes),
+            tuple(record.finding for record in self._all_records()),
+            tuple(issue for lane in lanes for issue in lane.findings.fixed()),
             complete,
             self.settings.slow,
-            self._started,
+            self._started[:19] + self._started[23:],
             commands=(repeating_command(self.settings),),
-            problems=(f"The run stopped early: {self.error}",) if self.error else (),
+            problems=(f"The run stopped early: {self.error}",) if self.error else tuple(problems),
+            fail_on=self.settings.fail_on,
+            unfinished=tuple(self._unfinished),
         )
 
     def finish(self, interrupted: bool = False) -> tuple[int, list[str]]:
         """Write the page. Returns the exit status and the closing lines."""
-        summary = self._summary(complete=not (interrupted or self.error))
-        lines: list[str] = []
-        with contextlib.suppress(UsageError):
-            lines = closing_lines(summary, self.folder.path, self.settings.imports)
+        self._progress.close()
+        for lane in self._lanes.values():
+            lane.totals.untried = 0 if self.settings.file else lane.issues.untried()
+        summary, records = self._summary(not (interrupted or self.error)), self._all_records()
         try:
-            records = list(self._records.values())
-            self.folder.save_summary(summary)
+            self._save(summary)
             for record in records:
                 self.folder.save_finding(record.finding)
             self.folder.save_page(summary, records, self.settings.imports)
             append_job_summary(summary)
         except UsageError as error:
             self.abort(str(error))
-        if self.error:
-            told = [line for line in lines[:-1] if self.error not in line]
-            return 2, [*told, f"error: {self.error}"]
-        return exit_status(summary), lines
+        lines: list[str] = []
+        with contextlib.suppress(UsageError):
+            lines = closing_lines(summary, self.folder.path, self.settings.imports, self.error)
+        return (
+            (2, lines or [f"error: {self.error}"]) if self.error else (exit_status(summary), lines)
+        )

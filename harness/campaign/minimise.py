@@ -1,21 +1,24 @@
 """Turning a failure that is on disk as found into a shrunk, confirmed and located finding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from fusecheck.campaign.changes import Changes
 from fusecheck.campaign.duplicates import Duplicates
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import UNSHRUNK, Signature
-from fusecheck.ir.verdict import Check, FailedCase, Verdict, same_failure
+from fusecheck.ir.verdict import Check, Evidence, FailedCase, Verdict, same_failure
 from fusecheck.ops.casefile import case_digest
-from fusecheck.reduce.shrink import MAX_SECONDS, Shrunk, repeats_for, shrink
+from fusecheck.reduce.shrink import Shrunk, repeats_for, shrink
 from fusecheck.report.folder import Record
 from fusecheck.triage.confirm import confirmation, run_afresh, with_needed_history
 from fusecheck.triage.diagnose import diagnosed, diagnosis_of
-from fusecheck.triage.recognise import shrunk_signature
+from fusecheck.triage.recognise import covering, shrunk_signature
 from fusecheck.triage.recorder import Recorder
+
+_SLIPPED = "Shrinking led to a defect that is no regression, so this is the case as it was found."
 
 
 @dataclass(frozen=True)
@@ -34,25 +37,31 @@ class Pending:
 
 class Minimiser:
     def __init__(
-        self, checker: Checker, ledger: Ledger, recorder: Recorder, duplicates: Duplicates
+        self,
+        checker: Checker,
+        ledger: Ledger,
+        recorder: Recorder,
+        duplicates: Duplicates,
+        changes: Changes,
     ) -> None:
         self._checker, self._ledger, self._recorder = checker, ledger, recorder
-        self._duplicates, self._backend = duplicates, checker.target.backend
+        self._duplicates, self._changes = duplicates, changes
+        self._backend = checker.target.backend
 
-    def minimise(self, pending: Pending, seconds: float) -> None:
+    def minimise(self, pending: Pending) -> None:
         """Shrink in the process at hand, which is quick, and confirm in a fresh one."""
-        failed, seconds = pending.failed, min(seconds, MAX_SECONDS)
+        failed = pending.failed
         check = self._cheapest_check(failed)
         if diagnosis := diagnosis_of(self._checker.driver, pending.signature):
             check = diagnosis.preserving(check, failed.failure)
-        shrunk = shrink(failed.case, failed.failure, check, seconds)
+        shrunk = shrink(failed.case, failed.failure, self._changes.guarding(check, failed))
         if signature := self._signature_if_new(pending, shrunk):
             if confirmed := confirmation(self._checker, shrunk.case, shrunk.failure):
                 self._report(pending, signature, shrunk, confirmed)
             else:
-                self._minimise_afresh(pending, shrunk.compiles, seconds)
+                self._minimise_afresh(pending, shrunk.compiles)
 
-    def _minimise_afresh(self, pending: Pending, compiles: int, seconds: float) -> None:
+    def _minimise_afresh(self, pending: Pending, compiles: int) -> None:
         """Start again with a fresh process for each step, since the failure needs a past."""
         checker, case, failure = self._checker, pending.failed.case, pending.failed.failure
         again = run_afresh(checker, case, failure)
@@ -68,7 +77,8 @@ class Minimiser:
         if start is None:
             self._report_unconfirmed(pending)
             return
-        shrunk = shrink(start, failure, self._duplicates.counted(failure, fresh=True), seconds)
+        check = self._duplicates.counted(failure, fresh=True)
+        shrunk = shrink(start, failure, self._changes.guarding(check, pending.failed))
         if signature := self._signature_if_new(pending, shrunk):
             self._report(
                 pending, signature, shrunk, confirmation(checker, shrunk.case, shrunk.failure)
@@ -101,14 +111,14 @@ class Minimiser:
             self._checker.driver,
             FailedCase(shrunk.case, (shrunk.failure,)),
             duplicates.counted(shrunk.failure),
-            self._ledger.signatures(self._backend),
+            self._ledger.signatures(self._backend, failed.evidence),
         )
         old = duplicates.by_identity(failed, own) if own else duplicates.once_shrunk(failed, shrunk)
         signature = old or own or shrunk_signature(self._backend, shrunk)
-        if first:
+        if first and not failed.is_regression:
             self._ledger.note_cause(first, signature)
         if old:
-            self._ledger.withdraw(pending.identity, old)
+            self._ledger.withdraw(self._backend, pending.identity, old)
         return None if old else signature
 
     def _report(
@@ -116,6 +126,15 @@ class Minimiser:
     ) -> None:
         checker, case = self._checker, shrunk.case
         failure = (confirmed and same_failure(confirmed, shrunk.failure)) or shrunk.failure
+        failed = self._with_evidence(
+            FailedCase(case, (failure,)), pending.failed, shrunk, signature
+        )
+        if failed is None:
+            record = self._recorder.record(
+                signature, pending.failed, confirmed=True, notes=(_SLIPPED,)
+            )
+            self._file(pending, record)
+            return
         diagnosis = diagnosis_of(checker.driver, signature)
         notes = (
             diagnosis.note if diagnosis else "",
@@ -125,19 +144,33 @@ class Minimiser:
         )
         record = self._recorder.record(
             signature,
-            case,
-            failure,
+            failed,
             confirmed=confirmed is not None,
             shrunk=True,
             shrink_compiles=shrunk.compiles,
             notes=tuple(filter(None, notes)),
         )
-        self._duplicates.met.add(signature.id)
-        if self._ledger.revise(pending.identity, record):
+        if self._file(pending, record):
             check = partial(checker.check, repeats=repeats_for(case, failure))
             location = checker.driver.locate(case, confirmed.facts if confirmed else (), check)
             fails = checker.script_fails(record.repro)
             self._ledger.revise(signature.id, record.changed(location=location, repro_fails=fails))
+
+    def _with_evidence(
+        self, small: FailedCase, found: FailedCase, shrunk: Shrunk, signature: Signature
+    ) -> FailedCase | None:
+        """The shrunk failure with its change. None if a regression has shrunk to an old defect."""
+        if found.is_regression and not found.evidence.on_baseline:
+            # Nothing says that the shrunk case ever passed, so it must not be a defect on record.
+            old = set(self._ledger.signatures(self._backend, Evidence()))
+            old -= {*self._ledger.signatures(self._backend, found.evidence)}
+            slipped = signature in old or any(covering(old, shrunk))
+            return None if slipped else replace(small, evidence=found.evidence)
+        small = self._changes.settled(small)
+        if found.is_regression and not small.is_regression:
+            return None
+        is_news = small.evidence.change != "unknown" and not found.is_regression
+        return small if is_news else replace(small, evidence=found.evidence)
 
     def _report_unconfirmed(self, pending: Pending) -> None:
         case, failure = pending.failed.case, pending.failed.failure
@@ -145,13 +178,16 @@ class Minimiser:
         label = (f"{UNSHRUNK}unconfirmed {case_digest(case)}",)
         signature = Signature(self._backend, failure.kind, failure.error, label)
         note = "This case did not fail again in a fresh process, alone or after the same history."
-        record = self._recorder.record(signature, case, failure, confirmed=False, notes=(note,))
-        self._duplicates.met.add(signature.id)
-        self._ledger.revise(pending.identity, record)
+        record = self._recorder.record(signature, pending.failed, confirmed=False, notes=(note,))
+        self._file(pending, record)
+
+    def _file(self, pending: Pending, record: Record) -> bool:
+        self._duplicates.met.add(record.finding.id)
+        return self._ledger.revise(pending.identity, record)
 
     def _was_our_fault(self, identity: str, case: Case, afresh: Verdict) -> bool:
         """Withdraw the finding if the reference run dies in a fresh process too."""
         if afresh.status == "fault":
-            self._ledger.withdraw(identity)
+            self._ledger.withdraw(self._backend, identity)
             self._ledger.fault(self._backend, case, afresh.reason)
         return afresh.status == "fault"

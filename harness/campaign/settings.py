@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusecheck.backends import default_backend, driver_named, usable_driver
+from fusecheck.backends import backend_name, default_backend, driver_named, usable_driver
 from fusecheck.backends.base import refuse_internal
 from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
+from fusecheck.execution.build import command_words
 from fusecheck.execution.checker import Target
+from fusecheck.ir.finding import FailOn
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.triage.known import SHIPPED, known_files
+from fusecheck.triage.known import SHIPPED, doubts, known_files
 
 QUICK_SEED = 0
 QUICK_PROGRAMS = {"cpu": 64, "cuda": 512}
@@ -47,6 +49,10 @@ class Settings:
     remark: str = ""
     # The file that `fusecheck check` was given. Empty for a campaign.
     file: str = ""
+    # The command that runs a script on the build to compare with.
+    baseline: str = ""
+    history: Path | None = None
+    fail_on: FailOn = "new"
 
     def target(self, backend: str) -> Target:
         return Target(backend, self.device, self.timeout, self.imports)
@@ -80,6 +86,9 @@ def settle(
     dtypes: Sequence[str] = (),
     layouts: Sequence[str] = (),
     imports: Sequence[str] = (),
+    baseline: str | None = None,
+    history: str | None = None,
+    fail_on: FailOn | None = None,
 ) -> Settings:
     """Settings from what a user typed. Raises UsageError."""
     if programs is not None and seconds is not None:
@@ -89,8 +98,18 @@ def settle(
             raise UsageError(f"{name} must be above 0 and finite, not {amount}.")
     if timeout and timeout > MAX_TIMEOUT:
         raise UsageError(f"timeout must be at most {MAX_TIMEOUT} seconds, not {timeout:g}.")
+    if baseline is not None:
+        command_words(baseline)
+    if history == "":
+        raise UsageError("the history's folder has no name. Name one, or leave the option out.")
+    if fail_on == "regression" and not (baseline or history):
+        raise UsageError(
+            "nothing would tell a regression. With --fail-on regression, give a --baseline to "
+            "compare with, or a campaign a --history."
+        )
     for module in imports:
         import_user_module(module)
+    backends = [backend_name(backend) for backend in backends]
     for backend in backends:
         refuse_internal(backend)
         driver_named(backend)
@@ -124,6 +143,9 @@ def settle(
         _names(layouts),
         tuple(imports),
         remark,
+        baseline=baseline or "",
+        history=Path(history) if history else None,
+        fail_on=fail_on or "new",
     )
     for backend in settings.backends:
         settings.vocabulary(backend)
@@ -148,6 +170,9 @@ def header_lines(settings: Settings) -> list[str]:
         )
         lines.append(f"backend {backend} on {settings.device}: {versions}")
     lines += [settings.remark] * bool(settings.remark)
+    lines += [
+        f"WARNING: {doubt}" for path in settings.known for doubt in doubts(path, settings.backends)
+    ]
     return [*lines, f"to repeat: {repeating_command(settings)}"]
 
 
@@ -163,6 +188,8 @@ def repeating_command(settings: Settings) -> str:
     options += [("timeout", settings.timeout)] * (settings.timeout != DEFAULT_TIMEOUT)
     known = ["shipped" if path == SHIPPED else path for path in settings.known]
     options += [("known", name) for name in known or ["none"]]
+    options += [("baseline", settings.baseline or None), ("history", settings.history)]
+    options += [("fail-on", settings.fail_on)] * (settings.fail_on != "new")
     options += [("import", module) for module in settings.imports]
     words += [
         word for name, value in options if value is not None for word in (f"--{name}", str(value))

@@ -13,12 +13,13 @@ from fusecheck.campaign.shard import Shard
 from fusecheck.eager.trace import largest_value, trace
 from fusecheck.errors import InvalidCase, Unsupported, UsageError
 from fusecheck.execution import child
+from fusecheck.execution.build import Build
 from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.judge import classified
 from fusecheck.execution.sandbox import ChildLost
 from fusecheck.ir.case import Case, Options
-from fusecheck.ir.signature import Signature, signature_of
-from fusecheck.ir.verdict import FailedCase, Failure, Verdict, same_failure
+from fusecheck.ir.signature import AS_WRITTEN, Signature, signature_of
+from fusecheck.ir.verdict import Evidence, FailedCase, Failure, Verdict, same_failure
 from fusecheck.ops.casefile import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
 from fusecheck.readers.pytorch.as_written import check_as_written
@@ -111,10 +112,15 @@ def _judge_function(submission: Submission, target: Target) -> Verdict:
 
 class Examiner:
     def __init__(
-        self, settings: Settings, checker: Checker, ledger: Ledger, say: Callable[[str], None]
+        self,
+        settings: Settings,
+        checker: Checker,
+        ledger: Ledger,
+        baseline: Build | None,
+        say: Callable[[str], None],
     ) -> None:
         self._checker, self._ledger, self._say = checker, ledger, say
-        self._shard = Shard(settings, checker, ledger)
+        self._shard = Shard(settings, checker, ledger, baseline)
 
     def examine(self, submission: Submission) -> None:
         checker, case = self._checker, submission.case
@@ -155,11 +161,19 @@ class Examiner:
         if failure := verdict.failure:
             script = checker.driver.compile_script(Options())
             text = text_for_device(submission.function, target.device)
-            repro = as_written_repro(text, SEED, failure, script, target.device, {}, target.timeout)
+            repro = as_written_repro(
+                text,
+                SEED,
+                failure,
+                script,
+                target.device,
+                self._ledger.environment(target.backend),
+                target.timeout,
+            )
             note = f"Not shrunk, because {submission.untraceable or _ONLY_AS_WRITTEN}."
             signature = self._signature(failure, submission.function)
             finding = self._shard.investigator.recorder.finding(
-                signature, None, failure, notes=(note,)
+                signature, None, failure, Evidence(), notes=(note,)
             )
             self._report(
                 Record(finding, None, repro),
@@ -174,22 +188,23 @@ class Examiner:
             note = f"Not shrunk, because {_ONLY_AS_WRITTEN}. Use repro.py, not case.json."
             signature = self._signature(failure, definition)
             record = self._shard.investigator.recorder.record(
-                signature, case, failure, script, notes=(note,)
+                signature, FailedCase(case, (failure,)), script, notes=(note,)
             )
             self._report(record, lambda: self._checker.check(case, script=script))
         return verdict
 
     def _signature(self, failure: Failure, text: str) -> Signature:
         digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
-        return signature_of(
-            self._checker.target.backend, failure, frozenset({f"as-written:{digest}"})
-        )
+        return signature_of(self._checker.target.backend, failure, {AS_WRITTEN + digest})
 
     def _report(self, record: Record, again: Callable[[], Verdict]) -> None:
-        record = record.changed(as_written=True)
+        evidence = self._shard.investigator.changes.of_script(record.repro, record.finding.failure)
+        record = record.changed(as_written=True, change=evidence.change, since=evidence.since)
         finding = record.finding
         issue = self._ledger.issue(finding.signature)[0]
-        if issue and (not issue.case or self._shard.investigator.known.try_issue(issue)):
+        if issue and (
+            not issue.case or self._shard.investigator.known.try_issue(issue, issue.case)
+        ):
             entry = issue.entry
             record = record.changed(status="known", title=entry.title, upstream=entry.upstream)
         self._ledger.add(record, None)

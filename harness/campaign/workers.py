@@ -14,6 +14,9 @@ from fusecheck.execution.lifeline import die_with_parent, ignoring_ctrl_c, kill_
 _CONTEXT = multiprocessing.get_context("spawn")
 # For each worker, as in xdist. One that dies while it starts would otherwise do so for ever.
 _RESTARTS = 4
+# Workers stop by themselves at the cut-off, unless they are busy with a huge case of their own.
+_OVERDUE_SECONDS = 3.0
+_TICK_SECONDS = 0.25
 
 
 class _Worker:
@@ -50,7 +53,11 @@ def run_workers(ledger: Ledger, count: int) -> None:
     try:
         workers += (_Worker(ledger.settings, number) for number in range(count))
         while workers:
-            ready = wait([worker.requests for worker in workers])
+            if ledger.until_cut_off() < -_OVERDUE_SECONDS:
+                ledger.warn("A worker did not stop at the time limit, and lost the case in hand.")
+                break
+            ledger.tick()
+            ready = wait([worker.requests for worker in workers], _TICK_SECONDS)
             for worker in [worker for worker in workers if worker.requests in ready]:
                 try:
                     if request := worker.requests.recv_bytes():

@@ -8,6 +8,7 @@ from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
 from fusecheck.report.folder import Record, read_record, read_run
 from fusecheck.report.text import printable
+from fusecheck.report.verdict import is_red
 from fusecheck.triage.known import LOCAL, WORDS, append_entry, entry_for
 
 
@@ -50,4 +51,4 @@ def _records(path: Path) -> list[Record]:
     folder = path.parent if path.is_file() else path
     if (folder / "finding.json").exists():
         return [read_record(folder)]
-    return [record for record in read_run(folder)[1] if record.finding.status == "new"]
+    return [record for record in read_run(folder)[1] if is_red(record.finding, "new")]

@@ -9,6 +9,7 @@ from fusecheck.backends import driver_named
 from fusecheck.campaign.interrupts import run_to_report
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.settings import Settings, header_lines, settle
+from fusecheck.campaign.shard import baseline_build
 from fusecheck.campaign.submission import Examiner, Submission, read_submission, require_runnable
 from fusecheck.errors import UsageError
 from fusecheck.execution.checker import Checker
@@ -28,7 +29,10 @@ def main(options: argparse.Namespace) -> int:
     if is_data and (path.parent / "finding.json").exists():
         _default_to_the_findings(options, path.parent)
     settings = _settings(options, is_script=is_nvfuser_script(text))
-    with Checker(settings.target(settings.backends[0])) as checker:
+    with (
+        Checker(settings.target(settings.backends[0])) as checker,
+        baseline_build(settings, checker) as baseline,
+    ):
         if is_data:
             submission = Submission(str(path), case=load_case(path))
         else:
@@ -38,7 +42,7 @@ def main(options: argparse.Namespace) -> int:
         ledger = Ledger(settings, print)
         ledger.folder_path()
         print(*header_lines(settings)[1:], sep="\n", flush=True)
-        examiner = Examiner(settings, checker, ledger, print)
+        examiner = Examiner(settings, checker, ledger, baseline, print)
         return run_to_report(ledger, partial(examiner.examine, submission))
 
 
@@ -61,6 +65,8 @@ def _settings(options: argparse.Namespace, is_script: bool) -> Settings:
         known=options.known,
         out=options.out,
         imports=options.imports,
+        baseline=options.baseline,
+        fail_on=options.fail_on,
     )
     if is_script and driver_named(settings.backends[0]).language == "pytorch":
         print(

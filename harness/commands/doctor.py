@@ -7,13 +7,7 @@ from fusecheck.campaign.settings import DEFAULT_TIMEOUT
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
 from fusecheck.execution.checker import Checker, Target
-from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
-from fusecheck.ir.layout import dense_layout
-
-_PROBE = Case(
-    Program((Input("x", "float32"),), (make_node("y", "add", "x", "x"),), ("y",)),
-    (unshared_call([(dense_layout((4, 8)), Storage("float32", 32, Values("whole")))]),),
-)
+from fusecheck.execution.probe import PROBE
 
 
 def main(options: argparse.Namespace) -> int:
@@ -39,7 +33,7 @@ def main(options: argparse.Namespace) -> int:
 def _probe(name: str, device: str) -> str:
     try:
         with Checker(Target(name, device, DEFAULT_TIMEOUT)) as checker:
-            verdict = checker.check(_PROBE)
+            verdict = checker.check(PROBE)
     except UsageError as error:
         return str(error)
     if verdict.status == "passed":

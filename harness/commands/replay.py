@@ -2,10 +2,10 @@
 
 import argparse
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fusecheck.backends import BUILT_IN
+from fusecheck.backends import BUILT_IN, backend_name
 from fusecheck.backends.custom import import_user_module
 from fusecheck.campaign.settings import settle
 from fusecheck.campaign.submission import require_runnable
@@ -14,6 +14,7 @@ from fusecheck.execution import machine
 from fusecheck.execution.checker import Checker, Target
 from fusecheck.ir.case import Case
 from fusecheck.ir.codec import read_text
+from fusecheck.ir.signature import Signature, same_symptom
 from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.casefile import load_case
 from fusecheck.reduce.shrink import RACE_REPEATS
@@ -29,6 +30,7 @@ class _Job:
     case: Case | None = None
     repro: str = ""
     obstacle: str = ""
+    signature: Signature | None = None
 
 
 def main(options: argparse.Namespace) -> int:
@@ -47,23 +49,29 @@ def main(options: argparse.Namespace) -> int:
                     checkers[target] = stack.enter_context(Checker(target))
                 if job.case:
                     verdict = checkers[target].check(job.case, repeats=RACE_REPEATS)
-                    outcome = _outcome(verdict)
+                    status, outcome = str(verdict.status), _outcome(verdict)
+                    if options.git_bisect and _is_another_failure(verdict, job.signature):
+                        status, outcome = "other", f"NOT CHECKED, as it {outcome}"
                 else:
                     print(
                         f"Running the code in {job.file}, as it was checked as written.", flush=True
                     )
-                    verdict = checkers[target].run_script(job.repro)
-                    failure = verdict.failure
-                    outcome = (
-                        f"FAILS: {printable(failure.message)}" if failure else _outcome(verdict)
-                    )
-                statuses.add(verdict.status)
+                    run = checkers[target].run_script(job.repro)
+                    status, said = run.outcome, printable(run.last_line)
+                    words = {"passed": "passes", "failed": f"FAILS: {said}"}
+                    outcome = words.get(status, f"NOT CHECKED: the script cannot run: {said}")
+                statuses.add(status)
                 print(f"{job.file} on {target.backend} ({target.device}): {outcome}", flush=True)
     return 1 if "failed" in statuses else 0 if statuses == {"passed"} else 2
 
 
 def _case_files(path: Path) -> list[Path]:
-    """The case.json of an as-written finding need not exist."""
+    """The case.json files under `path`. That of an as-written finding need not exist."""
+    if path.suffix.lower() == ".toml":
+        raise UsageError(
+            f"{path} lists known issues, and replay takes cases. Name the case.json that an entry "
+            "points to, or give this file to `fusecheck run --known`."
+        )
     if not path.is_dir():
         return [path]
     is_finding = (path / "case.json").exists() or (path / "finding.json").exists()
@@ -85,7 +93,7 @@ def _job(file: Path, options: argparse.Namespace) -> _Job:
         advice = " Add --device cpu to try it on the CPU." * (not finding.as_written)
         return _Job(folder, obstacle=obstacle + advice)
     if finding and finding.as_written and file.name == "case.json":
-        if set(options.backend or ()) - {finding.backend} or options.device not in (
+        if set(map(backend_name, options.backend)) - {finding.backend} or options.device not in (
             None,
             finding.device,
         ):
@@ -99,13 +107,17 @@ def _job(file: Path, options: argparse.Namespace) -> _Job:
         return _Job(repro, targets, repro=read_text(repro))
     case = load_case(file)
     require_runnable(case, str(file))
+    signature = finding.signature if finding else None
     if finding and not options.backend:
         if finding.backend not in BUILT_IN:
             print(f"Using the backend that the finding names: {printable(finding.backend)}")
         return _Job(
-            file, _targets([finding.backend], options.device or finding.device, options), case
+            file,
+            _targets([finding.backend], options.device or finding.device, options),
+            case,
+            signature=signature,
         )
-    return _Job(file, _targets(options.backend, options.device, options), case)
+    return _Job(file, _targets(options.backend, options.device, options), case, signature=signature)
 
 
 def _targets(
@@ -113,6 +125,13 @@ def _targets(
 ) -> tuple[Target, ...]:
     settings = settle(backends, device, timeout=options.timeout, imports=options.imports)
     return tuple(settings.target(backend) for backend in settings.backends)
+
+
+def _is_another_failure(verdict: Verdict, signature: Signature | None) -> bool:
+    """Whether the case fails, but not as its finding does. An error's wording may have changed."""
+    if signature is None or not verdict.failures:
+        return False
+    return not any(same_symptom(replace(signature, error=f.error), f) for f in verdict.failures)
 
 
 def _outcome(verdict: Verdict) -> str:

@@ -2,19 +2,23 @@
 
 import re
 import signal
-import traceback
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
+from fusecheck import storage
 from fusecheck.backends import driver_named
 from fusecheck.backends.base import Script
 from fusecheck.backends.messages import normalised, shortened
-from fusecheck.eager.execute import run_source
 from fusecheck.execution import child
+from fusecheck.execution.build import ScriptRun
+from fusecheck.execution.deadline import Deadline
 from fusecheck.execution.judge import judge
 from fusecheck.execution.machine import gpu_environment
 from fusecheck.execution.sandbox import ChildLost, Sandbox, start_fork_server
+from fusecheck.execution.script_server import run_as_main, scramble_heap
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Kind, Verdict
 
@@ -42,12 +46,13 @@ class Target:
 
 
 class Checker:
-    def __init__(self, target: Target, worker: int = 0) -> None:
-        self.target = target
+    def __init__(self, target: Target, worker: int = 0, deadline: Deadline | None = None) -> None:
+        """Every method that waits for the child raises OutOfTime at `deadline`."""
+        self.target, self.deadline = target, deadline or Deadline()
         self.driver = driver_named(target.backend)
         start_fork_server(self.driver.preload(target.device))
-        environment = gpu_environment(worker) if target.device != "cpu" else {}
-        self._sandbox = Sandbox(target.device, target.imports, environment)
+        self.environment = gpu_environment(worker) if target.device != "cpu" else {}
+        self._sandbox = Sandbox(target.device, target.imports, self.environment, self.deadline)
         self._history: list[Case] = []
         # What the process had run before the latest case.
         self.earlier: tuple[Case, ...] = ()
@@ -90,6 +95,12 @@ class Checker:
         self.restart()
         return self.check(case, **how)
 
+    def check_elsewhere(self, case: Case) -> Verdict:
+        """Check in a fresh process whose objects lie at other addresses than in the last."""
+        self.restart()
+        self.ask(scramble_heap)
+        return self.check(case)
+
     def verdict_of(
         self, job: Callable[..., Verdict], *arguments: Any, timeout: float | None = None
     ) -> Verdict:
@@ -110,18 +121,21 @@ class Checker:
         return self._sandbox.run(self.target.timeout, job, *arguments)
 
     def script_fails(self, source: str) -> bool:
-        """Whether `source` shows a failure. A script that is itself broken shows none."""
-        return self.run_script(source).status == "failed"
+        """Whether `source` shows a failure. A script that cannot run shows none."""
+        return self.run_script(source).outcome == "failed"
 
-    def run_script(self, source: str) -> Verdict:
+    def run_script(self, source: str) -> ScriptRun:
         """Run `source` as a script in a fresh process."""
         self.restart()
-        try:
-            return self._sandbox.run(self.target.timeout, _run_script, source)
-        except ChildLost as lost:
-            return _verdict_for(replace(lost, call=0), self.target.timeout, used=True)
-        finally:
-            self.restart()
+        with tempfile.TemporaryDirectory(prefix="fusecheck-") as folder:
+            path = Path(folder, "repro.py")
+            storage.replace_text(path, source)
+            try:
+                # A hang's script ends itself at the time limit.
+                self._sandbox.run(2 * self.target.timeout, run_as_main, str(path))
+            except ChildLost as ended:
+                return ScriptRun(None if ended.timed_out else ended.exit_code, output=ended.output)
+        raise AssertionError("a script ends its process")
 
 
 def _judge(
@@ -143,29 +157,6 @@ def _judge(
 def _mirrored(call: int) -> int:
     """Maps a call to the number below NOT_IN_COMPILER that means "after that call", and back."""
     return child.NOT_IN_COMPILER - 1 - call
-
-
-def _run_script(source: str) -> Verdict:
-    try:
-        run_source(source, "", {"__name__": "__main__"})
-    except (Exception, SystemExit) as error:
-        if isinstance(error, SystemExit) and not error.code:
-            return Verdict("passed")
-        message = shortened(f"{type(error).__name__}: {error}")
-        if _is_the_scripts_own(error):
-            return Verdict("invalid", reason=f"the script cannot run: {message}")
-        return Verdict("failed", (Failure("error", message),))
-    return Verdict("passed")
-
-
-def _is_the_scripts_own(error: BaseException) -> bool:
-    """The same errors from within a compiler, as in code that it generated, are real failures."""
-    # The first two frames are _run_script and run_source.
-    frames = traceback.extract_tb(error.__traceback__)[2:]
-    return isinstance(error, ImportError | NameError | SyntaxError) and all(
-        frame.name == "<module>" or frame.filename.startswith(("<fusecheck-", "<frozen importlib"))
-        for frame in frames
-    )
 
 
 def _verdict_for(lost: ChildLost, timeout: float, used: bool) -> Verdict:

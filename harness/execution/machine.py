@@ -38,6 +38,7 @@ def gpu_environment(worker: int) -> dict[str, str]:
 def describe(device: str) -> dict[str, str]:
     facts = {
         "torch": str(torch.__version__),
+        "torch commit": str(torch.version.git_version)[:10],
         "python": platform.python_version(),
         "fusecheck": fusecheck_version(),
     }

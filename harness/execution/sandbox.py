@@ -5,7 +5,9 @@ import multiprocessing
 import multiprocessing.connection
 import multiprocessing.forkserver
 import os
+import secrets
 import tempfile
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +17,13 @@ import psutil
 
 from fusecheck.errors import UsageError
 from fusecheck.execution import child
+from fusecheck.execution.deadline import Deadline
 from fusecheck.execution.lifeline import ignoring_ctrl_c, kill_group
 
 Result = TypeVar("Result")
 
 # Cold imports of torch on a busy host.
-_START_SECONDS = 300
+START_SECONDS = 300
 _LOG_TAIL_BYTES = 16_000
 _CONTEXT = multiprocessing.get_context("forkserver")
 _ENVIRONMENT = {
@@ -28,13 +31,19 @@ _ENVIRONMENT = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "OMP_NUM_THREADS": "1",
+    # Shared with the baseline, so that the order of a set cannot pass for a difference of builds.
+    "PYTHONHASHSEED": str(secrets.randbits(32)),
 }
+
+
+def compiler_environment() -> dict[str, str]:
+    """The variables that a compiler's process needs, unless the user has set them."""
+    return {name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()}
 
 
 def start_fork_server(preload: Iterable[str]) -> None:
     """Begin the slow imports now. Only the first call in a process has any effect."""
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
+    os.environ.update(compiler_environment())
     _CONTEXT.set_forkserver_preload(["fusecheck.execution.checker", *preload])
     with ignoring_ctrl_c():
         multiprocessing.forkserver.ensure_running()
@@ -52,23 +61,34 @@ class ChildLost(Exception):
 
 
 class Sandbox:
-    def __init__(self, device: str, imports: tuple[str, ...], environment: dict[str, str]) -> None:
+    def __init__(
+        self, device: str, imports: tuple[str, ...], environment: dict[str, str], deadline: Deadline
+    ) -> None:
+        self._deadline = deadline
         self._arguments = (environment, imports, device)
         self._current_call = _CONTEXT.RawValue("i")
         self._process: Any = None
         self._ready = False
 
     def start(self) -> None:
-        """Returns at once; the first job waits for the child."""
+        """Fork the child, once the fork server has done its imports. Raises OutOfTime."""
         if self._process is not None:
             return
+        self._deadline.check()
         handle, self._log_path = tempfile.mkstemp(prefix="fusecheck-")
         self._log = os.fdopen(handle, "rb+", buffering=0)
         self._jobs, their_jobs = _CONTEXT.Pipe()
         their_lifeline, self._lifeline = _CONTEXT.Pipe(duplex=False)
         arguments = (their_jobs, their_lifeline, self._current_call, self._log_path)
         process = _CONTEXT.Process(target=child.serve, args=(*arguments, *self._arguments))
-        process.start()
+        # Only in a thread of its own can that wait be given up.
+        starting = threading.Thread(target=process.start, daemon=True)
+        starting.start()
+        starting.join(self._deadline.cap(START_SECONDS))
+        if process.pid is None:
+            Path(self._log_path).unlink()
+            self._deadline.check()
+            raise UsageError("the compiler could not be imported. Run `fusecheck doctor`.")
         self._process, self._ready = process, False
         their_jobs.close()
         their_lifeline.close()
@@ -94,7 +114,7 @@ class Sandbox:
         if self._ready:
             return
         try:
-            self._receive(_START_SECONDS)
+            self._receive(START_SECONDS)
         except ChildLost as lost:
             last = lost.output.strip().rpartition("\n")[2]
             raise UsageError(
@@ -104,7 +124,7 @@ class Sandbox:
         self._ready = True
 
     def run(self, timeout: float, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Raises ChildLost, or the UsageError that the job raised."""
+        """Run a job in the child. Raises ChildLost, OutOfTime, or the job's own UsageError."""
         self.wait_until_ready()
         self._log.truncate(0)
         self._current_call.value = child.NOT_IN_COMPILER
@@ -117,7 +137,8 @@ class Sandbox:
 
     def _receive(self, timeout: float) -> Any:
         # The sentinel too, since a grandchild may keep the pipe open after the child has died.
-        ready = multiprocessing.connection.wait([self._jobs, self._process.sentinel], timeout)
+        waited_for = [self._jobs, self._process.sentinel]
+        ready = multiprocessing.connection.wait(waited_for, self._deadline.cap(timeout))
         if self._jobs in ready:
             with contextlib.suppress(EOFError, OSError):
                 return self._jobs.recv()
@@ -128,4 +149,6 @@ class Sandbox:
         output = tail.decode(errors="replace")
         lost = ChildLost(not ready, self._process.exitcode or 0, self._current_call.value, output)
         self.stop()
+        if lost.timed_out:
+            self._deadline.check()
         raise lost

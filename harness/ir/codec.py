@@ -100,7 +100,12 @@ def read_document(
     path: Path, newest_format: int, parse: Callable[[str], Any] = json.loads
 ) -> dict[str, Any]:
     """The fields of a versioned file, less its `format`."""
-    text = read_text(path)
+    return parse_document(read_text(path), path, newest_format, parse)
+
+
+def parse_document(
+    text: str, path: Path | str, newest_format: int, parse: Callable[[str], Any]
+) -> dict[str, Any]:
     if not text.strip():
         raise UsageError(f"{path} is empty. Restore it, or remove it.")
     try:

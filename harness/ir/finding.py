@@ -1,10 +1,13 @@
 """A defect as a run reports it, and the totals of a run. These are the fields of summary.json."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from fusecheck.ir.signature import Signature
-from fusecheck.ir.verdict import Failure, Kind
+from fusecheck.ir.verdict import Change, Failure, Kind
+
+FailOn = Literal["new", "regression"]
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,45 @@ class Finding:
     first_seconds: float | None = None
     # The seconds that one program was allowed.
     timeout: float | None = None
+    change: Change = "unknown"
+    # For a regression, also once accepted: the builds on which it passed.
+    since: tuple[str, ...] = ()
+    # When the history first saw it. Empty if that is this run, or there is no history.
+    first_seen: str = ""
 
 
 @dataclass(frozen=True)
 class FixedIssue:
-    """A known issue whose own case now passes."""
+    """A known issue or a defect of the history whose own case now passes."""
 
     id: str
     backend: str
     title: str
     upstream: str = ""
+    # Whether it has an entry in a known-issues file, and is not only in the history.
+    listed: bool = True
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """A case that the time limit cut off before it had a verdict."""
+
+    backend: str
+    # The folder with its case.json, relative to the run's.
+    path: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Night:
+    """One run of a history, with the defects that were open and fixed at its end."""
+
+    started: str
+    build: str
+    programs: int
+    regressions: int
+    open: int
+    fixed: int
 
 
 @dataclass
@@ -81,6 +113,18 @@ class Lane:
     # Programs by group and name, as in coverage["scheduler"]["pointwise"]. The groups: op, dtype,
     # layout, write, call, scheduler, fusion, cache, unsupported (by reason), invalid and fault.
     coverage: dict[str, dict[str, int]] = field(default_factory=dict)
+    # The backend's version and commit, and the baseline's. Empty without a baseline.
+    build: str = ""
+    baseline: str = ""
+    # Failures that were run on the baseline, and those for which it gave no answer.
+    compared: int = 0
+    unanswered: int = 0
+    # Cases of the history that were run again, which `programs` leaves out.
+    replayed: int = 0
+    # Known issues that were neither met nor had their turn.
+    untried: int = 0
+    # The history's recent runs, ending with this one. Empty without a history.
+    nights: tuple[Night, ...] = ()
 
     @property
     def drawn(self) -> int:
@@ -103,3 +147,10 @@ class Summary:
     commands: tuple[str, ...] = ()
     # Reasons against a pass that the totals do not show, such as an error that stopped the run.
     problems: tuple[str, ...] = ()
+    fail_on: FailOn = "new"
+    unfinished: tuple[Unfinished, ...] = ()
+
+
+def hardware_of(environment: Mapping[str, str]) -> str:
+    """The GPU's model or the CPU's vector instructions, on which a failure may depend."""
+    return environment.get("gpu") or environment.get("cpu", "")

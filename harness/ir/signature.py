@@ -10,6 +10,8 @@ from fusecheck.ir.verdict import Failure, Kind
 _WRONG_DATA = frozenset({"value", "mutation", "shape"})
 # Starts the feature that stands in for a case's needs until it has been shrunk.
 UNSHRUNK = "unshrunk:"
+# Starts the only feature of a failure that needs a user's own code.
+AS_WRITTEN = "as-written:"
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ Kind = Literal["value", "shape", "dtype", "mutation", "aliasing", "error", "cras
 # out-of-memory: the machine's limit. fault: ours or eager's, never the backend's.
 Status = Literal["passed", "failed", "unsupported", "invalid", "out-of-memory", "fault"]
 
+# regression: it passed on the baseline or in an earlier run. old: it failed there too.
+Change = Literal["regression", "old", "unknown"]
+
 # Patterns of a store that has the right values and the wrong strides.
 WITHOUT_GAPS = "stored without the target's gaps"
 ROW_MAJOR = "stored in row-major order"
@@ -80,6 +83,19 @@ def same_failure(verdict: Verdict, failure: Failure) -> Failure | None:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What a baseline or a history says of a failure. A history stores it, too."""
+
+    change: Change = "unknown"
+    # For a regression: the builds on which it passed, and the start of the run if one was earlier.
+    since: tuple[str, ...] = ()
+    passed_at: str = ""
+    # Whether this run has tried it on its baseline, and whether it passed there.
+    screened: bool = False
+    on_baseline: bool = False
+
+
+@dataclass(frozen=True)
 class FailedCase:
     """A case with all that was wrong in its failing call, the most telling first."""
 
@@ -87,6 +103,11 @@ class FailedCase:
     failures: tuple[Failure, ...]
     # Its place in the campaign. None for a case that was not generated.
     index: int | None = None
+    evidence: Evidence = Evidence()
+
+    @property
+    def is_regression(self) -> bool:
+        return self.evidence.change == "regression"
 
     @property
     def failure(self) -> Failure:

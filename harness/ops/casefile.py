@@ -69,8 +69,12 @@ def save_case(case: Case, path: Path | str) -> None:
 
 def load_case(path: Path | str) -> Case:
     """Read a case.json. Raises UsageError if it is broken, too new or over a limit."""
-    _refuse_too_many_calls(Path(path))
-    data = codec.read_document(Path(path), FORMAT, _parse)["document"]
+    return parse_case(codec.read_text(Path(path)), path)
+
+
+def parse_case(text: str, path: Path | str) -> Case:
+    _refuse_too_many_calls(text, path)
+    data = codec.parse_document(text, path, FORMAT, _parse)["document"]
     try:
         if data.pop("format") == 1:
             case = format1.upgraded(codec.decode(format1.Case, data, "case"))
@@ -90,8 +94,7 @@ class _Outline(msgspec.Struct):
     history: "tuple[_Outline, ...]" = ()
 
 
-def _refuse_too_many_calls(path: Path) -> None:
-    text = codec.read_text(path)
+def _refuse_too_many_calls(text: str, path: Path | str) -> None:
     # Whatever else is wrong with the text, the full reading names it.
     with contextlib.suppress(msgspec.DecodeError, RecursionError):
         outline = msgspec.json.decode(text, type=_Outline)

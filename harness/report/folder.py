@@ -19,9 +19,9 @@ from fusecheck.ops.casefile import case_json, load_case
 from fusecheck.report.markdown import issue_markdown, job_summary
 from fusecheck.report.page import render_page
 
-FORMAT = 1
+FORMAT = 2
 REPORTS = Path("reports")
-_OURS = ("summary.json", "index.html", "findings", "faults")
+_OURS = ("summary.json", "index.html", "findings", "faults", "unfinished")
 _PLAIN_ID = re.compile(r"[a-z0-9-]{1,80}")
 
 
@@ -102,16 +102,17 @@ class RunFolder:
     def remove(self, finding: Finding) -> None:
         storage.remove_folder(self.path / finding.path)
 
-    def save_fault(self, name: str, case: Case | None, reason: str) -> None:
+    def save_aside(self, name: str, case: Case | None, reason: str) -> None:
+        """Save a case that is no finding, such as a fault of ours, in the folder `name`."""
         files = {"reason.txt": reason + "\n"} | ({"case.json": case_json(case)} if case else {})
-        storage.create_folder(self.path / "faults" / name, files)
+        storage.create_folder(self.path / name, files)
 
-    def gather_faults(self, runs: Sequence[Path]) -> None:
-        for number, run in enumerate(runs, 1):
-            for fault in (run / "faults").glob("[!.]*/"):
-                copy = self.path / "faults" / f"{number}-{fault.name}"
+    def gather_asides(self, runs: Sequence[Path]) -> None:
+        for (number, run), group in itertools.product(enumerate(runs, 1), ("faults", "unfinished")):
+            for aside in (run / group).glob("[!.]*/"):
+                copy = self.path / group / f"{number}-{aside.name}"
                 with storage.writing(copy):
-                    shutil.copytree(fault, copy, symlinks=True)
+                    shutil.copytree(aside, copy, symlinks=True)
 
     def save_summary(self, summary: Summary) -> None:
         storage.replace_text(self.path / "summary.json", _document(summary))
@@ -168,4 +169,12 @@ def read_run(run: Path) -> tuple[Summary, list[Record]]:
 
 
 def in_reading_order(records: list[Record]) -> list[Record]:
-    return sorted(records, key=lambda r: (r.finding.status != "new", -r.finding.hits, r.finding.id))
+    return sorted(
+        records,
+        key=lambda r: (
+            r.finding.change != "regression",
+            r.finding.status != "new",
+            -r.finding.hits,
+            r.finding.id,
+        ),
+    )

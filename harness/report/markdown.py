@@ -11,6 +11,7 @@ from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
 from fusecheck.report import statements
 from fusecheck.report.text import clipped, is_web_address, printable
+from fusecheck.report.verdict import headline, is_red, labelled
 
 # A job summary is for a glance; index.html has the rest.
 MAX_LISTED = 20
@@ -19,6 +20,7 @@ MAX_LINE = 1000
 MAX_ISSUE = 60_000
 _LEFT_OUT = "*This is too long for an issue. See the attached `repro.py` and `finding.json`.*"
 
+_HEADINGS = {"regression": "Regressions", "new": "New", "known": "Known"}
 _SYMPTOMS = {
     "value": "returns values that differ from eager PyTorch's",
     "shape": "returns a shape that differs from eager PyTorch's",
@@ -53,7 +55,11 @@ def issue_markdown(finding: Finding, case: Case | None, repro: str) -> str:
     blocks += _failure_blocks(failure)
     if finding.location.strip():
         blocks += ["## Where the fault lies", _prose(finding.location)]
-    notes = [*statements.caveats(finding).values(), *finding.notes]
+    notes = [
+        statements.change_text(finding) * bool(finding.since),
+        *statements.caveats(finding).values(),
+        *finding.notes,
+    ]
     if case is not None:
         notes = [*statements.circumstances(case, failure), *notes]
     items = [_prose(note) for note in notes if note.strip()]
@@ -71,15 +77,17 @@ def issue_markdown(finding: Finding, case: Case | None, repro: str) -> str:
 
 
 def job_summary(summary: Summary) -> str:
-    new, known = (statements.findings_with_status(summary, status) for status in ("new", "known"))
-    totals = f"{len(new)} new, {len(known)} known, {len(summary.fixed)} fixed"
+    groups = {label: labelled(summary, label) for label in ("regression", "new", "known")}
+    totals = f"{len(groups['new'])} new, {len(groups['known'])} known, {len(summary.fixed)} fixed"
+    red = [label for label, found in groups.items() if found and is_red(found[0], summary.fail_on)]
     blocks = [
-        f"## fusecheck: {statements.headline(summary)[0]}",
+        f"## fusecheck: {_prose(headline(summary)[0])}",
         *(f"> [!WARNING]\n> {_prose(warning)}" for warning in statements.run_warnings(summary)),
         "; ".join(filter(None, (totals, statements.seed_text(summary)))) + ".",
     ]
-    if new:
-        blocks += ["### New", *_finding_table(new)]
+    for label in red:
+        blocks += [f"### {_HEADINGS[label]}", *_finding_table(groups[label])]
+    blocks += map(_prose, statements.run_remarks(summary))
     if summary.fixed:
         fixed = [
             f"{_prose(issue.backend)}: {_prose(issue.title)} {_link(issue.upstream)}".rstrip()
@@ -94,12 +102,10 @@ def job_summary(summary: Summary) -> str:
             for rates in [statements.lane_rates(lane)]
         ]
         blocks += ["### Checked", _table(("backend", "device", *columns), rows)]
-    if known:
-        blocks += [
-            "<details><summary>Known findings</summary>",
-            *_finding_table(known),
-            "</details>",
-        ]
+    for label, found in groups.items():
+        if found and label not in red:
+            opening = f"<details><summary>{_HEADINGS[label]} findings</summary>"
+            blocks += [opening, *_finding_table(found), "</details>"]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -38,9 +38,15 @@ def merge_runs(
         tuple(sorted(seeds)) if len(seeds) > 1 else (),
         tuple(command for s in summaries for command in s.commands),
         _problems(dict(zip(runs, summaries, strict=True))),
+        "regression" if all(s.fail_on == "regression" for s in summaries) else "new",
+        tuple(
+            replace(case, path=case.path.replace("/", f"/{number}-", 1))
+            for number, summary in enumerate(summaries, 1)
+            for case in summary.unfinished
+        ),
     )
     folder = RunFolder(out)
-    folder.gather_faults(runs)
+    folder.gather_asides(runs)
     for record in ordered:
         folder.save(record)
     folder.save_summary(summary)
@@ -58,10 +64,16 @@ def _problems(summaries: dict[Path, Summary]) -> tuple[str, ...]:
 
 
 def _merged_record(first: Record, second: Record) -> Record:
-    """The better evidence of the two; new if either run thought so."""
+    """The better evidence of the two. It is new, or a regression, if either run thought so."""
     pair = (first, second)
     best = min(
-        pair, key=lambda r: (not r.finding.confirmed, not r.finding.shrunk, len(r.finding.ops))
+        pair,
+        key=lambda r: (
+            r.finding.change != "regression",
+            not r.finding.confirmed,
+            not r.finding.shrunk,
+            len(r.finding.ops),
+        ),
     )
     hits = first.finding.hits + second.finding.hits
     new = any(record.finding.status == "new" for record in pair)
@@ -78,4 +90,5 @@ def _merged_lane(first: Lane, second: Lane) -> Lane:
         group: dict(Counter(first.coverage.get(group)) + Counter(second.coverage.get(group)))
         for group in first.coverage | second.coverage
     }
+    sums["untried"] = min(first.untried, second.untried)
     return replace(first, **sums, coverage=coverage)

@@ -10,19 +10,22 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Summary
 from fusecheck.ops.source import function_source
 from fusecheck.report import graph_picture, memory_picture
+from fusecheck.report.nights_picture import night_charts
 from fusecheck.report.statements import (
     allowed_range,
     caveats,
+    change_text,
     circumstances,
     failing_arguments,
-    findings_with_status,
-    headline,
+    label_of,
     lane_rates,
     replay_command,
+    run_remarks,
     run_warnings,
     seed_text,
 )
 from fusecheck.report.text import clipped, counted, is_web_address, printable
+from fusecheck.report.verdict import headline, is_red, labelled
 
 
 def render_page(
@@ -41,8 +44,7 @@ def render_page(
     template = _templates().get_template("index.html")
     return template.render(
         summary=summary,
-        new=findings_with_status(summary, "new"),
-        known=findings_with_status(summary, "known"),
+        groups={label: labelled(summary, label) for label in ("regression", "new", "known")},
         cases=fitting,
         repros=repros,
         imports=imports,
@@ -71,6 +73,7 @@ def _templates() -> jinja2.Environment:
     )
     functions = (
         *(headline, run_warnings, seed_text, lane_rates, counted, clipped, is_web_address),
+        *(change_text, label_of, run_remarks, is_red, night_charts),
         *(caveats, circumstances, failing_arguments, function_source, replay_command),
         *(graph_picture.graph_picture, memory_picture.storage_grids, memory_picture.output_grid),
     )

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fusecheck.backends.base import Script
+from fusecheck.errors import CANNOT_RUN
 from fusecheck.ir.case import Call, Case, View
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
@@ -23,9 +24,6 @@ from fusecheck.report.repro_checks import (
 )
 from fusecheck.report.repro_module import enclosed, global_names, module_source
 from fusecheck.report.text import printable
-
-# As `git bisect run` has it.
-CANNOT_RUN = 125
 
 # Identical calls in a repro of a race, for each one that it took on average to show it.
 _RACE_MARGIN = 30
@@ -167,6 +165,11 @@ def as_written_repro(
         definitions + _trial(calls, compiling, failure, script, device, timeout),
     ]
     return f"{_summary(failure, environment)}{module}\n\n{enclosed(chr(10).join(parts), module)}"
+
+
+def tells_when_it_cannot_run(repro: str) -> bool:
+    """False for a script of format 1, which exits 1 whatever goes wrong."""
+    return "sys.excepthook = hook" in repro
 
 
 def _summary(failure: Failure, environment: Mapping[str, str]) -> str:

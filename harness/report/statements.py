@@ -31,21 +31,33 @@ def replay_command(folder: str, imports: Sequence[str]) -> str:
     return shlex.join(["fusecheck", "replay", folder, *flags])
 
 
-def findings_with_status(summary: Summary, status: str) -> list[Finding]:
-    """Confirmed findings first, then the most frequent."""
-    chosen = [finding for finding in summary.findings if finding.status == status]
-    return sorted(chosen, key=lambda finding: (finding.confirmed is False, -finding.hits))
+def label_of(finding: Finding) -> str:
+    """The heading that a finding is listed under: regression, new or known."""
+    return "regression" if finding.change == "regression" else finding.status
 
 
-def headline(summary: Summary) -> tuple[str, str]:
-    """The outcome in a few words, and its tone: bad, doubtful or good."""
-    if new := len(findings_with_status(summary, "new")):
-        return counted(new, "new finding"), "bad"
-    if not any(lane.programs for lane in summary.lanes):
-        return "Nothing was checked", "bad"
-    if run_warnings(summary):
-        return "Inconclusive run", "doubtful"
-    return "Nothing new", "good"
+def change_text(finding: Finding) -> str:
+    """What is known of when the defect came, as a sentence. Empty if nothing is."""
+    passed = " and on ".join(finding.since)
+    texts = [
+        f"A regression: it passed on {passed}." * (finding.change == "regression"),
+        f"Accepted as a regression since {passed}." * (finding.change == "old" and bool(passed)),
+        "An old defect: it failed on the baseline or in an earlier run too."
+        * (finding.change == "old" and not passed),
+        f"First seen on {finding.first_seen[:10]}." * bool(finding.first_seen),
+    ]
+    return " ".join(filter(None, texts))
+
+
+def run_remarks(summary: Summary) -> list[str]:
+    """Work that the run left for later, which is no reason against a pass."""
+    remarks = []
+    if summary.unfinished:
+        paths = ", ".join(case.path for case in summary.unfinished)
+        remarks.append(f"Cut off by the time limit, and not judged: {paths}.")
+    if untried := sum(lane.untried for lane in summary.lanes):
+        remarks.append(f"Not met or tried in this run: {counted(untried, 'known issue')}.")
+    return remarks
 
 
 def run_warnings(summary: Summary) -> list[str]:
@@ -75,6 +87,12 @@ def lane_warnings(lane: Lane) -> list[str]:
         warnings.append(
             f"{lane.out_of_memory:,} of {counted(lane.drawn, 'program')} ran out of memory on "
             f"{name}. Use fewer workers, or look at their cases in the faults folder."
+        )
+    if lane.unanswered > lane.compared / 2:
+        warnings.append(
+            f"The baseline gave no answer for {lane.unanswered:,} of "
+            f"{counted(lane.compared, 'failure')} of {name}, so a regression could have been "
+            "missed. Run a finding's repro.py on it to see why."
         )
     if lane.faults:
         warnings.append(
@@ -155,6 +173,7 @@ def lane_rates(lane: Lane) -> dict[str, str]:
     return {
         "programs": f"{lane.programs:,}",
         "calls": f"{lane.calls:,}",
+        "saved cases": f"{lane.replayed:,}",
         "programs/min": _ratio(lane.programs * 60, lane.seconds, ",.1f"),
         "calls/program": _ratio(lane.calls, lane.programs, ".1f"),
         "failed": f"{lane.failed:,}",

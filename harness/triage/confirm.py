@@ -9,6 +9,8 @@ from fusecheck.reduce.passes import fewer
 from fusecheck.reduce.shrink import repeats_for
 
 _HISTORY_TRIES = 16
+# Some defects depend on where the compiler's objects lie in memory, and so on the compile.
+STEADY_COMPILES = 5
 
 
 def run_afresh(checker: Checker, case: Case, failure: Failure) -> Verdict:
@@ -19,6 +21,17 @@ def confirmation(checker: Checker, case: Case, failure: Failure) -> Verdict | No
     """A fresh process's verdict, if the case fails there in the same way."""
     verdict = run_afresh(checker, case, failure)
     return verdict if same_failure(verdict, failure) else None
+
+
+def fails_steadily(checker: Checker, case: Case, failure: Failure) -> bool:
+    """Whether the case fails in every fresh process, so that an earlier pass was no luck."""
+    tries = 1 if failure.kind == "timeout" else STEADY_COMPILES
+    verdicts = (checker.check_elsewhere(case) for _ in range(tries))
+    return all((again := same_failure(each, failure)) and not again.race for each in verdicts)
+
+
+def passes_afresh(checker: Checker, case: Case) -> bool:
+    return checker.check_elsewhere(case).status == "passed"
 
 
 def with_needed_history(

@@ -1,6 +1,7 @@
 """The features of a case: what a shrunk one needs, and so what tells defects apart."""
 
 import difflib
+import functools
 from collections.abc import Callable, Collection, Iterator
 
 from fusecheck.backends.switches import declared_switches
@@ -37,7 +38,7 @@ _EXTREME = "values:extreme"
 
 def listed_feature(text: str) -> str:
     """The feature that `text` plainly means, as op:Sum means op:sum, or else `text` itself."""
-    return _spellings().get(text.lower().replace(":torch.", ":"), text)
+    return _spellings(len(OPS)).get(text.lower().replace(":torch.", ":"), text)
 
 
 def nearest_feature(text: str) -> str | None:
@@ -46,13 +47,14 @@ def nearest_feature(text: str) -> str | None:
     Diagnoses, a user's ops before their import, and undeclared switches are features that this
     cannot know, so its answer suits a warning and not an error.
     """
-    spellings = _spellings()
+    spellings = _spellings(len(OPS))
     if listed_feature(text) in spellings:
         return None
     return spellings[difflib.get_close_matches(text.lower(), spellings, n=1, cutoff=0)[0]]
 
 
-def _spellings() -> dict[str, str]:
+@functools.cache
+def _spellings(ops_registered: int) -> dict[str, str]:
     """Every feature of a case, under its own name and under those of its ops or dtypes."""
     spellings = {f"op:{name}": _feature_of(op) for name, op in OPS.items()}
     spellings = {key.replace(":aten.", ":"): name for key, name in spellings.items()} | spellings

@@ -2,34 +2,38 @@
 
 import itertools
 import json
+import re
 import textwrap
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fusecheck.backends import BUILT_IN
+from fusecheck.backends import BUILT_IN, backend_name, driver_named
 from fusecheck.errors import UsageError
 from fusecheck.ir import codec
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Finding
-from fusecheck.ir.signature import Signature
-from fusecheck.ir.verdict import Failure, Kind
+from fusecheck.ir.finding import Finding, hardware_of
+from fusecheck.ir.signature import AS_WRITTEN, Signature
+from fusecheck.ir.verdict import Evidence, Failure, Kind
 from fusecheck.ops.casefile import case_json, load_case, save_case
 from fusecheck.storage import replace_text
+from fusecheck.triage.diagnose import diagnosis_of
+from fusecheck.triage.features import listed_feature, nearest_feature
 
-FORMAT = 1
+FORMAT = 2
 MAX_ENTRIES = 10_000
 _OBSERVED_LENGTH = 240
 SHIPPED = Path(__file__).parent.parent / "known" / "issues.toml"
 LOCAL = Path("known-issues.toml")
+_FORMAT_LINE = re.compile(r"""^(\s*["']?format["']?\s*=\s*)1\b""", re.MULTILINE)
 # What --known takes besides files.
 WORDS = {"shipped": (SHIPPED,), "none": ()}
 
-_HEADER = f"""\
+_HEADER = """\
 # Defects that fusecheck counts as known, so that only new ones fail a run.
 # `fusecheck accept FINDING` adds an entry. Edit title, upstream, versions and note freely.
-format = {FORMAT}
+format = 1
 """
 
 
@@ -55,6 +59,8 @@ class Entry:
     cause: str = ""
     # What its case gave and what eager gives, for readers. It plays no part in matching.
     observed: str = ""
+    # For an accepted regression: the builds on which it had passed. Needs format 2.
+    since: tuple[str, ...] = ()
 
     @property
     def signature(self) -> Signature:
@@ -69,12 +75,8 @@ class Entry:
         """A version that fails on other hardware has not been fixed by passing on this."""
         if self.device not in ("", device):
             return False
-        same_hardware = self.hardware in ("", _hardware(environment))
+        same_hardware = self.hardware in ("", hardware_of(environment))
         return same_hardware or not self.lists(environment.get(self.backend, ""))
-
-
-def _hardware(environment: Mapping[str, str]) -> str:
-    return environment.get("gpu") or environment.get("cpu", "")
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,9 @@ class _File:
 class KnownIssue:
     entry: Entry
     case: Case | None
+    # What the history makes of a failure of this case.
+    evidence: Evidence = field(default_factory=Evidence)
+    shrunk: bool = True
 
 
 def known_files(names: Sequence[str]) -> tuple[Path, ...]:
@@ -98,7 +103,7 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
     data = codec.read_document(path, FORMAT, tomllib.loads)
     if isinstance(data.get("issue"), list) and len(data["issue"]) > MAX_ENTRIES:
         raise UsageError(f"{path} has more than the limit of {MAX_ENTRIES} entries. Split it.")
-    entries = codec.decode(_File, data, f"{path}: file").issue
+    entries = tuple(map(_respelled, codec.decode(_File, data, f"{path}: file").issue))
     for entry in entries:
         if entry.backend not in BUILT_IN and ":" not in entry.backend:
             raise UsageError(
@@ -116,6 +121,29 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
                 "identifies its defect. Make it with `fusecheck accept`."
             )
     return entries
+
+
+def _respelled(entry: Entry) -> Entry:
+    """The entry with its names as findings spell them, whatever case they were typed in."""
+    return replace(
+        entry,
+        backend=backend_name(entry.backend),
+        device=entry.device.lower(),
+        features=tuple(map(listed_feature, entry.features)),
+    )
+
+
+def doubts(path: Path, backends: Collection[str]) -> list[str]:
+    """A remark on each feature that no finding can have, so that its entry never matches."""
+    entries = [entry for entry in read_entries(path) if entry.backend in backends]
+    return [
+        f"{path}: the entry {entry.title!r} cannot match, as there is no feature {feature!r}. "
+        f"Did you mean {nearest}?"
+        for entry in entries
+        if not diagnosis_of(driver_named(entry.backend), entry.signature)
+        for feature in entry.features
+        if not feature.startswith(AS_WRITTEN) and (nearest := nearest_feature(feature))
+    ]
 
 
 def load_known(path: Path, backends: Collection[str] | None = None) -> list[KnownIssue]:
@@ -136,6 +164,9 @@ def append_entry(path: Path, entry: Entry, case: Case | None) -> bool:
             return False
         entry = replace(entry, case=_unused_name(path, entry.case)) if alike and case else entry
         text = codec.read_text(path)
+    if entry.since:
+        # Only a file that needs the newer format takes it.
+        text = _FORMAT_LINE.sub(rf"\g<1>{FORMAT}", text, count=1)
     fields = {key: value for key, value in vars(entry).items() if value}
     rows = [f"{key} = {_toml(value)}" for key, value in fields.items()]
     rows += [] if entry.upstream else ['# upstream = "https://..."']
@@ -151,7 +182,9 @@ def append_entry(path: Path, entry: Entry, case: Case | None) -> bool:
 
 
 def _holds(path: Path, old: Entry, new: Entry, case: Case | None) -> bool:
-    """An old entry whose case has stopped failing would not keep the new finding known."""
+    """Whether `old` does all that `new` would. With another case it may stop matching sooner."""
+    if not set(new.since) <= set(old.since):
+        return False
     if not old.case:
         return all(map(old.lists, new.versions))
     return case is not None and case_json(load_case(path.parent / old.case)) == case_json(case)
@@ -173,10 +206,11 @@ def entry_for(finding: Finding, has_case: bool, folder: str) -> Entry:
         signature.features,
         f"{folder}/{signature.id}.json" if has_case else "",
         finding.device,
-        _hardware(finding.environment),
+        hardware_of(finding.environment),
         (version,) if version else (),
         finding.upstream,
         observed=_observed(finding.failure),
+        since=finding.since,
     )
 
 

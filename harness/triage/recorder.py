@@ -7,7 +7,7 @@ from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Finding
 from fusecheck.ir.signature import Signature
-from fusecheck.ir.verdict import Failure
+from fusecheck.ir.verdict import Evidence, FailedCase, Failure
 from fusecheck.report.folder import Record, finding_path
 from fusecheck.report.repro import repro_source
 from fusecheck.triage.titles import title
@@ -21,20 +21,26 @@ class Recorder:
     def record(
         self,
         signature: Signature,
-        case: Case,
-        failure: Failure,
+        failed: FailedCase,
         script: Script | None = None,
         **fields: Any,
     ) -> Record:
-        target = self._checker.target
+        case, failure, target = failed.case, failed.failure, self._checker.target
         script_of = (lambda _: script) if script else self._checker.driver.script
         repro = repro_source(
             case, failure, script_of, target.device, self._environment, target.timeout
         )
-        return Record(self.finding(signature, case, failure, **fields), case, repro)
+        return Record(
+            self.finding(signature, case, failure, failed.evidence, **fields), case, repro
+        )
 
     def finding(
-        self, signature: Signature, case: Case | None, failure: Failure, **fields: Any
+        self,
+        signature: Signature,
+        case: Case | None,
+        failure: Failure,
+        evidence: Evidence,
+        **fields: Any,
     ) -> Finding:
         return Finding(
             signature.id,
@@ -50,5 +56,7 @@ class Recorder:
             failure,
             environment=self._environment,
             timeout=self._checker.target.timeout,
+            change=evidence.change,
+            since=evidence.since,
             **fields,
         )

@@ -60,7 +60,7 @@ def triaged(case, failure, checker, out, known=()):
     investigator.investigate(FailedCase(case, (failure,)))
     while investigator.shrink_next(finishing=True):
         pass
-    return [record.finding for record in ledger.records(sorted(investigator.met))]
+    return [record.finding for record in ledger.records(target.backend)]
 
 
 def require_pass(case, checker, out, known=()):

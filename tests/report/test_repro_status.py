@@ -8,9 +8,10 @@ import torch
 
 from fusecheck.backends import driver_named
 from fusecheck.backends.base import Script
+from fusecheck.errors import CANNOT_RUN
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.ops.source import function_source
-from fusecheck.report.repro import CANNOT_RUN, as_written_repro, repro_source
+from fusecheck.report.repro import as_written_repro, repro_source
 
 USER = '"""Mine."""\nfrom __future__ import annotations\nf = lambda x: -x\n'
 USER += "def make_inputs(): return torch.ones(3)\n"

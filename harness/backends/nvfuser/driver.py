@@ -56,6 +56,9 @@ class NvfuserDriver(Driver):
 
         return str(nvfuser_direct.version())
 
+    def build_source(self) -> str:
+        return 'str(__import__("nvfuser_direct").version())'
+
     def advice(self) -> str:
         wanted = f"For fused scans and sorts, install CUDA's headers in {CUDA_HEADERS}."
         return wanted if lacks_headers() else ""

@@ -1,0 +1,65 @@
+"""The size of a history after a year, and the time to open it.
+
+Each simulated night sees new defects and old ones, fixes some, leaves a backlog and adds to the
+corpus, with generated cases, which are larger than shrunk ones.
+
+python benchmarks/history_size.py [--nights N] [--new-defects N]
+"""
+
+import argparse
+import datetime
+import random
+import tempfile
+import time
+from pathlib import Path
+
+from fusecheck.campaign.standing_issues import StandingIssues
+from fusecheck.history.lane_history import LaneHistory
+from fusecheck.history.records import Defect
+from fusecheck.ir.finding import Lane
+from fusecheck.ir.signature import Signature
+from fusecheck.ir.verdict import Evidence
+from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.strategies.generate import campaign_case
+
+LANE = Lane("inductor", "cpu", build="torch 2.13.0+cpu (cf30153c4c)")
+
+
+def simulate(history, cases, defects, new_defects, draw):
+    stamp = history.stamp
+    for _ in range(new_defects):
+        features = (f"op:{len(defects)}", "layout:expanded", "dtype:half")
+        defects.append(Defect(Signature("inductor", "value", "", features), "Wrong values " * 5))
+    for defect in defects[-new_defects:] + draw.choices(defects, k=200):
+        history.defects.note(defect, lambda old: old.seen(stamp, ()), draw.choice(cases))
+        history.defects.note_trial(defect.signature.id, stamp.time)
+    for defect in draw.choices(defects, k=10):
+        history.defects.note(defect, lambda old: old.passed(stamp))
+    for _ in range(20):
+        history.cases.postpone(draw.choice(cases), Evidence("old"))
+        history.cases.admit(draw.choice(cases), [f"op:{draw.random()}" for _ in range(20)])
+    history.save(programs=100_000, regressions=0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nights", type=int, default=365)
+    parser.add_argument("--new-defects", type=int, default=100)
+    options = parser.parse_args()
+    cases = [case for i in range(1500) if (case := campaign_case(0, i, Vocabulary(), False))]
+    draw, defects, first = random.Random(0), [], datetime.date(2026, 1, 1)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for number in range(options.nights):
+            history = LaneHistory(folder, LANE, str(first + datetime.timedelta(number)))
+            simulate(history, cases, defects, options.new_defects, draw)
+        began = time.monotonic()
+        history = LaneHistory(folder, LANE, "2030-01-01")
+        StandingIssues((), history.defects, 0)
+        seconds = time.monotonic() - began
+        size = sum(path.stat().st_size for path in folder.iterdir())
+    print(f"{len(defects):,} defects: {size / 1e6:.0f} MB, opened in {seconds:.2f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""One backend's part of a run, as the controller keeps it."""
+
+from collections.abc import Callable, Iterable
+
+from fusecheck.backends import driver_named
+from fusecheck.campaign.budget import Schedule
+from fusecheck.campaign.findings import Findings
+from fusecheck.campaign.settings import Settings
+from fusecheck.campaign.standing_issues import StandingIssues
+from fusecheck.execution.deadline import Deadline
+from fusecheck.history.lane_history import LaneHistory
+from fusecheck.ir.finding import Lane
+from fusecheck.ir.signature import Signature
+from fusecheck.ir.verdict import Verdict
+from fusecheck.report.folder import RunFolder
+from fusecheck.triage.baseline import probe_baseline
+from fusecheck.triage.known import KnownIssue
+
+# Of the workers' time. A hang or two among many workers leaves the rest of a night its worth.
+_TOLERATED_STALL = 0.25
+
+
+class LaneState:
+    def __init__(
+        self,
+        settings: Settings,
+        backend: str,
+        known: Iterable[KnownIssue],
+        schedule: Schedule,
+        started: str,
+        folder: Callable[[], RunFolder],
+    ) -> None:
+        """Opens the history and tries the baseline. Raises UsageError."""
+        self.schedule = schedule
+        environment, build = settings.environment(backend), driver_named(backend).build()
+        self.totals = Lane(backend, settings.device, environment=environment, build=build)
+        self.history = (
+            LaneHistory(settings.history, self.totals, started) if settings.history else None
+        )
+        if settings.baseline:
+            deadline = Deadline(schedule.until_cut_off())
+            self.totals.baseline = probe_baseline(
+                settings.baseline, settings.target(backend), deadline
+            )
+        version = environment.get(backend, "")
+        own = (
+            issue
+            for issue in known
+            if issue.entry.backend == backend and (issue.case or issue.entry.lists(version))
+        )
+        self.issues = StandingIssues(
+            own, self.history.defects if self.history else None, settings.seed
+        )
+        self.findings = Findings(self.issues, self.history, folder)
+        # Errors that shrinking has traced to a wrong shape or dtype earlier in the program.
+        self.causes: dict[Signature, Signature] = {}
+        self.handed_out = 0
+        # The workers that have joined, those that have left, and their time lost in hangs.
+        self.workers = self.finished = 0
+        self.stalled_seconds = 0.0
+
+    def tally(self, verdict: Verdict, labels: Iterable[str], programs: int) -> None:
+        totals = self.totals
+        if verdict.status in ("passed", "failed"):
+            totals.programs += programs
+            totals.failed += verdict.status == "failed"
+            totals.calls += verdict.calls
+            totals.float_elements += verdict.float_elements
+            totals.decided_elements += verdict.decided_elements
+        else:
+            names = {"out-of-memory": "out_of_memory", "fault": "faults"}
+            name = names.get(verdict.status, verdict.status)
+            setattr(totals, name, getattr(totals, name) + 1)
+            reason = verdict.reason.partition("\n")[0][:100]
+            labels = [] if verdict.status == "out-of-memory" else [f"{verdict.status}:{reason}"]
+        for group, _, name in (label.partition(":") for label in labels):
+            counts = totals.coverage.setdefault(group, {})
+            counts[name] = counts.get(name, 0) + 1
+        totals.seconds = round(self.schedule.elapsed(), 2)
+
+    def save_history(self) -> None:
+        if self.history:
+            found = (record.finding for record in self.findings.records.values())
+            regressions = sum(finding.change == "regression" for finding in found)
+            self.totals.nights = self.history.save(self.totals.programs, regressions)
+
+    def problems(self) -> list[str]:
+        """What keeps the finished lane from being a pass, and does not show in its totals."""
+        name, problems = self.totals.backend, []
+        if self.stalled_seconds > _TOLERATED_STALL * self.workers * self.schedule.elapsed():
+            problems.append(
+                f"{name} spent much of the run on programs that had not finished at the time "
+                "limit. They may hang: check their cases in the unfinished folder."
+            )
+        for signature, defect in self.issues.open_regressions.items():
+            if signature.id not in self.findings.records:
+                problems.append(
+                    f"There was no time to see whether this regression is fixed: {defect.title}"
+                )
+        return problems

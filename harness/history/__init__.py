@@ -1,0 +1,1 @@
+"""What earlier runs learnt, kept in one folder from night to night."""

@@ -1,0 +1,78 @@
+"""What a run says while it goes on: a bar on a terminal, and a line now and then in a log."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import TextIO
+
+import rich.console
+import rich.progress
+import rich.table
+
+from fusecheck.ir.finding import Finding, Lane
+from fusecheck.report.statements import label_of
+from fusecheck.report.terminal import progress_line
+from fusecheck.report.text import printable
+
+_LINE_SECONDS = 10.0
+
+
+class Progress:
+    """Progress as plain lines."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say, self._said = say, time.monotonic()
+        self._announced: set[tuple[str, str]] = set()
+
+    def show(
+        self, lane: Lane, findings: Sequence[Finding], waiting: int, budget: int | None, left: float
+    ) -> None:
+        """`waiting` failures are not shrunk yet. The budget is in programs, or `left` seconds."""
+        if time.monotonic() - self._said > _LINE_SECONDS:
+            self._said = time.monotonic()
+            self._say(progress_line(lane, findings) + f", {waiting} to shrink" * bool(waiting))
+
+    def announce(self, finding: Finding) -> None:
+        if (key := (finding.id, finding.change)) not in self._announced:
+            self._announced.add(key)
+            self._say(f"found ({label_of(finding)}): {printable(finding.title)}")
+
+    def close(self) -> None:
+        """Give the terminal back until there is more to show."""
+
+
+class ProgressBar(Progress):
+    def __init__(self, terminal: TextIO) -> None:
+        console = rich.console.Console(file=terminal, markup=False, highlight=False, emoji=False)
+        super().__init__(lambda line: console.print(line, soft_wrap=True))
+        self._bar = rich.progress.Progress(
+            rich.progress.BarColumn(bar_width=16),
+            rich.progress.TextColumn(
+                "{task.description}", markup=False, table_column=rich.table.Column(no_wrap=True)
+            ),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._task = self._bar.add_task("")
+
+    def show(
+        self, lane: Lane, findings: Sequence[Finding], waiting: int, budget: int | None, left: float
+    ) -> None:
+        if budget:
+            left = (budget - lane.drawn) * lane.seconds / lane.drawn if lane.drawn else math.inf
+        share = lane.seconds / (lane.seconds + left) if left > 0 else 1
+        clock = "{}:{:02} left".format(*divmod(int(left), 60)) if 0 < left < math.inf else ""
+        counts = f"{lane.programs:,} programs, {len(findings)} findings, {waiting} to shrink"
+        text = f"{clock or ('finishing' if left <= 0 else 'starting')}  {lane.backend}: {counts}"
+        self._bar.update(self._task, total=1, completed=share, description=printable(text))
+        self._bar.start()
+
+    def close(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+
+def progress_on(stream: TextIO, say: Callable[[str], None]) -> Progress:
+    return ProgressBar(stream) if stream.isatty() else Progress(say)

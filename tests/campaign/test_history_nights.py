@@ -1,0 +1,98 @@
+"""Nights that know only what earlier ones left in the history."""
+
+from fusecheck.campaign import ledger
+from fusecheck.campaign.minimise import Minimiser
+from fusecheck.execution.deadline import OutOfTime
+
+BACKEND = "builds:Compiler"
+PAD, CAT = "pad_ignores_its_value", "cat_reverses_its_parts"
+
+
+def nights(campaign, tmp_path):
+    known = tmp_path / "known-issues.toml"
+    known.write_text("format = 1\n")
+    seeds = iter(range(100))
+
+    def night(ops="pad", programs=6, **more):
+        more |= {"history": str(tmp_path / "history"), "fail_on": "regression"}
+        return campaign(
+            BACKEND, programs, known, seed=next(seeds), ops=[ops], dtypes=["float32"], **more
+        )
+
+    return night
+
+
+def changes(summary):
+    return [(finding.ops, finding.status, finding.change) for finding in summary.findings]
+
+
+def test_seen_accepted_fixed_and_back_again(campaign, cli, build, tmp_path):
+    night = nights(campaign, tmp_path)
+    build(PAD)
+    status, summary, out = night()
+    assert (status, changes(summary)) == (0, [(("pad",), "new", "unknown")])
+    assert cli("accept", out)[0] == 0
+    status, second, _ = night()
+    assert (status, changes(second)) == (0, [(("pad",), "known", "old")])
+    assert second.findings[0].first_seen[:19] == summary.started[:19]
+    build()
+    status, summary, _ = night()
+    assert (status, summary.findings, len(summary.fixed)) == (0, (), 1)
+    build(PAD)
+    status, summary, out = night()
+    assert (status, changes(summary)) == (1, [(("pad",), "known", "regression")])
+    assert summary.findings[0].since[0].startswith("0.0 in the run of ")
+    figures = [(each.regressions, each.open, each.fixed) for each in summary.lanes[0].nights]
+    assert figures == [(0, 1, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0)]
+    assert "4 nights" in (out / "index.html").read_text()
+
+    # It stays red, also on a night whose programs do not meet it, until it is accepted anew.
+    status, summary, out = night("neg")
+    assert (status, changes(summary)) == (1, [(("pad",), "known", "regression")])
+    assert "added to" in cli("accept", out)[1]
+    assert night()[0] == 0
+    build()
+    assert night()[0] == 0
+    build(PAD)
+    assert night("neg")[0] == 1
+
+
+def test_a_case_that_passed_before_is_a_regression_until_it_is_fixed(campaign, build, tmp_path):
+    night = nights(campaign, tmp_path)
+    build()
+    assert night("cat,neg", 10)[0] == 0
+    build(CAT)
+    status, summary, _ = night("neg", 1)
+    assert (status, changes(summary)) == (1, [(("cat",), "new", "regression")])
+    assert (summary.lanes[0].programs, summary.lanes[0].replayed > 1) == (1, True)
+    assert night("neg", 1)[0] == 1
+    build()
+    status, summary, _ = night("neg", 1)
+    assert (status, [issue.listed for issue in summary.fixed]) == (0, [False])
+    assert night("neg", 1)[1].fixed == ()
+
+
+def test_a_shrink_that_was_cut_off_is_done_the_next_night(campaign, build, tmp_path, monkeypatch):
+    def out_of_time(*_):
+        raise OutOfTime
+
+    night = nights(campaign, tmp_path)
+    build(PAD)
+    with monkeypatch.context() as patch:
+        patch.setattr(Minimiser, "minimise", out_of_time)
+        assert [finding.shrunk for finding in night()[1].findings] == [False]
+    summary = night("neg", 1)[1]
+    assert (changes(summary), summary.findings[0].shrunk) == ([(("pad",), "new", "old")], True)
+    assert night("neg", 1)[1].findings == ()
+
+
+def test_a_regression_that_there_was_no_time_for_is_no_pass(campaign, build, tmp_path, monkeypatch):
+    night = nights(campaign, tmp_path)
+    build()
+    night("cat", 3)
+    build(CAT)
+    assert night("neg", 1)[0] == 1
+    monkeypatch.setattr(ledger.Ledger, "next_trial", lambda *_, **__: None)
+    monkeypatch.setattr(ledger.Ledger, "next_saved_case", lambda *_: None)
+    status, summary, _ = night("neg", 1)
+    assert (status, "whether this regression is fixed" in summary.problems[0]) == (2, True)

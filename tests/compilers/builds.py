@@ -1,0 +1,56 @@
+"""One compiler in several builds. A build is the list of the faults that it has.
+
+The variable FAULTS names them, as for a baseline, or else the file `faults` in the current folder.
+"""
+
+import os
+import random
+import time
+from pathlib import Path
+
+from operator_modes import replacing
+from planted import FAULTS as PLANTED
+
+from fusecheck import Backend
+
+
+@replacing
+def pad_of_integers_is_one_off(name, run, args):
+    """Needs the same op as pad_ignores_its_value, and shows where that does not."""
+    if name == "constant_pad_nd" and not args[0].is_floating_point():
+        result = run(*args)
+        return result if result.dtype.itemsize == 1 else result + 1
+    return None
+
+
+@replacing
+def neg_of_a_matrix_is_one_off(name, run, args):
+    return run(*args) + 1 if name == "neg" and args[0].ndim > 1 else None
+
+
+def pads_wrongly_in_some_processes(function):
+    return (
+        PLANTED["pad_ignores_its_value"][0](function)
+        if random.SystemRandom().random() < 0.6
+        else function
+    )
+
+
+def takes_its_time(function):
+    time.sleep(1.5)
+    return function
+
+
+def faults():
+    text = os.environ.get("FAULTS")
+    return (Path("faults").read_text() if text is None else text).replace(",", " ").split()
+
+
+class Compiler(Backend):
+    def compile(self, function):
+        for name in faults():
+            function = (PLANTED[name][0] if name in PLANTED else globals()[name])(function)
+        return function
+
+    def version(self):
+        return f"{len(faults())}.0"
