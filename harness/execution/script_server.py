@@ -65,5 +65,6 @@ def serve(folder: Path) -> None:
         last = time.monotonic()
 
 
-if __name__ == "__main__":
+# A command that pipes or copies the script leaves the folder behind, and so cannot serve.
+if __name__ == "__main__" and Path(__file__).with_name("preload.py").exists():
     serve(Path(__file__).absolute().parent)

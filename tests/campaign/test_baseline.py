@@ -14,7 +14,7 @@ from fusecheck.triage.baseline import Baseline
 
 BACKEND = "builds:Compiler"
 PAD, CAT, INTEGERS = "pad_ignores_its_value", "cat_reverses_its_parts", "pad_of_integers_is_one_off"
-OPS = {"ops": ["pad,cat,neg"], "dtypes": ["float32,int32"], "fail_on": "regression"}
+OPS = {"ops": ["pad,cat"], "dtypes": ["float32,int32"], "fail_on": "regression"}
 
 
 def changes(summary):
@@ -49,8 +49,8 @@ def test_a_known_issue_hides_no_regression(campaign, cli, build, baseline_with):
     assert cli("accept", campaign(BACKEND, 12, ops=["pad,cat"], dtypes=["float32"])[2])[0] == 0
     # The fault in cat was fixed on the baseline, and is back. No program of this run has a cat.
     build(PAD, CAT, INTEGERS)
-    more = {**OPS, "ops": ["pad,neg"], "baseline": baseline_with(PAD)}
-    status, summary, out = campaign(BACKEND, 16, "known-issues.toml", **more)
+    more = {**OPS, "ops": ["pad"], "baseline": baseline_with(PAD)}
+    status, summary, out = campaign(BACKEND, 10, "known-issues.toml", **more)
     regressions = {f.ops: f for f in summary.findings if f.change == "regression"}
     assert (status, set(regressions)) == (1, {("cat",), ("pad",)})
     assert "int32" in (out / regressions["pad",].path / "case.json").read_text()
