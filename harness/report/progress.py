@@ -23,14 +23,16 @@ class Progress:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say, self._said = say, time.monotonic()
         self._announced: set[tuple[str, str]] = set()
+        self._line = ""
 
     def show(
         self, lane: Lane, findings: Sequence[Finding], waiting: int, budget: int | None, left: float
     ) -> None:
         """`waiting` failures are not shrunk yet. The budget is in programs, or `left` seconds."""
-        if time.monotonic() - self._said > _LINE_SECONDS:
-            self._said = time.monotonic()
-            self._say(progress_line(lane, findings) + f", {waiting} to shrink" * bool(waiting))
+        line = progress_line(lane, findings) + f", {waiting} to shrink" * bool(waiting)
+        if time.monotonic() - self._said > _LINE_SECONDS and line != self._line:
+            self._said, self._line = time.monotonic(), line
+            self._say(line)
 
     def announce(self, finding: Finding) -> None:
         if (key := (finding.id, finding.change)) not in self._announced:

@@ -65,13 +65,22 @@ def documents(run):
     return {path.relative_to(run): json.loads(path.read_text()) for path in run.rglob("*.json")}
 
 
-def test_the_fields_are_those_of_format_1():
-    assert folder.FORMAT == known.FORMAT == 1
-    fields = {
-        record.__name__: " ".join(field.name for field in dataclasses.fields(record))
-        for record in records_in(format1.Case | Summary | known.Entry)
-    }
-    assert fields == FIELDS
+def holds(new, old):
+    """Whether `new` has all that `old` has, apart from the format's number."""
+    if isinstance(old, dict):
+        return all(holds(new[key], item) for key, item in old.items() if key != "format")
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_the_fields_of_format_1_stay_and_later_ones_are_optional():
+    records = {each.__name__: each for each in records_in(format1.Case | Summary | known.Entry)}
+    for name, text in FIELDS.items():
+        fields, released = dataclasses.fields(records[name]), text.split()
+        assert [field.name for field in fields[: len(released)]] == released
+        for later in fields[len(released) :]:
+            assert {later.default, later.default_factory} != {dataclasses.MISSING}
 
 
 def test_ops_keep_their_operands_and_leave_plain_names_to_users():
@@ -108,7 +117,7 @@ def test_recipes_give_the_same_inputs():
 
 def test_a_run_opens_whole_and_makes_a_report(cli, tmp_path):
     assert cli("report", STORED / "run", "--out", "again")[0] == 1
-    assert documents(tmp_path / "again") == documents(STORED / "run")
+    assert holds(documents(tmp_path / "again"), documents(STORED / "run"))
     page = (tmp_path / "again/index.html").read_text()
     assert all(identity in page for identity in IDS)
     assert [record.finding.signature.id for record in folder.read_run(STORED / "run")[1]] == IDS
