@@ -286,7 +286,7 @@ def _watch(failure: Failure, device: str, timeout: float) -> list[str]:
     if failure.kind == "timeout":
         return ["import faulthandler", f"faulthandler.dump_traceback_later({timeout:g}, exit=True)"]
     # A kernel's crash arrives as an exception. Any other crash ends the script by itself.
-    if failure.kind == "crash" and device == "cpu":
+    if failure.kind == "crash" and device == "cpu" and not failure.error.startswith("CUDA"):
         return []
     own = failure.error + failure.message
     rows = [" ".join(f'"{text}",' for text in row if text not in own) for row in _OBSTACLES]

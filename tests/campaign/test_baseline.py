@@ -49,8 +49,8 @@ def test_a_known_issue_hides_no_regression(campaign, cli, build, baseline_with):
     assert cli("accept", campaign(BACKEND, 12, ops=["pad,cat"], dtypes=["float32"])[2])[0] == 0
     # The fault in cat was fixed on the baseline, and is back. No program of this run has a cat.
     build(PAD, CAT, INTEGERS)
-    more = {**OPS, "ops": ["pad"], "baseline": baseline_with(PAD)}
-    status, summary, out = campaign(BACKEND, 10, "known-issues.toml", **more)
+    more = {**OPS, "ops": ["pad,abs,neg"], "dtypes": ["int32"], "baseline": baseline_with(PAD)}
+    status, summary, out = campaign(BACKEND, 50, "known-issues.toml", **more)
     regressions = {f.ops: f for f in summary.findings if f.change == "regression"}
     assert (status, set(regressions)) == (1, {("cat",), ("pad",)})
     assert "int32" in (out / regressions["pad",].path / "case.json").read_text()

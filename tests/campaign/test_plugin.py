@@ -23,7 +23,7 @@ def test_programs_do_not_depend_on_the_worker_count(shell):
     status, output = shell.run("pytest", *CAMPAIGN, *FAULTY, "-n", 2, "-rs", "--junitxml", "j.xml")
     assert status == 1
     assert "fusecheck: seed 0, quick, 40 programs" in output
-    assert "nvfuser was not asked for" in output
+    assert "skipped" not in output
     assert "fusecheck replay reports/" in output
     assert "pad" in ElementTree.parse(shell.folder / "j.xml").find(".//failure").text
     assert "pad" in (shell.folder / "job.md").read_text()

@@ -144,7 +144,9 @@ def test_command_lines_parse(arguments):
 
 
 def test_pytest_options_exist(pytestconfig):
-    options = {name for page in PAGES for name in re.findall(r"--(fuzz-\w[\w-]*)", page.read_text())}
+    options = {
+        name for page in PAGES for name in re.findall(r"--(fuzz-\w[\w-]*)", page.read_text())
+    }
     registered = {name.replace("_", "-") for name in vars(pytestconfig.option)}
     assert options == {name for name in registered if name.startswith("fuzz-")}
 

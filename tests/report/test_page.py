@@ -44,7 +44,7 @@ def test_new_findings_come_first_and_only_they_are_open(sample_summary, sample_c
     page = Page(sample_summary, sample_case)
     blocks = [attrs for _, attrs in page.tags if attrs.get("class", "").startswith("finding ")]
     assert [(attrs["class"], "open" in attrs) for attrs in blocks] == [
-        ("finding new", True),
+        ("finding new red", True),
         ("finding known", False),
     ]
     assert "1 new finding" in page.text

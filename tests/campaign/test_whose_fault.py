@@ -8,6 +8,7 @@ from bad_reference import judge_with_a_bad_third_reference
 from fusecheck.backends import driver_for
 from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.judge import judge
+from fusecheck.report.repro import _EXIT_STATUS
 
 TARGET = Target("correct:identity", "cpu", 60)
 
@@ -27,7 +28,7 @@ def test_trouble_in_a_later_reference_run(case_of):
     [
         ("assert False", True),
         ("import os; os.abort()", True),
-        ("import timeit; timeit.timeit('generated_name')", True),
+        (_EXIT_STATUS + "defect_is(Exception)\neval('name_in_generated_code')", True),
         ("import no_such_module", False),
         ("no_such_name", False),
         ("def f(:", False),
