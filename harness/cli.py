@@ -22,6 +22,7 @@ _EXIT_STATUS = (
     "fault of fusecheck's, or nothing checked."
 )
 _BISECT_STATUS = "Exit status: 0 if it found such a build, and otherwise 2."
+_FINDINGS = "a finding, a cause, or a run for its new findings and regressions"
 _BACKENDS = "nvfuser, inductor, aot_eager, thunder or module:attribute"
 
 
@@ -104,12 +105,17 @@ def _parser() -> argparse.ArgumentParser:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="a finding, or a run for its new ones and regressions",
+        help=_FINDINGS,
     )
     accept.add_argument("--known", metavar="FILE", help="default: known-issues.toml")
     accept.add_argument("--title", help="default: the finding's")
     accept.add_argument("--upstream", metavar="URL", help="the issue that you filed")
     _add_imports(accept)
+
+    export = command("export", "write findings as plain pytest tests that need no fusecheck")
+    export.add_argument("paths", nargs="+", metavar="FINDING", help=_FINDINGS)
+    export.add_argument("--out", required=True, metavar="FILE.py", help="a new file")
+    _add_imports(export)
 
     command("doctor", "say which backends work here, and how to get the rest")
     return parser

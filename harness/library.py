@@ -7,7 +7,7 @@ from typing import Any
 import hypothesis
 import torch
 
-from fusecheck.backends import usable_driver
+from fusecheck.backends import driver_for, usable_driver
 from fusecheck.backends.base import Backend, refuse_internal
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.devices import usable_device
@@ -44,7 +44,7 @@ def assert_matches_eager(
     require_case(case)
     refuse_internal(backend)
     if device is None:
-        device = "cuda" if backend == "nvfuser" else "cpu"
+        device = driver_for(backend).default_device if isinstance(backend, str) else "cpu"
     device = usable_device(device)
     driver = usable_driver(backend, device)
     for earlier in case.history:

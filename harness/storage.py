@@ -51,6 +51,7 @@ def create_folder(path: Path, files: Mapping[str, str]) -> None:
         try:
             draft.mkdir(parents=True)
             for name, text in files.items():
+                (draft / name).parent.mkdir(exist_ok=True)
                 _write(draft / name, text)
             draft.rename(path)
         finally:

@@ -5,25 +5,24 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fusecheck.backends.diagnosis import Diagnosis
+from fusecheck.backends.inquiry import Inquiry
 from fusecheck.backends.messages import python_error_identity
 from fusecheck.backends.stores import WrongStrideStore
 from fusecheck.eager.execute import run_source
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case, Options
-from fusecheck.ir.verdict import Verdict
+from fusecheck.ir.finding import Blame
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import Vocabulary
 
 Language = Literal["pytorch", "nvfuser"]
-# Checks a case, on the driver's own backend or on the `backend=` of one of its stages.
-CheckOn = Callable[..., Verdict]
 
 # Among a script's imports, since `python some/repro.py` does not look in the current folder.
 SEARCH_CURRENT_FOLDER = 'import sys\nsys.path.append("")  # For modules in the current folder.'
 
 
 def refuse_internal(backend: object) -> None:
-    """Refuse the driver named "eager", which serves only to locate faults of torch.compile."""
+    """Refuse the driver named "eager", which serves only to place faults of torch.compile."""
     if isinstance(backend, str) and backend.strip().lower() == "eager":
         raise UsageError(
             "eager is what backends are compared with, and cannot be tested itself. "
@@ -107,6 +106,8 @@ class Driver:
     diagnoses: tuple[Diagnosis, ...] = (WrongStrideStore(),)
     # How many programs to compile as one, where a compile's fixed cost dominates.
     batch = 1
+    # Where `assert_matches_eager` runs it unless told.
+    default_device = "cpu"
     # Backends that run a prefix of this one's pipeline, earliest first.
     stages: tuple[str, ...] = ()
 
@@ -169,6 +170,6 @@ class Driver:
         """What identifies the error across programs, and its text without stack frames."""
         return python_error_identity(error)
 
-    def locate(self, case: Case, facts: tuple[str, ...], check: CheckOn) -> str:
-        """Where a shrunk case's fault lies, in a sentence or two, given its verdict's facts."""
-        return ""
+    def blame(self, inquiry: Inquiry) -> tuple[Blame, str] | None:
+        """Where a shrunk case's fault lies, also in words. None if it has no way to tell."""
+        return None

@@ -7,13 +7,14 @@ without a compile, and reported once for each kind of target.
 from dataclasses import replace
 
 from fusecheck.backends.diagnosis import Diagnosis
+from fusecheck.ir import damage
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature
-from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Check, Failure, Verdict
+from fusecheck.ir.verdict import Check, Failure, Verdict
 
 _FEATURES = {
-    WITHOUT_GAPS: ("any:write", "written:gapped"),
-    ROW_MAJOR: ("any:write", "written:permuted"),
+    damage.WITHOUT_GAPS: ("any:write", "written:gapped"),
+    damage.ROW_MAJOR: ("any:write", "written:permuted"),
 }
 
 

@@ -3,12 +3,16 @@
 import importlib.metadata
 import importlib.util
 import warnings
+from dataclasses import replace
 
 from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.inquiry import Inquiry
 from fusecheck.backends.messages import normalised
+from fusecheck.backends.nvfuser.blame import described, watched
 from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
 from fusecheck.backends.nvfuser.headers import header_refusal
 from fusecheck.ir.case import Options
+from fusecheck.ir.finding import Blame
 from fusecheck.ops.vocabulary import FEATURES, Vocabulary
 
 _INSTALL = 'Use Python 3.12 and run: pip install ".[nvfuser,thunder]"'
@@ -62,6 +66,20 @@ class ThunderDriver(Driver):
     def identify(self, error: BaseException) -> tuple[str, str]:
         return nvfuser_error_identity(str(error)) or super().identify(error)
 
+    def blame(self, inquiry: Inquiry) -> tuple[Blame, str]:
+        script = self.script(inquiry.case)
+        unfused = replace(script, body=script.body.replace("jit(f)", "jit(f, executors=[])"))
+        verdict = inquiry.run(script=unfused)
+        if verdict.status == "failed":
+            return Blame("thunder"), "In Thunder's own tracing: it fails without nvFuser too."
+        if verdict.status != "passed":
+            return Blame(), f"Without nvFuser it could not be checked ({verdict.status})."
+        seen, _ = watched(inquiry, script)
+        return replace(seen, stage="nvfuser", cured_by=("nvfuser",), part="executor"), (
+            f"In nvFuser or its executor. {described(replace(seen, stage=''))} "
+            "Workaround: thunder.jit(f, executors=[])"
+        )
+
 
 class _ThunderCompiled(Compiled):
     def _is_fused(self) -> bool:
@@ -70,7 +88,8 @@ class _ThunderCompiled(Compiled):
 
     def untested(self) -> str | None:
         on_gpu = self.namespace["device"] != "cpu"
-        return "no nvFuser region ran" if on_gpu and not self._is_fused() else None
+        should_fuse = on_gpu and "executors=[]" not in self.script.body
+        return "no nvFuser region ran" if should_fuse and not self._is_fused() else None
 
     def facts(self) -> set[str]:
         fused = self._is_fused()

@@ -41,13 +41,13 @@ class Duplicates:
         """Count a failure whose signature is known without shrinking. Returns who got the hit."""
         if self._may_explain(signature, failed) and self._known.stands(signature, failed):
             return signature if self._count(signature, failed) else None
-        cause = self._ledger.cause_of(signature)
+        origin = self._ledger.origin_of(signature)
         if (
-            cause
-            and self._may_explain(cause, failed)
-            and recognise.features_behind(failed.case, failed.failure).issuperset(cause.features)
+            origin
+            and self._may_explain(origin, failed)
+            and recognise.features_behind(failed.case, failed.failure).issuperset(origin.features)
         ):
-            return cause if self._is_explained(failed, cause) else None
+            return origin if self._is_explained(failed, origin) else None
         return None
 
     def by_projection(

@@ -139,13 +139,11 @@ class Findings:
         if regression := self.issues.open_regressions.get(signature):
             change, since = "regression", regression.since
         elif change == "regression":
-            change = "old" if self.issues.accepts(signature, since) else change
+            change = "old" if self.issues.accepts(signature, since, finding.cause) else change
         elif past and not past.passing:
             change = "old"
-        # An entry makes a finding known only while it stands.
-        is_known = self.issues.is_kept(signature) and self.issues.entry(signature)
         return record.changed(
-            status="known" if is_known else finding.status,
+            status="known" if self.issues.covers(signature, finding.cause) else finding.status,
             change=change,
             since=since,
             first_seen=past.first_seen.time if past and past.first_seen else "",
@@ -193,7 +191,13 @@ class Findings:
 
         def update(old: Defect) -> Defect:
             seen = old.seen(stamp, finding.since)
-            return replace(seen, title=finding.title, shrunk=finding.shrunk, settled=settled)
+            return replace(
+                seen,
+                title=finding.title,
+                shrunk=finding.shrunk,
+                settled=settled,
+                cause=finding.cause,
+            )
 
         self._history.defects.note(Defect(finding.signature, finding.title), update, record.case)
 

@@ -34,7 +34,9 @@ class Investigator:
         self.changes = Changes(checker, ledger, baseline)
         self.known = KnownTrials(checker, ledger, self.recorder, self.changes)
         self._duplicates = Duplicates(checker, ledger, self.known)
-        self._minimiser = Minimiser(checker, ledger, self.recorder, self._duplicates, self.changes)
+        self._minimiser = Minimiser(
+            checker, ledger, self.recorder, self.known, self._duplicates, self.changes
+        )
         self.met = self.known.met
         self._pending: deque[Pending] = deque()
         self._shrinking = budget.Share(budget.SHRINKING)

@@ -42,11 +42,18 @@ class KnownTrials:
                 return True
             tried = issue
 
+    def cause_stands(self, cause: str) -> bool:
+        """Whether a known issue of this cause still fails, and so covers its other forms."""
+        return any(map(self.stands, self._ledger.listed_under(self._checker.target.backend, cause)))
+
     def try_issue(self, issue: KnownIssue, case: Case) -> bool:
         entry = issue.entry
         verdict = self._verdict(issue, case)
         if failure := _alike(verdict, entry.signature):
             failed = self._changes.settled(FailedCase(case, (failure,), evidence=issue.evidence))
+            if entry.signature not in self._ledger.listed_under(entry.backend, entry.cause_key):
+                # The history's own defects are known only through their cause.
+                self.cause_stands(entry.cause_key)
             self._ledger.keep_issue(self._record(issue, failed))
             self.met.add(entry.signature.id)
             return True
@@ -77,7 +84,9 @@ class KnownTrials:
             entry.signature, failed, shrunk=own and issue.shrunk, confirmed=own or None
         )
         notes = (entry.note,) if entry.note else ()
-        return record.changed(title=entry.title, upstream=entry.upstream, notes=notes)
+        return record.changed(
+            title=entry.title, upstream=entry.upstream, notes=notes, cause=entry.cause_key
+        )
 
 
 def _alike(verdict: Verdict, signature: Signature) -> Failure | None:

@@ -53,7 +53,7 @@ class LaneState:
         )
         self.findings = Findings(self.issues, self.history, folder)
         # Errors that shrinking has traced to a wrong shape or dtype earlier in the program.
-        self.causes: dict[Signature, Signature] = {}
+        self.origins: dict[Signature, Signature] = {}
         self.handed_out = 0
         # The workers that have joined, those that have left, and their time lost in hangs.
         self.workers = self.finished = 0

@@ -208,11 +208,14 @@ class Ledger:
         lane = self._lanes[signature.backend]
         return lane.issues.first(signature), not lane.findings.has(signature.id)
 
-    def note_cause(self, error: Signature, cause: Signature) -> None:
-        self._lanes[error.backend].causes[error] = cause
+    def listed_under(self, backend: str, cause: str) -> list[Signature]:
+        return self._lanes[backend].issues.listed_under(cause)
 
-    def cause_of(self, error: Signature) -> Signature | None:
-        return self._lanes[error.backend].causes.get(error)
+    def note_origin(self, error: Signature, origin: Signature) -> None:
+        self._lanes[error.backend].origins[error] = origin
+
+    def origin_of(self, error: Signature) -> Signature | None:
+        return self._lanes[error.backend].origins.get(error)
 
     def keep_issue(self, record: Record) -> None:
         if regression := self._lanes[record.finding.backend].findings.keep_issue(record):
@@ -234,10 +237,10 @@ class Ledger:
         lane = self._lanes[record.finding.backend]
         return lane.findings.add(record.changed(**self._first(lane, index)), waits)
 
-    def revise(self, identity: str, record: Record) -> bool:
+    def revise(self, identity: str, record: Record, final: bool = True) -> bool:
         """Put `record` in place of a finding. False if its own id was on record already."""
         findings = self._lanes[record.finding.backend].findings
-        if is_kept := findings.revise(identity, record):
+        if (is_kept := findings.revise(identity, record)) and final:
             self._progress.announce(findings.records[record.finding.id].finding)
         return is_kept
 

@@ -1,18 +1,21 @@
-"""Turning a failure that is on disk as found into a shrunk, confirmed and located finding."""
+"""Turning a failure that is on disk as found into a shrunk, confirmed and blamed finding."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 from fusecheck.campaign.changes import Changes
 from fusecheck.campaign.duplicates import Duplicates
+from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import UNSHRUNK, Signature
 from fusecheck.ir.verdict import Check, Evidence, FailedCase, Verdict, same_failure
 from fusecheck.ops.casefile import case_digest
+from fusecheck.reduce.generalise import generalise
 from fusecheck.reduce.shrink import Shrunk, repeats_for, shrink
 from fusecheck.report.folder import Record
+from fusecheck.triage.blame import blamed, sanitized
+from fusecheck.triage.causes import cause_of
 from fusecheck.triage.confirm import confirmation, run_afresh, with_needed_history
 from fusecheck.triage.diagnose import diagnosed, diagnosis_of
 from fusecheck.triage.recognise import covering, shrunk_signature
@@ -41,11 +44,12 @@ class Minimiser:
         checker: Checker,
         ledger: Ledger,
         recorder: Recorder,
+        known: KnownTrials,
         duplicates: Duplicates,
         changes: Changes,
     ) -> None:
         self._checker, self._ledger, self._recorder = checker, ledger, recorder
-        self._duplicates, self._changes = duplicates, changes
+        self._known, self._duplicates, self._changes = known, duplicates, changes
         self._backend = checker.target.backend
 
     def minimise(self, pending: Pending) -> None:
@@ -54,8 +58,15 @@ class Minimiser:
         check = self._cheapest_check(failed)
         if diagnosis := diagnosis_of(self._checker.driver, pending.signature):
             check = diagnosis.preserving(check, failed.failure)
-        shrunk = shrink(failed.case, failed.failure, self._changes.guarding(check, failed))
-        if signature := self._signature_if_new(pending, shrunk):
+        check = self._changes.guarding(check, failed)
+        shrunk = shrink(failed.case, failed.failure, check)
+        signature = self._signature_if_new(pending, shrunk)
+        # Only now, since an entry may name the very ops that this takes away.
+        if signature and not diagnosis_of(self._checker.driver, signature):
+            general = generalise(shrunk, check)
+            if general is not shrunk:
+                shrunk, signature = general, self._signature_if_new(pending, general)
+        if signature:
             if confirmed := confirmation(self._checker, shrunk.case, shrunk.failure):
                 self._report(pending, signature, shrunk, confirmed)
             else:
@@ -116,7 +127,7 @@ class Minimiser:
         old = duplicates.by_identity(failed, own) if own else duplicates.once_shrunk(failed, shrunk)
         signature = old or own or shrunk_signature(self._backend, shrunk)
         if first and not failed.is_regression:
-            self._ledger.note_cause(first, signature)
+            self._ledger.note_origin(first, signature)
         if old:
             self._ledger.withdraw(self._backend, pending.identity, old)
         return None if old else signature
@@ -150,11 +161,22 @@ class Minimiser:
             shrink_compiles=shrunk.compiles,
             notes=tuple(filter(None, notes)),
         )
-        if self._file(pending, record):
-            check = partial(checker.check, repeats=repeats_for(case, failure))
-            location = checker.driver.locate(case, confirmed.facts if confirmed else (), check)
-            fails = checker.script_fails(record.repro)
-            self._ledger.revise(signature.id, record.changed(location=location, repro_fails=fails))
+        if self._file(pending, record, final=False):
+            self._ledger.revise(signature.id, self._with_cause(record, failed, confirmed))
+
+    def _with_cause(self, record: Record, failed: FailedCase, confirmed: Verdict | None) -> Record:
+        checker, case, failure = self._checker, failed.case, failed.failure
+        found = blamed(checker, case, failure, confirmed.traceback if confirmed else "")
+        cause = cause_of(record.finding.signature, case, found.blame)
+        if not self._known.cause_stands(cause):
+            found = sanitized(found, checker, failure, record.repro)
+        return replace(record, artifacts=found.artifacts).changed(
+            cause=cause,
+            blame=found.blame,
+            location=found.location,
+            artifacts=tuple(found.artifacts),
+            repro_fails=checker.script_fails(record.repro),
+        )
 
     def _with_evidence(
         self, small: FailedCase, found: FailedCase, shrunk: Shrunk, signature: Signature
@@ -181,9 +203,9 @@ class Minimiser:
         record = self._recorder.record(signature, pending.failed, confirmed=False, notes=(note,))
         self._file(pending, record)
 
-    def _file(self, pending: Pending, record: Record) -> bool:
+    def _file(self, pending: Pending, record: Record, final: bool = True) -> bool:
         self._duplicates.met.add(record.finding.id)
-        return self._ledger.revise(pending.identity, record)
+        return self._ledger.revise(pending.identity, record, final)
 
     def _was_our_fault(self, identity: str, case: Case, afresh: Verdict) -> bool:
         """Withdraw the finding if the reference run dies in a fresh process too."""

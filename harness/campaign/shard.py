@@ -187,7 +187,8 @@ class Shard:
         if case and verdict.status == "out-of-memory":
             self._ledger.save_out_of_memory(self._backend, case, verdict.reason)
         labels = coverage_labels(case) if case and verdict.status in ("passed", "failed") else ()
-        self._ledger.tally(self._backend, replace(verdict, failures=()), [*labels, *verdict.facts])
+        totals = replace(verdict, failures=(), traceback="")
+        self._ledger.tally(self._backend, totals, [*labels, *verdict.facts])
 
     def _offer_to_corpus(self, members: list[Case], compiled: Case, verdict: Verdict) -> None:
         """Keep what was compiled if it passed, reached something new, and passes afresh too."""

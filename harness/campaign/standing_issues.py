@@ -18,8 +18,10 @@ class StandingIssues:
     def __init__(self, issues: Iterable[KnownIssue], log: DefectLog | None, seed: int) -> None:
         self._log = log
         self._entries: dict[Signature, list[KnownIssue]] = {}
+        self._causes: dict[str, list[Entry]] = {}
         for issue in issues:
             self._entries.setdefault(issue.entry.signature, []).append(issue)
+            self._causes.setdefault(issue.entry.cause_key, []).append(issue.entry)
         self._defects = {d.signature: d for d in (log.recalled if log else ()) if d.settled}
         # Filled on demand, since reading a thousand cases would hold up the start.
         self._issues: dict[Signature, list[KnownIssue] | None]
@@ -29,7 +31,7 @@ class StandingIssues:
         self.open_regressions = {
             signature: defect
             for signature, defect in self._defects.items()
-            if defect.since and not self.accepts(signature, defect.since)
+            if defect.since and not self.accepts(signature, defect.since, defect.cause)
         }
         # Issues take turns: by the history if there is one, and otherwise by the run's seed.
         order = random.Random(seed).sample(list(self._issues), len(self._issues))
@@ -61,10 +63,21 @@ class StandingIssues:
             or is_later(signature)
         ]
 
-    def accepts(self, signature: Signature, since: Iterable[str]) -> bool:
+    def accepts(self, signature: Signature, since: Iterable[str], cause: str = "") -> bool:
         """Whether this very regression has been accepted. An older entry does not count."""
-        issues = self._entries.get(signature, ())
-        return {build for issue in issues for build in issue.entry.since}.issuperset(since)
+        entries = [issue.entry for issue in self._entries.get(signature, ())]
+        entries += self._causes.get(cause, ())
+        return {build for entry in entries for build in entry.since}.issuperset(since)
+
+    def listed_under(self, cause: str) -> list[Signature]:
+        """The signatures of a cause's entries, first those that have been seen to fail."""
+        listed = dict.fromkeys(entry.signature for entry in self._causes.get(cause, ()))
+        return sorted(listed, key=lambda signature: signature not in self._kept)
+
+    def covers(self, signature: Signature, cause: str) -> bool:
+        """Whether an entry of this signature or this cause stands."""
+        own = [signature] * (signature in self._entries)
+        return not self._kept.isdisjoint([*own, *self.listed_under(cause)])
 
     def entry(self, signature: Signature) -> Entry | None:
         return self._entries[signature][0].entry if signature in self._entries else None
@@ -89,9 +102,6 @@ class StandingIssues:
 
     def keep(self, signature: Signature) -> None:
         self._kept.add(signature)
-
-    def is_kept(self, signature: Signature) -> bool:
-        return signature in self._kept
 
     def drop(self, issue: KnownIssue) -> bool:
         """Take out an issue whose case does not fail. False if it has been settled already."""
@@ -119,7 +129,7 @@ class StandingIssues:
         own = Entry(defect.title, signature.backend, signature.kind, signature.error)
         entry = next(
             (issue.entry for issue in issues if issue.case == case),
-            replace(own, features=signature.features),
+            replace(own, features=signature.features, cause_id=defect.cause),
         )
         remembered = KnownIssue(
             entry, case, defect.passing.as_evidence if defect.passing else Evidence(), defect.shrunk

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
-from fusecheck.report.folder import Record, read_record, read_run
+from fusecheck.report.selection import named_records
 from fusecheck.report.text import printable
-from fusecheck.report.verdict import is_red
 from fusecheck.triage.known import LOCAL, WORDS, append_entry, entry_for
 
 
@@ -21,9 +20,11 @@ def main(options: argparse.Namespace) -> int:
     for module in options.imports:
         import_user_module(module)
     file = Path(options.known or LOCAL)
-    records = [record for name in options.paths for record in _records(Path(name))]
-    if len(records) > 1 and (options.title or options.upstream):
-        raise UsageError("--title and --upstream describe one finding. Accept them one at a time.")
+    records = named_records(options.paths)
+    if len({record.finding.cause for record in records}) > 1 and (
+        options.title or options.upstream
+    ):
+        raise UsageError("--title and --upstream describe one cause. Accept them one at a time.")
     if not records:
         print("There is no new finding to accept.")
     for record in records:
@@ -45,10 +46,3 @@ def main(options: argparse.Namespace) -> int:
         outcome = "added to" if append_entry(file, entry, case) else "already in"
         print(f"{finding.id} {outcome} {file}: {printable(entry.title)}")
     return 0
-
-
-def _records(path: Path) -> list[Record]:
-    folder = path.parent if path.is_file() else path
-    if (folder / "finding.json").exists():
-        return [read_record(folder)]
-    return [record for record in read_run(folder)[1] if is_red(record.finding, "new")]

@@ -177,4 +177,4 @@ def _verdict_for(lost: ChildLost, timeout: float, used: bool) -> Verdict:
         )
     if lost.call <= child.NOT_IN_COMPILER and (lost.timed_out or not used):
         return Verdict("fault", reason=f"in the reference run, {failure.message}")
-    return Verdict("failed", (failure,), calls=call + 1)
+    return Verdict("failed", (failure,), calls=call + 1, traceback=lost.output)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from fusecheck.backends.base import Driver, Script
-from fusecheck.backends.messages import shortened
+from fusecheck.backends.messages import shortened, well_formed
 from fusecheck.errors import InvalidCase, Unsupported, UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Verdict
@@ -97,7 +97,8 @@ def classified(
         if isinstance(error, UsageError):
             raise error from None
         caught(error)
-        return _machine_limit(error) or _compiler_error(error, raised.call, driver)
+        verdict = _machine_limit(error) or _compiler_error(error, raised.call, driver)
+        return replace(verdict, traceback=well_formed("".join(traceback.format_exception(error))))
     except Unsupported as refusal:
         return _declined(refusal)
     except InvalidCase as problem:

@@ -38,6 +38,7 @@ class Defect:
     shrunk: bool = True
     # Whether its case is final, so that it may explain failures. If not, it is in the backlog.
     settled: bool = True
+    cause: str = ""
 
     def seen(self, stamp: Stamp, since: tuple[str, ...]) -> "Defect":
         regressed = stamp.time if since and since != self.since else self.regressed

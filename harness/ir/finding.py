@@ -11,6 +11,22 @@ FailOn = Literal["new", "regression"]
 
 
 @dataclass(frozen=True)
+class Blame:
+    """The part of the compiler that a finding's experiments point to. Empty where they do not."""
+
+    stage: str = ""
+    # The switches, passes, decompositions or lowerings without which the case passes.
+    cured_by: tuple[str, ...] = ()
+    # What those are, such as "pass" or "lowering", or else the part that is left.
+    part: str = ""
+    # The passes that changed the program and that cannot be switched off.
+    rewritten_by: tuple[str, ...] = ()
+    segment: int | None = None
+    scheduler: str = ""
+    compiles: int = 0
+
+
+@dataclass(frozen=True)
 class Finding:
     id: str
     backend: str
@@ -50,6 +66,15 @@ class Finding:
     since: tuple[str, ...] = ()
     # When the history first saw it. Empty if that is this run, or there is no history.
     first_seen: str = ""
+    # An id shared by the findings that one fix should cure.
+    cause: str = ""
+    # None if it was not sought.
+    blame: Blame | None = None
+    # The names of the files in its artifacts folder.
+    artifacts: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cause", self.cause or self.signature.own_cause)
 
 
 @dataclass(frozen=True)

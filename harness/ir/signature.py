@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from fusecheck.ir.verdict import Failure, Kind
 
 # One defect may spoil an output, an input it is stored in, or a shape further on.
-_WRONG_DATA = frozenset({"value", "mutation", "shape"})
+WRONG_DATA = frozenset({"value", "mutation", "shape"})
 # Starts the feature that stands in for a case's needs until it has been shrunk.
 UNSHRUNK = "unshrunk:"
 # Starts the only feature of a failure that needs a user's own code.
 AS_WRITTEN = "as-written:"
+CAUSE = "cause-"
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,18 @@ class Signature:
         return f"{self.kind}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
 
     @property
+    def own_cause(self) -> str:
+        """Its cause where no evidence ties it to another signature."""
+        return cause_id(self.id)
+
+    @property
     def is_provisional(self) -> bool:
         """Whether it names one unshrunk case, and so no defect."""
         return any(feature.startswith(UNSHRUNK) for feature in self.features)
+
+
+def cause_id(*evidence: str) -> str:
+    return CAUSE + hashlib.sha256("\n".join(evidence).encode()).hexdigest()[:10]
 
 
 def signature_of(backend: str, failure: Failure, features: Iterable[str] = ()) -> Signature:
@@ -41,5 +51,5 @@ def signature_of(backend: str, failure: Failure, features: Iterable[str] = ()) -
 
 
 def same_symptom(signature: Signature, failure: Failure) -> bool:
-    alike = signature.kind == failure.kind or {signature.kind, failure.kind} <= _WRONG_DATA
+    alike = signature.kind == failure.kind or {signature.kind, failure.kind} <= WRONG_DATA
     return alike and signature.error == failure.error

@@ -1,7 +1,7 @@
 """What came of checking one case."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fusecheck.ir.case import Case
@@ -14,10 +14,6 @@ Status = Literal["passed", "failed", "unsupported", "invalid", "out-of-memory", 
 
 # regression: it passed on the baseline or in an earlier run. old: it failed there too.
 Change = Literal["regression", "old", "unknown"]
-
-# Patterns of a store that has the right values and the wrong strides.
-WITHOUT_GAPS = "stored without the target's gaps"
-ROW_MAJOR = "stored in row-major order"
 
 
 @dataclass(frozen=True)
@@ -65,6 +61,8 @@ class Verdict:
     decided_elements: int = 0
     # What the backend did, as "group:name" labels such as "scheduler:pointwise".
     facts: tuple[str, ...] = ()
+    # For an error its whole traceback, and for a crash or a hang the process's last output.
+    traceback: str = field(default="", compare=False, repr=False)
 
     @property
     def failure(self) -> Failure | None:

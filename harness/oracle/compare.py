@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import layout_of, view_of
+from fusecheck.ir import damage
 from fusecheck.ir.case import Number, View
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.bounds.reference import Expected, Reference
@@ -90,7 +91,8 @@ def _output_failures(
             yield Failure("dtype", f"{label} is a {type(got).__name__}, not a tensor", **place)
         elif got.shape != eager.shape:
             shapes = f"{list(got.shape)}, where eager gives {list(eager.shape)}"
-            yield Failure("shape", f"{label} has shape {shapes}", **place)
+            pattern = damage.AXIS_COLLAPSED * _has_collapsed_axis(got.shape, eager.shape)
+            yield Failure("shape", f"{label} has shape {shapes}", pattern=pattern, **place)
         elif got.dtype != eager.dtype:
             yield Failure(
                 "dtype", f"{label} is {got.dtype}, where eager gives {eager.dtype}", **place
@@ -104,6 +106,10 @@ def _output_failures(
             got = got.detach().to(eager.device)
             if (wrong := wrong_elements(got, expected)).any():
                 yield explained(Failure("value", label, **place), got, expected, wrong)
+
+
+def _has_collapsed_axis(got: torch.Size, wanted: torch.Size) -> bool:
+    return len(got) == len(wanted) and all(n in (1, m) for n, m in zip(got, wanted, strict=True))
 
 
 def _is_misplaced(output: Tensor, device: str) -> bool:
@@ -172,11 +178,11 @@ def _storage_failures(
             if stored and (stray := stray_store(got, before, expected, views.values())):
                 pattern = stray
             elif (wrong & ~viewed).any() or not intact:
-                pattern = "written outside the view"
+                pattern = damage.OUTSIDE_VIEW
             elif unchanged:
-                pattern = "input unchanged"
+                pattern = damage.UNCHANGED
             else:
-                pattern = "read-only input changed" if written is None else ""
+                pattern = damage.READ_ONLY_CHANGED if written is None else ""
             failure = Failure("mutation", label, value=name, storage=index, pattern=pattern)
             yield explained(failure, got, expected, wrong)
         elif not intact:
@@ -194,7 +200,7 @@ def _guard_failure(damaged: Tensor, label: str, name: str, index: int, length: i
         storage=index,
         shape=(length,),
         wrong=len(positions),
-        pattern="written outside the storage",
+        pattern=damage.OUTSIDE_STORAGE,
         positions=tuple(positions),
         tolerance=0.0,
     )
@@ -236,7 +242,7 @@ def _aliasing_failures(
                     value=names[index],
                     output=index,
                     storage=storage,
-                    pattern="shared" if shares else "not shared",
+                    pattern=damage.SHARED if shares else damage.NOT_SHARED,
                 )
                 break
         pairs.append((f"output {index}", None, got, expected))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from fusecheck.ir import damage
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.ops.source import literal_source
 from fusecheck.oracle.bounds.interval import Interval, point
@@ -93,13 +94,13 @@ def _unravel(position: int, shape: torch.Size) -> tuple[int, ...]:
 
 def _pattern(got: Tensor, eager: Tensor, wrong: Tensor) -> str:
     if (as_bytes(got[wrong].flatten()) == POISON_BYTE).all():
-        return "never written"
+        return damage.NEVER_WRITTEN
     if got.numel() > 1 and not got.any():
-        return "all zeros"
+        return damage.ALL_ZEROS
     if eager[wrong].isnan().all():
-        return "NaN lost"
+        return damage.NAN_LOST
     if not got.is_complex() and torch.equal(*(t.flatten().sort().values for t in (got, eager))):
-        return "right values in the wrong places"
+        return damage.REORDERED
     return ""
 
 

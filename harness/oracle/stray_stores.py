@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import view_of
+from fusecheck.ir import damage
 from fusecheck.ir.layout import (
     Layout,
     dense_layout,
@@ -15,7 +16,6 @@ from fusecheck.ir.layout import (
     may_self_overlap,
     resized_layout,
 )
-from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS
 from fusecheck.oracle.bounds.reference import Expected
 from fusecheck.oracle.elements import wrong_elements
 from fusecheck.oracle.memory import changed_elements
@@ -32,8 +32,12 @@ def stray_store(got: Tensor, before: Tensor, expected: Expected, targets: Iterab
         see = partial(view_of, layout=target)
         values = Expected(see(expected.eager), expected.bounds and expected.bounds.map(see))
         for pattern, trait, layout in (
-            (WITHOUT_GAPS, "gapped", resized_layout(target, target.sizes, drop="gapped")),
-            (ROW_MAJOR, "permuted", replace(dense_layout(target.sizes), offset=target.offset)),
+            (damage.WITHOUT_GAPS, "gapped", resized_layout(target, target.sizes, drop="gapped")),
+            (
+                damage.ROW_MAJOR,
+                "permuted",
+                replace(dense_layout(target.sizes), offset=target.offset),
+            ),
         ):
             if trait in traits and _is_only_store(got, before, layout, values):
                 return pattern

@@ -7,6 +7,7 @@ from functools import partial
 
 from fusecheck.eager.trace import is_small, trace, written_inputs
 from fusecheck.errors import InvalidCase
+from fusecheck.ir import damage
 from fusecheck.ir.case import Case, Input, Node, Options, View, make_node
 from fusecheck.ir.layout import STRIDE_TRAITS, Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ir.verdict import Failure
@@ -28,7 +29,7 @@ _PLAINER_DTYPE = {"bfloat16": "float16", "int32": "int64", "uint8": "int64", "in
 def failing_part(case: Case, failure: Failure) -> Case:
     """The calls up to the failing one, and for a mismatch only what the wrong tensor depends on."""
     case = replace(case, calls=case.calls[: failure.call + case.options.threads])
-    if failure.kind == "mutation" and failure.pattern != "read-only input changed":
+    if failure.kind == "mutation" and failure.pattern != damage.READ_ONLY_CHANGED:
         return edits.observing(case, (), (failure.value,))
     if failure.output is not None and failure.kind != "aliasing":
         return edits.observing(case, (failure.value,))
@@ -41,7 +42,7 @@ def lone_clone(case: Case, failure: Failure) -> Case:
     owners = [
         p.name for p, arg in pairs if isinstance(arg, View) and arg.storage == failure.storage
     ]
-    if (failure.kind, failure.pattern) != ("aliasing", "shared") or not owners:
+    if (failure.kind, failure.pattern) != ("aliasing", damage.SHARED) or not owners:
         raise InvalidCase("no output shares an input's memory")
     copy = make_node(edits.fresh_name(case.program), "clone", owners[0])
     return edits.with_program(case, nodes=(copy,), outputs=copy.results)
@@ -119,11 +120,11 @@ def any_read(case: Case, failure: Failure) -> Iterator[Candidate]:
     """One op on one input: a defect of a cache or a launch needs calls or sizes, but no op."""
     if failure.kind == "value" and (len(case.calls) > 1 or not is_small(case.calls[-1])):
         for parameter in case.program.inputs:
-            read = _negation(edits.fresh_name(case.program), parameter)
+            read = negation(edits.fresh_name(case.program), parameter)
             yield partial(edits.with_program, case, nodes=(read,), outputs=read.results)
 
 
-def _negation(name: str, operand: Input) -> Node:
+def negation(name: str, operand: Input) -> Node:
     return make_node(name, _NEGATIONS[operand.dtype == "bool"], operand.name)
 
 
@@ -287,7 +288,7 @@ def _merely_computed(case: Case, position: int) -> Case:
     """A new input's negation in the node's place: many defects need only a computed operand."""
     name = case.program.nodes[position].target
     case, _ = edits.with_input_like(case, name)
-    return edits.with_node(case, position, _negation(name, case.program.inputs[-1]))
+    return edits.with_node(case, position, negation(name, case.program.inputs[-1]))
 
 
 def _copying(case: Case, position: int) -> Case:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from fusecheck.eager.trace import is_small, largest_value
+from fusecheck.ir import damage
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.layout import STRIDE_TRAITS
-from fusecheck.ir.verdict import ROW_MAJOR, WITHOUT_GAPS, Check, Failure, Verdict, same_failure
+from fusecheck.ir.verdict import Check, Failure, Verdict, same_failure
 from fusecheck.reduce import passes
 from fusecheck.reduce.passes import Pass
 from fusecheck.rewrite import edits, input_edits
@@ -22,13 +23,6 @@ MAX_SECONDS = 180.0
 RACE_REPEATS = 20
 # Enough to get past the unary stand-ins to a binary one.
 _STAND_INS = 4
-MISPLACED_WRITES = (
-    "written outside the view",
-    "written outside the storage",
-    "read-only input changed",
-    WITHOUT_GAPS,
-    ROW_MAJOR,
-)
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,8 @@ class Shrunk:
     compiles: int
     # False if a limit ended the search.
     finished: bool
+    # Whether its one op stands for the ops of every family.
+    any_op: bool = False
 
 
 def repeats_for(case: Case, failure: Failure) -> int:
@@ -109,7 +105,7 @@ class _Shrinker:
         """Return what the case stores, since a wrong value is the same defect either way."""
         wanted = self._failure
         if wanted.kind == "mutation":
-            if wanted.pattern in MISPLACED_WRITES:
+            if wanted.pattern in damage.MISPLACED_WRITES:
                 return
             wanted = replace(wanted, kind="value")
         if self._adopt(partial(edits.without_writes, self._case), wanted):
@@ -199,7 +195,7 @@ class _Shrinker:
 
 def _can_lead_to(cause: Failure, kind: str) -> bool:
     """Whether `cause` can make a later op fail that way. A merely wrong number cannot."""
-    malformed = cause.kind in ("shape", "dtype") or cause.pattern == "never written"
+    malformed = cause.kind in ("shape", "dtype") or cause.pattern == damage.NEVER_WRITTEN
     return malformed or (kind == "crash" and cause.kind in ("error", "crash"))
 
 

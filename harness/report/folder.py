@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ class Record:
     finding: Finding
     case: Case | None
     repro: str
+    # The text of each of the finding's artifacts, by its name.
+    artifacts: dict[str, str] = field(default_factory=dict)
 
     def changed(self, **fields: Any) -> "Record":
         return replace(self, finding=replace(self.finding, **fields))
@@ -88,6 +90,7 @@ class RunFolder:
         finding, case = record.finding, record.case
         files = {"repro.py": record.repro, "issue.md": issue_markdown(finding, case, record.repro)}
         files |= {"case.json": case_json(case)} if case else {}
+        files |= {f"artifacts/{name}": text for name, text in record.artifacts.items()}
         files["finding.json"] = _document(finding)
         folder = self.path / finding.path
         if not folder.exists():
@@ -143,7 +146,10 @@ def read_finding(folder: Path) -> Finding:
 def read_record(folder: Path) -> Record:
     case = folder / "case.json"
     repro = codec.read_text(folder / "repro.py")
-    return Record(read_finding(folder), load_case(case) if case.exists() else None, repro)
+    files = sorted(path for path in folder.glob("artifacts/[!.]*") if path.is_file())
+    artifacts = {path.name: path.read_text(encoding="utf-8", errors="replace") for path in files}
+    finding = replace(read_finding(folder), artifacts=tuple(artifacts))
+    return Record(finding, load_case(case) if case.exists() else None, repro, artifacts)
 
 
 def finding_folders(run: Path) -> list[Path]:

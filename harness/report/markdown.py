@@ -11,7 +11,7 @@ from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
 from fusecheck.report import statements
 from fusecheck.report.text import clipped, is_web_address, printable
-from fusecheck.report.verdict import headline, is_red, labelled
+from fusecheck.report.verdict import causes, headline, hits_of, is_red
 
 # A job summary is for a glance; index.html has the rest.
 MAX_LISTED = 20
@@ -77,9 +77,11 @@ def issue_markdown(finding: Finding, case: Case | None, repro: str) -> str:
 
 
 def job_summary(summary: Summary) -> str:
-    groups = {label: labelled(summary, label) for label in ("regression", "new", "known")}
+    groups = {label: causes(summary, label) for label in ("regression", "new", "known")}
     totals = f"{len(groups['new'])} new, {len(groups['known'])} known, {len(summary.fixed)} fixed"
-    red = [label for label, found in groups.items() if found and is_red(found[0], summary.fail_on)]
+    red = [
+        label for label, found in groups.items() if found and is_red(found[0][0], summary.fail_on)
+    ]
     blocks = [
         f"## fusecheck: {_prose(headline(summary)[0])}",
         *(f"> [!WARNING]\n> {_prose(warning)}" for warning in statements.run_warnings(summary)),
@@ -139,19 +141,20 @@ def _failure_blocks(failure: Failure) -> Iterator[str]:
         yield f"These are the first {len(failure.elements)} of {failure.wrong:,} wrong elements."
 
 
-def _finding_table(findings: Sequence[Finding]) -> list[str]:
+def _finding_table(cards: Sequence[Sequence[Finding]]) -> list[str]:
     rows = (
         [
             f"{_prose(finding.title)} {_link(finding.upstream)}".rstrip(),
             _prose(finding.backend),
-            f"{finding.hits:,}",
+            f"{hits_of(forms):,}" + f" in {len(forms)} forms" * (len(forms) > 1),
             ", ".join(statements.caveats(finding)),
             _code(finding.path),
         ]
-        for finding in findings[:MAX_LISTED]
+        for forms in cards[:MAX_LISTED]
+        for finding in forms[:1]
     )
     header = ("finding", "backend", "hits", "caveats", "folder")
-    return [_table(header, rows), *_remainder(len(findings))]
+    return [_table(header, rows), *_remainder(len(cards))]
 
 
 def _remainder(total: int) -> list[str]:

@@ -72,6 +72,7 @@ def _merged_record(first: Record, second: Record) -> Record:
             r.finding.change != "regression",
             not r.finding.confirmed,
             not r.finding.shrunk,
+            not r.finding.blame,
             len(r.finding.ops),
         ),
     )

@@ -25,7 +25,7 @@ from fusecheck.report.statements import (
     seed_text,
 )
 from fusecheck.report.text import clipped, counted, is_web_address, printable
-from fusecheck.report.verdict import headline, is_red, labelled
+from fusecheck.report.verdict import causes, headline, hits_of, is_red
 
 
 def render_page(
@@ -44,7 +44,7 @@ def render_page(
     template = _templates().get_template("index.html")
     return template.render(
         summary=summary,
-        groups={label: labelled(summary, label) for label in ("regression", "new", "known")},
+        groups={label: causes(summary, label) for label in ("regression", "new", "known")},
         cases=fitting,
         repros=repros,
         imports=imports,
@@ -73,7 +73,7 @@ def _templates() -> jinja2.Environment:
     )
     functions = (
         *(headline, run_warnings, seed_text, lane_rates, counted, clipped, is_web_address),
-        *(change_text, label_of, run_remarks, is_red, night_charts),
+        *(change_text, label_of, run_remarks, is_red, night_charts, hits_of),
         *(caveats, circumstances, failing_arguments, function_source, replay_command),
         *(graph_picture.graph_picture, memory_picture.storage_grids, memory_picture.output_grid),
     )

@@ -35,7 +35,7 @@ class Progress:
             self._say(line)
 
     def announce(self, finding: Finding) -> None:
-        if (key := (finding.id, finding.change)) not in self._announced:
+        if (key := (finding.cause, label_of(finding))) not in self._announced:
             self._announced.add(key)
             self._say(f"found ({label_of(finding)}): {printable(finding.title)}")
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from fusecheck.backends.base import Script
 from fusecheck.errors import CANNOT_RUN
+from fusecheck.ir import damage
 from fusecheck.ir.case import Call, Case, View
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
@@ -252,7 +253,7 @@ def _trial(
     """The end of every script: eager runs, then the compiler, then the check."""
     lines = [f"expected_inputs = {calls.inputs}", "expected = f(*expected_inputs)"]
     attempt = [f"inputs = {calls.inputs}"]
-    if failure.pattern == "never written" and failure.output is not None:
+    if failure.pattern == damage.NEVER_WRITTEN and failure.output is not None:
         attempt.append(f"torch.full_like(expected[{failure.output}], 90)  # Left in freed memory.")
     attempt += calls.failing
     if failure.kind in _WITHOUT_RESULTS:

@@ -3,6 +3,7 @@
 They read `outputs` and `inputs`, and eager's `expected` and `expected_inputs`.
 """
 
+from fusecheck.ir import damage
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.oracle.compare import (
     LAYOUT_CHANGED,
@@ -26,7 +27,7 @@ def with_guards(flat):
 
 
 def needs_guards(failure: Failure) -> bool:
-    return failure.pattern == "written outside the storage"
+    return failure.pattern == damage.OUTSIDE_STORAGE
 
 
 def check_lines(failure: Failure, storage: str) -> list[str]:

@@ -1,18 +1,19 @@
 """What a run prints."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fusecheck.ir.finding import Finding, Lane, Summary
 from fusecheck.report.statements import caveats, label_of, replay_command, run_remarks, run_warnings
 from fusecheck.report.text import counted, printable
-from fusecheck.report.verdict import headline, is_red, labelled
+from fusecheck.report.verdict import causes, headline, hits_of, is_red
 
 _PREFIXES = {"regression": "REGRESSION", "new": "NEW  ", "known": "known"}
 
 
 def progress_line(lane: Lane, findings: Sequence[Finding]) -> str:
-    labels = [label_of(finding) for finding in findings]
+    labels = [label for label, _ in {(label_of(each), each.cause) for each in findings}]
     lost = f"{lane.out_of_memory} out of memory, " if lane.out_of_memory else ""
     regressions = f"{counted(labels.count('regression'), 'regression')}, " * (
         "regression" in labels
@@ -33,17 +34,27 @@ def finding_line(finding: Finding, run: Path, imports: Sequence[str] = ()) -> st
     )
 
 
+def _card(forms: Sequence[Finding], run: Path, imports: Sequence[str], fail_on: str) -> list[str]:
+    """One line for a cause. A red one says where its fault lies, and lists its other forms."""
+    first = forms[0]
+    lines = [finding_line(replace(first, hits=hits_of(forms)), run, imports)]
+    if is_red(first, fail_on):
+        lines.append(f"      {first.cause}  {printable(first.location)}".rstrip())
+        lines += [f"      also: {printable(form.title)} | {form.id}" for form in forms[1:]]
+    return lines
+
+
 def closing_lines(
     summary: Summary, run: Path, imports: Sequence[str] = (), error: str = ""
 ) -> list[str]:
     """The verdict, what makes the run red, and the rest. `error` is what stopped the run."""
     verdict = printable(headline(summary)[0])
-    findings = [finding for label in _PREFIXES for finding in labelled(summary, label)]
+    cards = [forms for label in _PREFIXES for forms in causes(summary, label)]
     # Beside a baseline or a history, what does not make the run red is left to the page.
     folds = any(lane.baseline or lane.nights for lane in summary.lanes)
-    shown = [finding for finding in findings if not folds or is_red(finding, summary.fail_on)]
-    lines = [finding_line(finding, run, imports) for finding in shown]
-    if folded := len(findings) - len(shown):
+    shown = [forms for forms in cards if not folds or is_red(forms[0], summary.fail_on)]
+    lines = [line for forms in shown for line in _card(forms, run, imports, summary.fail_on)]
+    if folded := len(cards) - len(shown):
         lines.append(f"{counted(folded, 'other finding')}, on the page")
     for issue in summary.fixed:
         advice = f"; remove {issue.id}" * issue.listed
@@ -52,7 +63,7 @@ def closing_lines(
         )
     if error:
         return [*lines, f"error: {error}"]
-    lines += [_totals_line(lane, findings) for lane in summary.lanes]
+    lines += [_totals_line(lane, summary.findings) for lane in summary.lanes]
     lines += map(printable, run_remarks(summary))
     lines += [f"WARNING: {printable(warning)}" for warning in run_warnings(summary)]
     return [verdict, *lines, f"{verdict} | {run / 'index.html'}"]

@@ -1,5 +1,7 @@
 """A run's verdict: which findings make it red, and the sentence that every report opens with."""
 
+from collections.abc import Iterable
+
 from fusecheck.ir.finding import Finding, Summary
 from fusecheck.report.statements import label_of, run_warnings
 from fusecheck.report.text import counted
@@ -21,6 +23,23 @@ def labelled(summary: Summary, label: str) -> list[Finding]:
     return sorted(chosen, key=lambda finding: (finding.confirmed is False, -finding.hits))
 
 
+def causes(summary: Summary, label: str) -> list[list[Finding]]:
+    """The findings with this label, by cause. Each cause's best form leads it."""
+    forms: dict[tuple[str, str], list[Finding]] = {}
+    for finding in labelled(summary, label):
+        forms.setdefault((finding.cause, finding.device), []).append(finding)
+    ordered = (sorted(each, key=_as_evidence) for each in forms.values())
+    return sorted(ordered, key=lambda each: (each[0].confirmed is False, -hits_of(each)))
+
+
+def _as_evidence(finding: Finding) -> tuple[bool, bool, int]:
+    return not finding.confirmed, not finding.shrunk, len(finding.ops)
+
+
+def hits_of(forms: Iterable[Finding]) -> int:
+    return sum(finding.hits for finding in forms)
+
+
 def headline(summary: Summary) -> tuple[str, str]:
     """The verdict, and its tone: bad, doubtful or good."""
     status = exit_status(summary)
@@ -30,12 +49,15 @@ def headline(summary: Summary) -> tuple[str, str]:
     if any(lane.baseline or lane.nights for lane in summary.lanes):
         text = "; ".join(["inconclusive run"] * (status == 2) + _changes(summary))
         return text[0].upper() + text[1:], tone
-    new = counted(len(labelled(summary, "new")), "new finding")
+    new = counted(len(causes(summary, "new")), "new finding")
     return ("Nothing new", new, "Inconclusive run")[status], tone
 
 
 def _changes(summary: Summary) -> list[str]:
-    regressions, new = labelled(summary, "regression"), labelled(summary, "new")
+    regressions, new = (
+        [max(forms, key=lambda form: form.first_seen) for forms in causes(summary, label)]
+        for label in ("regression", "new")
+    )
     builds = [f.since[0] for f in regressions if f.since] or [x.baseline for x in summary.lanes]
     builds = list(dict.fromkeys(filter(None, builds)))
     since = " since " + " and ".join(builds) if 0 < len(builds) <= 2 else ""

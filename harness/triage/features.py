@@ -7,9 +7,12 @@ from collections.abc import Callable, Collection, Iterator
 from fusecheck.backends.switches import declared_switches
 from fusecheck.eager.arguments import storage_contents
 from fusecheck.eager.trace import largest_value, trace, written_inputs
+from fusecheck.ir import damage
 from fusecheck.ir.case import Call, Case, Node, Storage, View
 from fusecheck.ir.dtypes import ALL, COMPLEX, FLOAT, INT
 from fusecheck.ir.layout import TRAITS, layout_traits
+from fusecheck.ir.signature import WRONG_DATA
+from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
 from fusecheck.rewrite.decompose import decomposed
@@ -34,6 +37,11 @@ _FLAGS: dict[str, Callable[[Case], object]] = {
 }
 _SHARED, _SEVERAL_WRITTEN = "input:shared-storage", "written:several-inputs"
 _EXTREME = "values:extreme"
+ANY_OP = "any:op"
+# These tell apart defects that need no particular op, layout or dtype.
+_STRAY_WRITE, _WRONG_DATA = "damage:stray-write", "damage:wrong-data"
+_MANY_AXES, _MANY_ELEMENTS = "shape:3-axes", "shape:9-elements"
+FINE_FEATURES = frozenset({_STRAY_WRITE, _WRONG_DATA, _MANY_AXES, _MANY_ELEMENTS})
 
 
 def listed_feature(text: str) -> str:
@@ -60,6 +68,7 @@ def _spellings(ops_registered: int) -> dict[str, str]:
     spellings = {key.replace(":aten.", ":"): name for key, name in spellings.items()} | spellings
     spellings |= {f"dtype:{dtype}": dtype_feature(dtype) for dtype in ALL}
     features = {*spellings.values(), *_FLAGS, *_SIZES, _SHARED, _SEVERAL_WRITTEN, _EXTREME}
+    features.update(FINE_FEATURES, [ANY_OP])
     features.update(f"any:{name}" for op in OPS.values() for name in (op.family, "write"))
     features.update(f"{group}:{trait}" for group in ("layout", "written") for trait in TRAITS)
     features.update(f"option:{name}" for name in declared_switches())
@@ -97,6 +106,18 @@ def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[s
         if position in interchangeable or node.written:
             features.add(family_feature(node))
     return frozenset(features)
+
+
+def fine_features(case: Case, failure: Failure) -> set[str]:
+    if failure.kind not in WRONG_DATA:
+        return set()
+    infos = trace(case.program, case.calls[-1])
+    holds = {
+        _STRAY_WRITE if failure.pattern in damage.MISPLACED_WRITES else _WRONG_DATA: True,
+        _MANY_AXES: any(len(info.shape) >= 3 for info in infos.values()),
+        _MANY_ELEMENTS: largest_value(infos) >= 9,
+    }
+    return {feature for feature, is_so in holds.items() if is_so}
 
 
 def present_features(case: Case) -> frozenset[str]:

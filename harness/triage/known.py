@@ -8,6 +8,7 @@ import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from fusecheck.backends import BUILT_IN, backend_name, driver_named
 from fusecheck.errors import UsageError
@@ -38,6 +39,23 @@ format = 1
 
 
 @dataclass(frozen=True)
+class Form:
+    """One [[issue.also]] table. It has its issue's backend, device and cause_id."""
+
+    title: str
+    kind: Kind
+    error: str = ""
+    features: tuple[str, ...] = ()
+    case: str = ""
+    hardware: str = ""
+    versions: tuple[str, ...] = ()
+    upstream: str = ""
+    note: str = ""
+    cause: str = ""
+    observed: str = ""
+
+
+@dataclass(frozen=True)
 class Entry:
     """One [[issue]] table."""
 
@@ -61,6 +79,19 @@ class Entry:
     observed: str = ""
     # For an accepted regression: the builds on which it had passed. Needs format 2.
     since: tuple[str, ...] = ()
+    # The id of its cause, whose other forms it then covers. Needs format 2.
+    cause_id: str = ""
+    # Forms of that cause that are on record. Reading a file makes an entry of each.
+    also: tuple[Form, ...] = ()
+
+    @property
+    def cause_key(self) -> str:
+        return self.cause_id or self.signature.own_cause
+
+    def with_form(self, form: Form) -> "Entry":
+        own: dict[str, Any] = vars(form) | {"versions": form.versions or self.versions}
+        own["hardware"] = form.hardware or self.hardware
+        return replace(self, **own, cause_id=self.cause_key, also=())
 
     @property
     def signature(self) -> Signature:
@@ -103,7 +134,11 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
     data = codec.read_document(path, FORMAT, tomllib.loads)
     if isinstance(data.get("issue"), list) and len(data["issue"]) > MAX_ENTRIES:
         raise UsageError(f"{path} has more than the limit of {MAX_ENTRIES} entries. Split it.")
-    entries = tuple(map(_respelled, codec.decode(_File, data, f"{path}: file").issue))
+    entries = tuple(
+        _respelled(each)
+        for issue in codec.decode(_File, data, f"{path}: file").issue
+        for each in (replace(issue, also=()), *map(issue.with_form, issue.also))
+    )
     for entry in entries:
         if entry.backend not in BUILT_IN and ":" not in entry.backend:
             raise UsageError(
@@ -164,12 +199,10 @@ def append_entry(path: Path, entry: Entry, case: Case | None) -> bool:
             return False
         entry = replace(entry, case=_unused_name(path, entry.case)) if alike and case else entry
         text = codec.read_text(path)
-    if entry.since:
+    if entry.since or entry.cause_id:
         # Only a file that needs the newer format takes it.
         text = _FORMAT_LINE.sub(rf"\g<1>{FORMAT}", text, count=1)
-    fields = {key: value for key, value in vars(entry).items() if value}
-    rows = [f"{key} = {_toml(value)}" for key, value in fields.items()]
-    rows += [] if entry.upstream else ['# upstream = "https://..."']
+    rows = table_rows(entry) + ([] if entry.upstream else ['# upstream = "https://..."'])
     text = "\n".join([text.rstrip("\n"), "", f"# {entry.signature.id}", "[[issue]]", *rows, ""])
     try:
         tomllib.loads(text)
@@ -181,9 +214,13 @@ def append_entry(path: Path, entry: Entry, case: Case | None) -> bool:
     return True
 
 
+def table_rows(table: Entry | Form) -> list[str]:
+    return [f"{key} = {_toml(value)}" for key, value in vars(table).items() if value]
+
+
 def _holds(path: Path, old: Entry, new: Entry, case: Case | None) -> bool:
     """Whether `old` does all that `new` would. With another case it may stop matching sooner."""
-    if not set(new.since) <= set(old.since):
+    if not set(new.since) <= set(old.since) or new.cause_id not in ("", old.cause_key):
         return False
     if not old.case:
         return all(map(old.lists, new.versions))
@@ -211,6 +248,7 @@ def entry_for(finding: Finding, has_case: bool, folder: str) -> Entry:
         finding.upstream,
         observed=_observed(finding.failure),
         since=finding.since,
+        cause_id=finding.cause * (finding.cause != signature.own_cause),
     )
 
 

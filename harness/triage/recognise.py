@@ -9,14 +9,24 @@ from fusecheck.ir.case import Case, Options
 from fusecheck.ir.layout import STRIDE_TRAITS, layout_traits
 from fusecheck.ir.signature import Signature, same_symptom, signature_of
 from fusecheck.ir.verdict import Check, Failure
-from fusecheck.reduce.passes import copying_a_row, failing_part, family_members, lone_clone
+from fusecheck.reduce.passes import (
+    copying_a_row,
+    failing_part,
+    family_members,
+    lone_clone,
+    negation,
+)
 from fusecheck.reduce.shrink import Shrunk, repeats_for
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.decompose import decomposed
 from fusecheck.rewrite.prune import pruned
 from fusecheck.triage.features import (
+    ANY_OP,
+    FINE_FEATURES,
     dtype_feature,
+    fine_features,
+    input_features,
     needed_features,
     node_features,
     op_feature,
@@ -39,7 +49,7 @@ _INCIDENTAL = frozenset(
     {
         *("any:pointwise", "op:clone", "op:copy", "op:to", "op:full", "op:unsqueeze", "op:squeeze"),
         *("layout:size-1", "layout:0-dim", "layout:odd-size-1-stride", "output:input"),
-        "size:medium",
+        *("size:medium", ANY_OP, *FINE_FEATURES),
     }
 )
 
@@ -55,7 +65,8 @@ def suspects(case: Case, failure: Failure, signatures: Iterable[Signature]) -> l
 
 
 def features_behind(case: Case, failure: Failure) -> frozenset[str]:
-    present = present_features(valid_case(partial(failing_part, case, failure)) or case)
+    part = valid_case(partial(failing_part, case, failure)) or case
+    present = present_features(part) | fine_features(part, failure) | {ANY_OP}
     return present | {"op:clone"} if valid_case(partial(lone_clone, case, failure)) else present
 
 
@@ -65,7 +76,8 @@ def leaves_some(signature: Signature, case: Case, failures: Iterable[Failure]) -
 
 
 def _is_specific(signature: Signature) -> bool:
-    return bool(_key_feature(signature)) or _names_an_op(signature.features)
+    is_fine = not FINE_FEATURES.isdisjoint(signature.features)
+    return is_fine or bool(_key_feature(signature)) or _names_an_op(signature.features)
 
 
 def _names_an_op(features: Iterable[str]) -> bool:
@@ -78,8 +90,9 @@ def _weight(signature: Signature) -> int:
 
 def explains(signature: Signature, case: Case, failure: Failure, check: Check) -> bool:
     """Whether the case still fails when it is cut down to what the signature names."""
+    fine = FINE_FEATURES.intersection(signature.features)
     return any(
-        same_symptom(signature, other)
+        same_symptom(signature, other) and (not fine or fine <= fine_features(reduced, other))
         for reduced in _projections(case, failure, frozenset(signature.features))
         for other in check(reduced, repeats_for(case, failure)).failures
     )
@@ -115,13 +128,22 @@ def left_over(
 
 
 def shrunk_signature(backend: str, shrunk: Shrunk) -> Signature:
-    features = needed_features(shrunk.case, shrunk.interchangeable)
-    return signature_of(backend, shrunk.failure, features)
+    signature = signature_of(backend, shrunk.failure, _needs(shrunk))
+    if _is_specific(signature):
+        return signature
+    fine = fine_features(shrunk.case, shrunk.failure)
+    return signature_of(backend, shrunk.failure, _needs(shrunk) | fine)
+
+
+def _needs(shrunk: Shrunk) -> frozenset[str]:
+    if shrunk.any_op:
+        return frozenset({ANY_OP, *input_features(shrunk.case)})
+    return needed_features(shrunk.case, shrunk.interchangeable)
 
 
 def covering(signatures: Iterable[Signature], shrunk: Shrunk) -> Iterator[Signature]:
     """The defects that a shrunk case is: it needs all that the signature names, and no more."""
-    needed = needed_features(shrunk.case, shrunk.interchangeable)
+    needed = _needs(shrunk) | fine_features(shrunk.case, shrunk.failure)
     families = {f for node in shrunk.case.program.nodes for f in node_features(node)}
     for signature in signatures:
         named = frozenset(signature.features)
@@ -144,6 +166,8 @@ def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
     """The case with only the ops, layouts, dtypes, data and options that `features` name."""
     if "calls:several" not in features:
         case, failure = replace(case, calls=(case.calls[failure.call],)), replace(failure, call=0)
+    if ANY_OP in features:
+        return _plain_inputs(_negated_reads(failing_part(case, failure)), features)
     clone = valid_case(partial(lone_clone, case, failure)) if "op:clone" in features else None
     case = _decomposed_unless_named(clone or failing_part(case, failure), features)
     nodes = case.program.nodes
@@ -155,6 +179,15 @@ def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
     returned = [n for n in outputs if n in case.program.results or "output:input" in features]
     case = edits.with_program(case, outputs=tuple(returned))
     return _plain_inputs(_plain_ops(pruned(case), features), features)
+
+
+def _negated_reads(case: Case) -> Case:
+    """In place of the case's ops, a plain one on each tensor that they read or give."""
+    nodes = case.program.nodes
+    case = edits.cut(case, [i for i, node in enumerate(nodes) if not node.written], True)
+    tensors = [each for each in case.program.inputs if each.kind == "tensor"]
+    plain = tuple(map(negation, case.program.fresh_names("v"), tensors))
+    return pruned(edits.with_program(case, nodes=plain, outputs=tuple(n.target for n in plain)))
 
 
 def _decomposed_unless_named(case: Case, features: Collection[str]) -> Case:

@@ -1,58 +1,123 @@
-"""A finding's one-line title."""
+"""A finding's title: the op, what it does wrong, and when."""
 
+import re
+import textwrap
+
+from fusecheck.ir import damage
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure
-from fusecheck.oracle.compare import OVERRUN
+from fusecheck.ops import OPS
+from fusecheck.oracle.compare import LAYOUT_CHANGED, OVERRUN, WRONG_DEVICE
+from fusecheck.triage.features import ANY_OP, op_feature
 
-_SYMPTOMS = {
-    "value": "Wrong values",
-    "shape": "Wrong shape",
-    "dtype": "Wrong dtype",
-    "mutation": "Wrong input afterwards",
-    "aliasing": "Wrong aliasing",
-    "timeout": "Hang",
+MAX_TITLE = 80
+_EXPANDED = "layout:expanded"
+# By the pattern of damage, or else by the kind.
+_VERBS = {
+    "value": "gives wrong values",
+    "shape": "gives the wrong shape",
+    "dtype": "gives the wrong dtype",
+    "mutation": "leaves wrong values in an input",
+    "aliasing": "shares memory wrongly",
+    "timeout": "hangs",
+    damage.NEVER_WRITTEN: "leaves its output unwritten",
+    damage.ALL_ZEROS: "gives all zeros",
+    damage.NAN_LOST: "loses a NaN",
+    damage.REORDERED: "misplaces its values",
+    damage.UNCHANGED: "does not update its target",
+    damage.READ_ONLY_CHANGED: "overwrites an input that it only reads",
+    damage.OUTSIDE_VIEW: "writes outside its target",
+    damage.OUTSIDE_STORAGE: "writes past its storage",
+    damage.WITHOUT_GAPS: "ignores its target's strides",
+    damage.ROW_MAJOR: "ignores its target's order of axes",
+    damage.SHARED: "returns an alias where eager copies",
+    damage.NOT_SHARED: "returns a copy where eager aliases",
+    OVERRUN: "returns more than its storage holds",
+    LAYOUT_CHANGED: "changes an input's layout",
+    WRONG_DEVICE: "returns on the wrong device",
 }
+_FAMILIES = {
+    ANY_OP: "any op",
+    "any:write": "an in-place op",
+    "any:reduction": "a reduction",
+    "any:scan": "a scan",
+    "any:pointwise": "a pointwise op",
+}
+# By a feature, or else by its group. The most telling come first.
 _CONDITIONS = {
-    "layout": "{} input",
-    "written": "{} target",
-    "dtype": "{}",
-    "values": "extreme values",
-    "size": "{} tensors",
-    "calls": "an earlier call",
-    "input": "{} input",
-    "option": "{}",
-    "hazard": "{} hazard",
+    "hazard:old-value": "when its old value is still needed",
+    "input:shared-storage": "when inputs overlap",
+    "calls:several": "on a later call",
+    "calls:history": "after another program",
+    "written:several-inputs": "with two written inputs",
+    "written:offset": "at an offset",
+    "written": "on a {} target",
+    "layout:offset": "at a storage offset",
+    "layout:far": "at a huge offset",
+    "layout": "on {} inputs",
+    "option:symbolic-sizes": "with symbolic sizes",
+    "option": "with {}",
+    "dtype:half": "in half precision",
+    "dtype:byte": "on 8-bit integers",
+    "dtype:integer": "on integers",
+    "dtype": "in {}",
+    "values": "on extreme values",
+    "input:scalar": "with a scalar input",
+    "size:large": "on large tensors",
 }
-_TITLE_OPS = 4
+_TITLE_OPS = 2
 _SENTENCE_WORDS = 5
 # An identity keeps only the start of a long message, so its last word may be a stump.
 _CUT_SHORT = 105
 
 
+def title(case: Case | None, failure: Failure, signature: Signature) -> str:
+    features, subject = list(signature.features), _subject(case, signature)
+    if failure.kind == "error":
+        return _fitted(f"{subject} raises: {_gist(failure.error)}")
+    verb = _VERBS.get(failure.pattern) or _VERBS.get(failure.kind)
+    verb = verb or f"crashes ({textwrap.shorten(failure.error, 36, placeholder=' ...')})"
+    if failure.pattern == damage.AXIS_COLLAPSED and _EXPANDED in features:
+        verb = "drops an expanded axis"
+        features.remove(_EXPANDED)
+    text = f"{subject} {'sometimes ' * bool(failure.race)}{verb}"
+    for condition in _conditions(features):
+        text += f" {condition}" * (len(text) + len(condition) < MAX_TITLE)
+    return _fitted(text)
+
+
+def _fitted(text: str) -> str:
+    return textwrap.shorten(text, MAX_TITLE, placeholder=" ...", break_on_hyphens=False)
+
+
+def _subject(case: Case | None, signature: Signature) -> str:
+    if case is None or not case.program.nodes:
+        return "a returned input" if case else "a function as written"
+    nodes, features = case.program.nodes, signature.features
+    named = [node for node in nodes if op_feature(node) in features]
+    named = [node for node in named if not OPS[node.op].broadcasts] or named
+    if not named and (family := next((f for f in _FAMILIES if f in features), None)):
+        return _FAMILIES[family]
+    ops = [op.removeprefix("aten.") for op in dict.fromkeys(n.op for n in named or nodes)]
+    return " after ".join(ops[::-1]) if len(ops) <= _TITLE_OPS else f"{ops[-1]} among other ops"
+
+
+def _conditions(features: list[str]) -> list[str]:
+    order, found = list(_CONDITIONS), []
+    for feature in features:
+        group, _, name = feature.partition(":")
+        if (key := feature if feature in _CONDITIONS else group) in _CONDITIONS:
+            found.append((order.index(key), _CONDITIONS[key].format(name)))
+    return [text for _, text in sorted(found)]
+
+
 def _gist(error: str) -> str:
-    """The place, and an assert's sentence rather than its condition, ending on a whole word."""
+    """An assert's sentence, or else its condition, or else the place that raised."""
     place, colon, text = error.partition(": ")
     if len(text) >= _CUT_SHORT:
         text = text.rpartition(" ")[0] + " ..."
     sentence = text.partition(" . ")[2]
-    text = sentence if len(sentence.split()) >= _SENTENCE_WORDS else text
-    return place + colon + text.removesuffix(" .")
-
-
-def title(case: Case | None, failure: Failure, signature: Signature) -> str:
-    ops = list(dict.fromkeys(node.op for node in case.program.nodes)) if case else []
-    subject = " + ".join(ops[:_TITLE_OPS]) + (" + ..." if len(ops) > _TITLE_OPS else "")
-    subject = subject or ("a returned input" if case else "a function as written")
-    if failure.kind == "error":
-        return f"Error from {subject}: {_gist(failure.error)}"
-    symptom = _SYMPTOMS.get(failure.kind) or f"Crash ({failure.error[:40]})"
-    symptom = "An output beyond its storage" if failure.pattern == OVERRUN else symptom
-    unsaid = ("race", "medium") if "size:large" in signature.features else ("race",)
-    conditions = [
-        "two written inputs" if name == "several-inputs" else _CONDITIONS[group].format(name)
-        for group, _, name in (feature.partition(":") for feature in signature.features)
-        if group in _CONDITIONS and name not in unsaid
-    ]
-    text = f"{symptom}{' (a race)' * bool(failure.race)} from {subject}"
-    return text + (f" with {', '.join(conditions)}" if conditions else "")
+    text = sentence if len(sentence.split()) >= _SENTENCE_WORDS else text.removesuffix(" .")
+    is_bare = re.fullmatch(r"\w*:?", text)
+    return f"{text.rstrip(':')} in {place}".strip() if colon and is_bare else text or place

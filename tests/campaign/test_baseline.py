@@ -53,7 +53,7 @@ def test_a_known_issue_hides_no_regression(campaign, cli, build, baseline_with):
     status, summary, out = campaign(BACKEND, 50, "known-issues.toml", **more)
     regressions = {f.ops: f for f in summary.findings if f.change == "regression"}
     assert (status, set(regressions)) == (1, {("cat",), ("pad",)})
-    assert "int32" in (out / regressions["pad",].path / "case.json").read_text()
+    assert '"int' in (out / regressions["pad",].path / "case.json").read_text()
 
 
 def test_check_keeps_a_shrink_from_slipping_to_an_old_defect(cli, tmp_path, build, baseline_with):

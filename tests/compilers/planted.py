@@ -1,5 +1,7 @@
 """Compilers with one kind of fault each. None of them matches on a particular program."""
 
+import functools
+
 import torch
 from operator_modes import replacing, tensors_among
 
@@ -285,6 +287,89 @@ def _same(first, second):
     )
 
 
+# Faults that each reach dozens of ops.
+
+
+@functools.cache
+def _gives_new_memory(name):
+    op = getattr(torch.ops.aten, name)
+    results = (r for each in op.overloads() for r in getattr(op, each)._schema.returns)
+    is_view = any(result.alias_info and not result.alias_info.is_write for result in results)
+    return not (is_view or _is_write(name) or name == "_unsafe_view")
+
+
+def _reads_first(name, args):
+    return bool(args) and torch.is_tensor(args[0]) and _gives_new_memory(name)
+
+
+@functools.cache
+def _is_pointwise(name):
+    op = getattr(torch.ops.aten, name)
+    return any(torch.Tag.pointwise in getattr(op, each).tags for each in op.overloads())
+
+
+@fault()
+def pointwise_results_reuse_their_operand(name, run, args):
+    if not (_reads_first(name, args) and _is_pointwise(name) and args[0].is_contiguous()):
+        return None
+    x, result = args[0], run(*args)
+    if (result.shape, result.dtype) == (x.shape, x.dtype) and x.dtype == torch.float32:
+        x.copy_(result)
+    return result
+
+
+@fault()
+def loads_ignore_the_storage_offset(name, run, args):
+    if _reads_first(name, args) and (x := args[0]).storage_offset() and x.is_floating_point():
+        return run(x.as_strided(x.shape, x.stride(), 0), *args[1:])
+    return None
+
+
+@fault()
+def permuted_loads_are_taken_for_contiguous(name, run, args):
+    if not (_reads_first(name, args) and (x := args[0]).is_floating_point()):
+        return None
+    order = sorted(range(x.ndim), key=lambda axis: -x.stride(axis))
+    if x.is_contiguous() or not x.permute(order).is_contiguous():
+        return None
+    return run(_dense_over(x), *args[1:])
+
+
+@fault()
+def half_results_have_their_sign_flipped(name, run, args):
+    if not _reads_first(name, args):
+        return None
+    result = run(*args)
+    is_half = torch.is_tensor(result) and result.dtype in (torch.float16, torch.bfloat16)
+    return result.neg_() if is_half else result
+
+
+@fault()
+def the_tail_after_vectors_of_eight_is_zero(name, run, args):
+    if not _reads_first(name, args):
+        return None
+    result = run(*args)
+    if torch.is_tensor(result) and result.is_floating_point() and result.ndim:
+        length = result.shape[-1]
+        result[..., max(length - length % 8, 8) :] = 0
+    return result
+
+
+@fault()
+def expanded_loads_read_one_element(name, run, args):
+    if _reads_first(name, args) and _expanded_axes(x := args[0]) and x.is_floating_point():
+        return run(x.as_strided(x.shape, [0] * x.ndim), *args[1:])
+    return None
+
+
+BROAD = (
+    "pointwise_results_reuse_their_operand",
+    "loads_ignore_the_storage_offset",
+    "permuted_loads_are_taken_for_contiguous",
+    "half_results_have_their_sign_flipped",
+    "the_tail_after_vectors_of_eight_is_zero",
+    "expanded_loads_read_one_element",
+)
 SEED_FAULTS = (
     "lone_copy_does_nothing",
     "second_write_to_an_input_raises",

@@ -6,10 +6,13 @@ from itertools import takewhile
 
 import torch
 
-from fusecheck.backends.base import CheckOn, Compiled, Driver, Script
+from fusecheck.backends.base import Compiled, Driver, Script
 from fusecheck.backends.dynamo import CACHE_IMPORTS, NO_DISK_CACHES, DynamoWatch, dynamo_refusal
-from fusecheck.backends.inductor.locate import STAGES, first_failing_stage
-from fusecheck.ir.case import Case, Options
+from fusecheck.backends.inductor.blame import blame_part, blame_stage
+from fusecheck.backends.inductor.parts import STAGES
+from fusecheck.backends.inquiry import Inquiry
+from fusecheck.ir.case import Options
+from fusecheck.ir.finding import Blame
 
 
 class TorchCompileDriver(Driver):
@@ -56,8 +59,13 @@ class TorchCompileDriver(Driver):
     def refusal(self, error: BaseException) -> str | None:
         return dynamo_refusal(error)
 
-    def locate(self, case: Case, facts: tuple[str, ...], check: CheckOn) -> str:
-        return first_failing_stage(self.stages, self.name, lambda stage: check(case, backend=stage))
+    def blame(self, inquiry: Inquiry) -> tuple[Blame, str]:
+        blame, stage = blame_stage(inquiry, self.stages, self.name)
+        if blame.stage != "inductor":
+            return blame, stage
+        decomposing = TorchCompileDriver("aot_eager_decomp_partition").script(inquiry.case)
+        blame, part = blame_part(inquiry, self.script(inquiry.case), decomposing)
+        return blame, f"{stage} {part}".strip()
 
 
 class _DynamoCompiled(Compiled):

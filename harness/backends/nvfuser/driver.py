@@ -7,17 +7,19 @@ import traceback
 
 import torch
 
-from fusecheck.backends.base import CheckOn, Compiled, Driver, Script
+from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.inquiry import Inquiry
 from fusecheck.backends.messages import stated_reason
+from fusecheck.backends.nvfuser.blame import blame_fusion
 from fusecheck.backends.nvfuser.declaration import ORDINARY_STRIDE_0
 from fusecheck.backends.nvfuser.errors import REFUSALS, nvfuser_error_identity
 from fusecheck.backends.nvfuser.fusions import Fusions
 from fusecheck.backends.nvfuser.hazard import OldValueHazard
 from fusecheck.backends.nvfuser.headers import CUDA_HEADERS, header_refusal, lacks_headers
-from fusecheck.backends.nvfuser.locate import op_by_op
 from fusecheck.backends.nvfuser.lower import lower
 from fusecheck.backends.nvfuser.vocabulary import nvfuser_vocabulary
 from fusecheck.ir.case import Case
+from fusecheck.ir.finding import Blame
 from fusecheck.ops.vocabulary import Vocabulary
 
 IMPORT = "from nvfuser_direct import DataType, FusionDefinition"
@@ -31,6 +33,7 @@ class NvfuserDriver(Driver):
     name = "nvfuser"
     promises_aliasing = False
     language = "nvfuser"
+    default_device = "cuda"
     diagnoses = (*Driver.diagnoses, OldValueHazard())
 
     def unavailable(self, device: str) -> str | None:
@@ -98,8 +101,8 @@ class NvfuserDriver(Driver):
     def identify(self, error: BaseException) -> tuple[str, str]:
         return nvfuser_error_identity(str(error)) or super().identify(error)
 
-    def locate(self, case: Case, facts: tuple[str, ...], check: CheckOn) -> str:
-        return op_by_op(case, facts, check)
+    def blame(self, inquiry: Inquiry) -> tuple[Blame, str]:
+        return blame_fusion(inquiry, self.script(inquiry.case))
 
 
 def definitions_script(

@@ -1,0 +1,75 @@
+"""Asking the compiler where a shrunk case's fault lies, and keeping the evidence."""
+
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fusecheck.backends.inquiry import Inquiry
+from fusecheck.execution.build import Build
+from fusecheck.execution.checker import Checker
+from fusecheck.ir.case import Case
+from fusecheck.ir.finding import Blame
+from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.reduce.shrink import repeats_for
+from fusecheck.report.text import clipped
+
+MAX_ARTIFACT = 500_000
+_SANITIZER_ERROR = re.compile(r"^=+ (Invalid .*|Misaligned .*)\n=+ +(at .*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Blamed:
+    # None where the backend has no way to tell.
+    blame: Blame | None
+    location: str
+    # The text of each file, by its name.
+    artifacts: dict[str, str]
+
+
+def blamed(checker: Checker, case: Case, failure: Failure, traceback: str = "") -> Blamed:
+    timeout = checker.target.timeout_when_seeking(failure.kind)
+
+    def check(fresh: bool = False, **how: Any) -> Verdict:
+        run = checker.check_fresh if fresh else checker.check
+        verdict = run(case, repeats=repeats_for(case, failure), timeout=timeout, **how)
+        if fresh:
+            # It was set up to be watched.
+            checker.restart()
+        return verdict
+
+    with tempfile.TemporaryDirectory(prefix="fusecheck-") as folder:
+        inquiry = Inquiry(case, failure, check, Path(folder))
+        found = checker.driver.blame(inquiry)
+        files = {path.name: path.read_text(errors="replace") for path in Path(folder).iterdir()}
+    files["traceback.txt"] = traceback
+    artifacts = {name: clipped(text, MAX_ARTIFACT) for name, text in sorted(files.items()) if text}
+    if found is None:
+        return Blamed(None, "", artifacts)
+    blame, location = found
+    location += " The search stopped at its limit." * (not inquiry.finished)
+    return Blamed(replace(blame, compiles=inquiry.compiles), location, artifacts)
+
+
+def sanitized(found: Blamed, checker: Checker, failure: Failure, repro: str) -> Blamed:
+    """`found` with compute-sanitizer's first error, for a kernel's crash, if it is installed."""
+    tool = shutil.which("compute-sanitizer")
+    if not (tool and failure.kind == "crash" and failure.error.startswith("CUDA")):
+        return found
+    with tempfile.TemporaryDirectory(prefix="fusecheck-") as folder:
+        log = Path(folder, "compute-sanitizer.txt")
+        command = shlex.join([tool, "--print-limit=1", f"--log-file={log}", sys.executable])
+        # With torch's cache, a stray access would stay inside one large allocation.
+        environment = checker.environment | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        with Build(command, checker.deadline, environment) as build:
+            build.run_alone(repro, checker.target.timeout)
+        text = log.read_text(errors="replace") if log.exists() else ""
+    if not (error := _SANITIZER_ERROR.search(text)):
+        return found
+    place = re.sub(r"<.*|\(.*", "", error[2])
+    location = f"{found.location} compute-sanitizer: {error[1]} {place}".strip()
+    return Blamed(found.blame, location, found.artifacts | {log.name: clipped(text, MAX_ARTIFACT)})

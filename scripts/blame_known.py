@@ -1,0 +1,52 @@
+"""Seek the blame of each shipped known issue of one backend, for scripts/regroup_known.py."""
+
+import argparse
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+from fusecheck.execution.checker import Checker, Target
+from fusecheck.ir import codec
+from fusecheck.ir.signature import same_symptom
+from fusecheck.reduce.shrink import RACE_REPEATS
+from fusecheck.triage.blame import blamed
+from fusecheck.triage.known import SHIPPED, KnownIssue, load_known
+
+_TIMEOUT = 60
+
+
+def _evidence(issue: KnownIssue) -> dict[str, object]:
+    with Checker(Target(issue.entry.backend, issue.entry.device, _TIMEOUT)) as checker:
+        return _sought(issue, checker)
+
+
+def _sought(issue: KnownIssue, checker: Checker) -> dict[str, object]:
+    entry, case = issue.entry, issue.case
+    assert case is not None
+    timeout = checker.target.timeout_when_seeking(entry.kind)
+    verdict = checker.check(case, repeats=RACE_REPEATS, timeout=timeout)
+    failure = next((f for f in verdict.failures if same_symptom(entry.signature, f)), None)
+    if failure is None:
+        return {"case": entry.case, "status": verdict.status}
+    found = blamed(checker, case, failure, verdict.traceback)
+    return {"case": entry.case, "failure": codec.encode(failure), **codec.encode(found)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backend")
+    parser.add_argument("out", type=Path, help="a file of JSON lines; cases in it are skipped")
+    parser.add_argument("--workers", type=int, default=1)
+    options = parser.parse_args()
+    options.out.touch()
+    done = {json.loads(line)["case"] for line in options.out.open()}
+    issues = [i for i in load_known(SHIPPED, [options.backend]) if i.entry.case not in done]
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.workers, context) as pool, options.out.open("a") as out:
+        for job in as_completed([pool.submit(_evidence, issue) for issue in issues]):
+            print(json.dumps(job.result()), file=out, flush=True)
+
+
+if __name__ == "__main__":
+    main()
