@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -18,17 +17,17 @@ ValueKind = Literal["whole", "real", "extreme", "wide", "ramp", "distinct", "lit
 
 
 def _same_numbers(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
-    """Equality as torch sees it, which tells 1, 1.0 and True apart, and 0.0 from -0.0."""
-    if first is second:
-        return True
-    if first != second:
-        return False
-    for a, b in zip(first, second, strict=True):
-        if type(a) is not type(b) or (
-            type(a) is float and math.copysign(1, a) != math.copysign(1, b)
-        ):
-            return False
-    return True
+    """Equality that tells 1, 1.0 and True apart, and 0.0 from -0.0, and in which NaN is itself."""
+    return first is second or (len(first) == len(second) and all(map(_same, first, second)))
+
+
+def _same(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and (a.hex() == b.hex() if type(a) is float else a == b)
+
+
+def _hash_of(items: tuple[Any, ...]) -> int:
+    # Python hashes a NaN by its address.
+    return hash(tuple(item.hex() if type(item) is float else item for item in items))
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,9 @@ class Node:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and _same_numbers(self._flat(), other._flat())
+
+    def __hash__(self) -> int:
+        return _hash_of(self._flat())
 
     def _flat(self) -> tuple[object, ...]:
         attrs = itertools.chain(*self.attrs)
@@ -160,6 +162,9 @@ class Values:
             and _same_numbers(self.literal, other.literal)
         )
 
+    def __hash__(self) -> int:
+        return _hash_of((self.kind, self.seed, len(self.literal), *self.literal[:16]))
+
 
 @dataclass(frozen=True)
 class Storage:
@@ -187,6 +192,9 @@ class Call:
             and _same_numbers(self.args, other.args)
             and self.storages == other.storages
         )
+
+    def __hash__(self) -> int:
+        return _hash_of((*self.args, *self.storages))
 
     @property
     def views(self) -> list[View]:

@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 
 import pytest
 from hypothesis import given, settings
@@ -163,3 +164,9 @@ def test_too_many_calls_are_refused_before_any_is_read(file, place):
 def test_attributes_that_torch_tells_apart_make_different_nodes():
     numbers = [1, 1.0, True, 0.0, -0.0]
     assert len({make_node("t", "op", "x", value=n) for n in numbers * 2}) == len(numbers)
+
+
+def test_a_case_with_nan_equals_its_copy_in_another_process(case_of):
+    case = case_of("return x.clamp_min(1) * float('nan')", x="torch.tensor([float('nan'), 1.0])")
+    copy = pickle.loads(pickle.dumps(case))
+    assert (copy, hash(copy)) == (case, hash(case))
