@@ -170,6 +170,10 @@ class Driver:
         """What identifies the error across programs, and its text without stack frames."""
         return python_error_identity(error)
 
+    def narrow_part(self, blame: Blame) -> str:
+        """The blamed part, if it is so small that its findings are likely to be of one defect."""
+        return ""
+
     def blame(self, inquiry: Inquiry) -> tuple[Blame, str] | None:
         """Where a shrunk case's fault lies, also in words. None if it has no way to tell."""
         return None

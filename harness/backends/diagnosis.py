@@ -10,6 +10,8 @@ from fusecheck.ir.verdict import Check, FailedCase, Failure, Verdict
 class Diagnosis:
     """Subclass it, override `evident` or `test`, and list it in the driver's `diagnoses`."""
 
+    # Stored as part of its findings' cause.
+    name: str
     # Shown with each finding of the class.
     note = ""
 

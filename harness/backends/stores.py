@@ -19,6 +19,8 @@ _FEATURES = {
 
 
 class WrongStrideStore(Diagnosis):
+    name = "wrong-stride store"
+
     def evident(self, backend: str, failure: Failure) -> Signature | None:
         features = _FEATURES.get(failure.pattern)
         return Signature(backend, "mutation", "", features) if features else None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fusecheck.backends.base import Compiled, Driver, Script
 from fusecheck.backends.inquiry import Inquiry
 from fusecheck.backends.messages import normalised
-from fusecheck.backends.nvfuser.blame import described, watched
+from fusecheck.backends.nvfuser.blame import described, telling_pass, watched
 from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
 from fusecheck.backends.nvfuser.headers import header_refusal
 from fusecheck.ir.case import Options
@@ -65,6 +65,9 @@ class ThunderDriver(Driver):
 
     def identify(self, error: BaseException) -> tuple[str, str]:
         return nvfuser_error_identity(str(error)) or super().identify(error)
+
+    def narrow_part(self, blame: Blame) -> str:
+        return telling_pass(blame)
 
     def blame(self, inquiry: Inquiry) -> tuple[Blame, str]:
         script = self.script(inquiry.case)

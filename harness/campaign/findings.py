@@ -142,8 +142,10 @@ class Findings:
             change = "old" if self.issues.accepts(signature, since, finding.cause) else change
         elif past and not past.passing:
             change = "old"
+        entry = self.issues.covering(signature, finding.cause)
         return record.changed(
-            status="known" if self.issues.covers(signature, finding.cause) else finding.status,
+            status="known" if entry else finding.status,
+            cause=entry.cause_key if entry else finding.cause,
             change=change,
             since=since,
             first_seen=past.first_seen.time if past and past.first_seen else "",

@@ -167,7 +167,7 @@ class Minimiser:
     def _with_cause(self, record: Record, failed: FailedCase, confirmed: Verdict | None) -> Record:
         checker, case, failure = self._checker, failed.case, failed.failure
         found = blamed(checker, case, failure, confirmed.traceback if confirmed else "")
-        cause = cause_of(record.finding.signature, case, found.blame)
+        cause = cause_of(checker.driver, record.finding.signature, case, failure, found.blame)
         if not self._known.cause_stands(cause):
             found = sanitized(found, checker, failure, record.repro)
         return replace(record, artifacts=found.artifacts).changed(

@@ -21,7 +21,8 @@ class StandingIssues:
         self._causes: dict[str, list[Entry]] = {}
         for issue in issues:
             self._entries.setdefault(issue.entry.signature, []).append(issue)
-            self._causes.setdefault(issue.entry.cause_key, []).append(issue.entry)
+            for cause in (issue.entry.cause_key, *issue.entry.covers):
+                self._causes.setdefault(cause, []).append(issue.entry)
         self._defects = {d.signature: d for d in (log.recalled if log else ()) if d.settled}
         # Filled on demand, since reading a thousand cases would hold up the start.
         self._issues: dict[Signature, list[KnownIssue] | None]
@@ -74,10 +75,11 @@ class StandingIssues:
         listed = dict.fromkeys(entry.signature for entry in self._causes.get(cause, ()))
         return sorted(listed, key=lambda signature: signature not in self._kept)
 
-    def covers(self, signature: Signature, cause: str) -> bool:
-        """Whether an entry of this signature or this cause stands."""
-        own = [signature] * (signature in self._entries)
-        return not self._kept.isdisjoint([*own, *self.listed_under(cause)])
+    def covering(self, signature: Signature, cause: str) -> Entry | None:
+        """A standing entry of this signature, or else of this cause."""
+        entries = [issue.entry for issue in self._entries.get(signature, ())]
+        entries += self._causes.get(cause, ())
+        return next((entry for entry in entries if entry.signature in self._kept), None)
 
     def entry(self, signature: Signature) -> Entry | None:
         return self._entries[signature][0].entry if signature in self._entries else None

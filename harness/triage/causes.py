@@ -1,11 +1,73 @@
-"""A finding's cause: an id for the evidence that it shares with the others that one fix cures."""
+"""A finding's cause: an id for the evidence that it shares with the others that one fix cures.
 
+Ids are stored in known-issue files, so what goes into them is part of that format.
+"""
+
+from fusecheck.backends.base import Driver
+from fusecheck.ir import damage
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Blame
-from fusecheck.ir.signature import Signature, cause_id
+from fusecheck.ir.signature import WRONG_DATA, Signature, cause_id
+from fusecheck.ir.verdict import Failure
+from fusecheck.ops import OPS
+from fusecheck.triage.diagnose import diagnosis_of, evident_signature
+from fusecheck.triage.features import needed_features, op_feature
+
+# The conditions that send a compiler down another path. Other layouts and sizes seldom do.
+_TRIGGERS = frozenset({"option:symbolic-sizes", "values:extreme", "any:write"})
+_EXPANDED, _SHARED, _LATER_CALL = "layout:expanded", "input:shared-storage", "calls:several"
+# What shrinking leaves between the ops that matter, beside views.
+_GLUE = frozenset(
+    f"op:{name}" for name in ("neg", "add", "sub", "mul", "where", "clone", "copy", "to", "full")
+)
 
 
-def cause_of(signature: Signature, case: Case, blame: Blame | None) -> str:
-    if blame and blame.part in ("pass", "decomposition", "lowering"):
-        return cause_id(signature.backend, blame.part, *blame.cured_by)
-    return signature.own_cause
+def cause_of(
+    driver: Driver, signature: Signature, case: Case, failure: Failure, blame: Blame | None
+) -> str:
+    shared = evidence(driver, signature, case, failure, blame)
+    return cause_id(driver.name, *shared) if shared else signature.own_cause
+
+
+def evidence(
+    driver: Driver, signature: Signature, case: Case, failure: Failure, blame: Blame | None
+) -> tuple[str, ...]:
+    """The strongest evidence that there is. Empty if that is the signature alone."""
+    if diagnosis := diagnosis_of(driver, evident_signature(driver, failure) or signature):
+        return (diagnosis.name,)
+    if blame is None:
+        return ()
+    needs = frozenset(signature.features) or needed_features(case, ())
+    symptom, triggers = _symptom(failure), sorted(needs & _TRIGGERS)
+    switch = blame.cured_by[0] if blame.cured_by else ""
+    if needs >= {_LATER_CALL, _SHARED}:
+        # The code of one call was used for another, whatever it computes.
+        return _LATER_CALL, _SHARED
+    if part := driver.narrow_part(blame):
+        return part, symptom, *triggers, *(needs & {_EXPANDED} if switch else ())
+    if failure.pattern == damage.AXIS_COLLAPSED:
+        return failure.pattern, *(triggers or blame.scheduler.split(",")[:1])
+    if switch and failure.kind == "crash":
+        return symptom, switch
+    conditions = [*triggers, *sorted(needs & {_EXPANDED, _SHARED, _LATER_CALL})]
+    culprits = sorted(
+        {op_feature(node) for node in case.program.nodes if not OPS[node.op].is_view}
+        & (needs - _GLUE - {_EXPANDED})
+    )
+    if failure.kind == "error":
+        site = failure.error.partition(": ")[0]
+        return (
+            symptom,
+            blame.stage,
+            switch,
+            *((*culprits, *conditions) if culprits else (site, *triggers)),
+        )
+    # A case that needs a dtype passes in float32, so it is not the defect that fails there.
+    conditions += sorted(need for need in needs if need.startswith("dtype:"))
+    return (symptom, blame.stage, switch, *culprits, *conditions) if culprits else ()
+
+
+def _symptom(failure: Failure) -> str:
+    if failure.kind == "crash":
+        return failure.error
+    return "wrong data" if failure.kind in WRONG_DATA else failure.kind

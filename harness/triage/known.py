@@ -8,7 +8,6 @@ import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from fusecheck.backends import BUILT_IN, backend_name, driver_named
 from fusecheck.errors import UsageError
@@ -40,7 +39,7 @@ format = 1
 
 @dataclass(frozen=True)
 class Form:
-    """One [[issue.also]] table. It has its issue's backend, device and cause_id."""
+    """One [[issue.also]] table. The fields that it lacks are its issue's."""
 
     title: str
     kind: Kind
@@ -79,8 +78,10 @@ class Entry:
     observed: str = ""
     # For an accepted regression: the builds on which it had passed. Needs format 2.
     since: tuple[str, ...] = ()
-    # The id of its cause, whose other forms it then covers. Needs format 2.
+    # The id of its cause, whose other forms it then covers. This and the rest need format 2.
     cause_id: str = ""
+    # The ids of other causes that are really this one.
+    covers: tuple[str, ...] = ()
     # Forms of that cause that are on record. Reading a file makes an entry of each.
     also: tuple[Form, ...] = ()
 
@@ -89,9 +90,7 @@ class Entry:
         return self.cause_id or self.signature.own_cause
 
     def with_form(self, form: Form) -> "Entry":
-        own: dict[str, Any] = vars(form) | {"versions": form.versions or self.versions}
-        own["hardware"] = form.hardware or self.hardware
-        return replace(self, **own, cause_id=self.cause_key, also=())
+        return replace(self, **vars(form), cause_id=self.cause_key, also=())
 
     @property
     def signature(self) -> Signature:
@@ -199,7 +198,7 @@ def append_entry(path: Path, entry: Entry, case: Case | None) -> bool:
             return False
         entry = replace(entry, case=_unused_name(path, entry.case)) if alike and case else entry
         text = codec.read_text(path)
-    if entry.since or entry.cause_id:
+    if entry.since or entry.cause_id or entry.covers:
         # Only a file that needs the newer format takes it.
         text = _FORMAT_LINE.sub(rf"\g<1>{FORMAT}", text, count=1)
     rows = table_rows(entry) + ([] if entry.upstream else ['# upstream = "https://..."'])

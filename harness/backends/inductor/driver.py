@@ -9,7 +9,7 @@ import torch
 from fusecheck.backends.base import Compiled, Driver, Script
 from fusecheck.backends.dynamo import CACHE_IMPORTS, NO_DISK_CACHES, DynamoWatch, dynamo_refusal
 from fusecheck.backends.inductor.blame import blame_part, blame_stage
-from fusecheck.backends.inductor.parts import STAGES
+from fusecheck.backends.inductor.parts import CODE_GENERATION, STAGES
 from fusecheck.backends.inquiry import Inquiry
 from fusecheck.ir.case import Options
 from fusecheck.ir.finding import Blame
@@ -58,6 +58,10 @@ class TorchCompileDriver(Driver):
 
     def refusal(self, error: BaseException) -> str | None:
         return dynamo_refusal(error)
+
+    def narrow_part(self, blame: Blame) -> str:
+        is_named = blame.part != CODE_GENERATION and blame.cured_by
+        return " ".join([blame.part, *blame.cured_by]) if is_named else ""
 
     def blame(self, inquiry: Inquiry) -> tuple[Blame, str]:
         blame, stage = blame_stage(inquiry, self.stages, self.name)

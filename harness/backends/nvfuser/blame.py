@@ -16,6 +16,8 @@ SWITCHES = (
     *("reuse_mismatched_type_registers", "welford_vectorization"),
     "grouped_grid_welford_outer_opt",
 )
+# These rewrite so many fusions that they say little of a defect.
+_ROUTINE_PASSES = ("MarkAliasesPrepare", "SegmentInplaceUpdate", "ExactMappedExtent")
 _FAILED_SEGMENT = re.compile(r"Error from segmentation group (\d+)")
 
 
@@ -57,6 +59,12 @@ def blame_fusion(inquiry: Inquiry, script: Script) -> tuple[Blame, str]:
         ending = "No NVFUSER_DISABLE option cures it." * inquiry.finished
     blame = replace(blame, cured_by=cures, part="switch" * bool(cures))
     return blame, f"{described(blame)} {ending}".strip()
+
+
+def telling_pass(blame: Blame) -> str:
+    """The last pass that rewrote the fusion and seldom does, unless a switch points elsewhere."""
+    rare = [name for name in blame.rewritten_by if not name.startswith(_ROUTINE_PASSES)]
+    return rare[-1] if rare and blame.part != "switch" else ""
 
 
 def described(blame: Blame) -> str:

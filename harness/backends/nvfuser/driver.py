@@ -10,7 +10,7 @@ import torch
 from fusecheck.backends.base import Compiled, Driver, Script
 from fusecheck.backends.inquiry import Inquiry
 from fusecheck.backends.messages import stated_reason
-from fusecheck.backends.nvfuser.blame import blame_fusion
+from fusecheck.backends.nvfuser.blame import blame_fusion, telling_pass
 from fusecheck.backends.nvfuser.declaration import ORDINARY_STRIDE_0
 from fusecheck.backends.nvfuser.errors import REFUSALS, nvfuser_error_identity
 from fusecheck.backends.nvfuser.fusions import Fusions
@@ -100,6 +100,9 @@ class NvfuserDriver(Driver):
 
     def identify(self, error: BaseException) -> tuple[str, str]:
         return nvfuser_error_identity(str(error)) or super().identify(error)
+
+    def narrow_part(self, blame: Blame) -> str:
+        return telling_pass(blame)
 
     def blame(self, inquiry: Inquiry) -> tuple[Blame, str]:
         return blame_fusion(inquiry, self.script(inquiry.case))

@@ -23,11 +23,22 @@ _SEGMENT = re.compile(r"^g\{\((\w+)\)\ngroup id: (\d+)", re.MULTILINE)
 _KERNEL = re.compile(r"^======= Codegen output for kernel: .*?^={38}$", re.MULTILINE | re.DOTALL)
 _SCHEDULED = re.compile(r"^%kernel \{.*?^\} // %kernel\s*$", re.MULTILINE | re.DOTALL)
 _COMPILED = re.compile(r"nvfuser_\w+?_f\d+_c\d+_r\d+_g(\d+)")
+_NEXT_PASS = dict(
+    itertools.pairwise(
+        (
+            *("PreSegmenter", "RemoveEmptyPass", "TranslateNoReductionMatmulToMulSqueeze"),
+            *("TranslateRepeatToExpand", "ConsecutiveCastPass", "AddAxiomsPass"),
+            *("FMinFMaxPromotionPass", "MoveSplitCatPass", "ExactMappedExtentSubstitutionPass"),
+            *("RemoveBcastSqueeze", "SegmentInplaceUpdate", "MoveRepeatForwardPass"),
+            *("MoveGatherPass", "TranslateScatterAccumulate"),
+        )
+    )
+)
 # What the dump shows as each stage begins.
 _STAGES = {
     "pre-segmentation": "Fusion before PreSegmenter",
-    "segmentation": "Fusion after pass: FinalizeMultideviceDomains",
-    "scheduling": "Segmented_Fusion",
+    "segmentation": "Fusion after pass: PreSegmenter",
+    "scheduling": "Segmented_Fusion{",
     "lowering": "%kernel {",
     "compiling": "======= Codegen output",
     "running": "Launch Parameters",
@@ -69,7 +80,10 @@ class Dump:
     def rewriting_passes(self) -> tuple[str, ...]:
         """The pre-segmentation passes that changed the fusion's ops."""
         steps = [(name, _AXES.sub("", math)) for name, math in _PASS.findall(self.text)]
-        changed = (new[0] for old, new in itertools.pairwise(steps) if old[1] != new[1])
+        changed = [new[0] for old, new in itertools.pairwise(steps) if old[1] != new[1]]
+        if self.last_stage() == "pre-segmentation":
+            # The pass that it stopped in has printed nothing.
+            changed += [_NEXT_PASS[name] for name, _ in steps[-1:] if name in _NEXT_PASS]
         return tuple(name for name in dict.fromkeys(changed) if name != "PreSegmenter")
 
     def segments(self) -> dict[int, str]:

@@ -23,6 +23,7 @@ HAZARD = "hazard:old-value"
 
 
 class OldValueHazard(Diagnosis):
+    name = "old-value hazard"
     note = (
         "An input is written while its old contents are needed elsewhere, and the same graph is "
         "right when it stores into a separate tensor. nvFuser does not promise to order such reads "
