@@ -56,7 +56,7 @@ def _size(pair: Measured) -> tuple[bool, int, int]:
 
 def _tables(group: list[Measured]) -> list[str]:
     first, *others = (issue.entry for issue, _ in group)
-    covers = tuple(sorted({cause for _, cause in group} - {first.signature.own_cause}))
+    covers = tuple(sorted({c for i, c in group if c != i.entry.signature.own_cause}))
     head = replace(first, cause_id="", covers=covers)
     lines = ["", f"# {head.signature.id}", "[[issue]]", *table_rows(head)]
     for entry in others:

@@ -56,12 +56,8 @@ def evidence(
     )
     if failure.kind == "error":
         site = failure.error.partition(": ")[0]
-        return (
-            symptom,
-            blame.stage,
-            switch,
-            *((*culprits, *conditions) if culprits else (site, *triggers)),
-        )
+        place = (*culprits, *conditions) if culprits else (site, *triggers)
+        return symptom, blame.stage, switch, *place
     # A case that needs a dtype passes in float32, so it is not the defect that fails there.
     conditions += sorted(need for need in needs if need.startswith("dtype:"))
     return (symptom, blame.stage, switch, *culprits, *conditions) if culprits else ()

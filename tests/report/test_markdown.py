@@ -100,7 +100,8 @@ def test_a_job_summary_of_nothing_is_a_warning():
 
 
 def test_a_job_summary_stays_short(sample_summary, sample_finding):
-    text = job_summary(replace(sample_summary, findings=(sample_finding,) * (MAX_LISTED + 7)))
+    findings = tuple(replace(sample_finding, cause=f"cause-{n}") for n in range(MAX_LISTED + 7))
+    text = job_summary(replace(sample_summary, findings=findings))
     assert text.count(sample_finding.title) == MAX_LISTED
     assert "And 7 more" in text
 

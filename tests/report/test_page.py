@@ -152,8 +152,9 @@ def test_a_huge_message_keeps_both_ends(sample_summary, sample_finding):
 
 
 def test_each_further_finding_adds_the_same_few_bytes(sample_summary, sample_finding, sample_case):
+    findings = [replace(sample_finding, cause=f"cause-{n}") for n in range(9)]
     two, three, nine = (
-        len(Page(with_findings(sample_summary, *[sample_finding] * count), sample_case).html)
+        len(Page(with_findings(sample_summary, *findings[:count]), sample_case).html)
         for count in (2, 3, 9)
     )
     assert nine - two == 7 * (three - two) < 7 * 12_000
