@@ -9,17 +9,12 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Blame
 from fusecheck.ir.signature import WRONG_DATA, Signature, cause_id
 from fusecheck.ir.verdict import Failure
-from fusecheck.ops import OPS
 from fusecheck.triage.diagnose import diagnosis_of, evident_signature
-from fusecheck.triage.features import needed_features, op_feature
+from fusecheck.triage.features import culprit_nodes, needed_features, op_feature
 
 # The conditions that send a compiler down another path. Other layouts and sizes seldom do.
 _TRIGGERS = frozenset({"option:symbolic-sizes", "values:extreme", "any:write"})
 _EXPANDED, _SHARED, _LATER_CALL = "layout:expanded", "input:shared-storage", "calls:several"
-# What shrinking leaves between the ops that matter, beside views.
-_GLUE = frozenset(
-    f"op:{name}" for name in ("neg", "add", "sub", "mul", "where", "clone", "copy", "to", "full")
-)
 
 
 def cause_of(
@@ -49,11 +44,13 @@ def evidence(
         return failure.pattern, *(triggers or blame.scheduler.split(",")[:1])
     if switch and failure.kind == "crash":
         return symptom, switch
+    if switch and case.options.switches:
+        return symptom, switch, *case.options.switches
+    if symptom.startswith("CUDA") and any(need.endswith(":offset") for need in needs):
+        # Any op loads and stores, in any dtype.
+        return symptom, blame.scheduler, "offset"
     conditions = [*triggers, *sorted(needs & {_EXPANDED, _SHARED, _LATER_CALL})]
-    culprits = sorted(
-        {op_feature(node) for node in case.program.nodes if not OPS[node.op].is_view}
-        & (needs - _GLUE - {_EXPANDED})
-    )
+    culprits = sorted({op_feature(node) for node in culprit_nodes(case, needs)})
     if failure.kind == "error":
         site = failure.error.partition(": ")[0]
         place = (*culprits, *conditions) if culprits else (site, *triggers)

@@ -38,6 +38,10 @@ _FLAGS: dict[str, Callable[[Case], object]] = {
 _SHARED, _SEVERAL_WRITTEN = "input:shared-storage", "written:several-inputs"
 _EXTREME = "values:extreme"
 ANY_OP = "any:op"
+# What shrinking leaves between the ops that matter.
+_GLUE = frozenset(
+    f"op:{name}" for name in ("neg", "add", "sub", "mul", "where", "clone", "copy", "to", "full")
+)
 # These tell apart defects that need no particular op, layout or dtype.
 _STRAY_WRITE, _WRONG_DATA = "damage:stray-write", "damage:wrong-data"
 _MANY_AXES, _MANY_ELEMENTS = "shape:3-axes", "shape:9-elements"
@@ -106,6 +110,12 @@ def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[s
         if position in interchangeable or node.written:
             features.add(family_feature(node))
     return frozenset(features)
+
+
+def culprit_nodes(case: Case, needs: Collection[str]) -> list[Node]:
+    """The ops that are needed for what they do, and not merely to hand a tensor on."""
+    computing = (node for node in case.program.nodes if not OPS[node.op].is_view)
+    return [n for n in computing if op_feature(n) in needs and op_feature(n) not in _GLUE]
 
 
 def fine_features(case: Case, failure: Failure) -> set[str]:

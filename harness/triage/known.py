@@ -6,7 +6,7 @@ import re
 import textwrap
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from fusecheck.backends import BUILT_IN, backend_name, driver_named
@@ -90,7 +90,7 @@ class Entry:
         return self.cause_id or self.signature.own_cause
 
     def with_form(self, form: Form) -> "Entry":
-        return replace(self, **vars(form), cause_id=self.cause_key, also=())
+        return replace(self, **asdict(form), cause_id=self.cause_key, also=())
 
     @property
     def signature(self) -> Signature:

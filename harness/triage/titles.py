@@ -1,15 +1,14 @@
 """A finding's title: the op, what it does wrong, and when."""
 
-import re
 import textwrap
 
 from fusecheck.ir import damage
-from fusecheck.ir.case import Case
+from fusecheck.ir.case import Case, Node
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
 from fusecheck.oracle.compare import LAYOUT_CHANGED, OVERRUN, WRONG_DEVICE
-from fusecheck.triage.features import ANY_OP, op_feature
+from fusecheck.triage.features import ANY_OP, culprit_nodes, needed_features, op_feature
 
 MAX_TITLE = 80
 _EXPANDED = "layout:expanded"
@@ -67,7 +66,7 @@ _CONDITIONS = {
     "size:large": "on large tensors",
 }
 _TITLE_OPS = 2
-_SENTENCE_WORDS = 5
+_SENTENCE_WORDS = 4
 # An identity keeps only the start of a long message, so its last word may be a stump.
 _CUT_SHORT = 105
 
@@ -75,7 +74,7 @@ _CUT_SHORT = 105
 def title(case: Case | None, failure: Failure, signature: Signature) -> str:
     features, subject = list(signature.features), _subject(case, signature)
     if failure.kind == "error":
-        return _fitted(f"{subject} raises: {_gist(failure.error)}")
+        return _fitted(f"{subject} {_complaint(failure.error)}")
     verb = _VERBS.get(failure.pattern) or _VERBS.get(failure.kind)
     verb = verb or f"crashes ({textwrap.shorten(failure.error, 36, placeholder=' ...')})"
     if failure.pattern == damage.AXIS_COLLAPSED and _EXPANDED in features:
@@ -95,12 +94,18 @@ def _subject(case: Case | None, signature: Signature) -> str:
     if case is None or not case.program.nodes:
         return "a returned input" if case else "a function as written"
     nodes, features = case.program.nodes, signature.features
-    named = [node for node in nodes if op_feature(node) in features]
-    named = [node for node in named if not OPS[node.op].broadcasts] or named
+    needs = features or needed_features(case, ())
+    named = [n for n in nodes if op_feature(n) in needs and not OPS[n.op].broadcasts]
     if not named and (family := next((f for f in _FAMILIES if f in features), None)):
         return _FAMILIES[family]
-    ops = [op.removeprefix("aten.") for op in dict.fromkeys(n.op for n in named or nodes)]
-    return " after ".join(ops[::-1]) if len(ops) <= _TITLE_OPS else f"{ops[-1]} among other ops"
+    ops = list(dict.fromkeys(map(_op_name, named or nodes)))
+    if len(ops) > _TITLE_OPS:
+        ops = list(dict.fromkeys(map(_op_name, culprit_nodes(case, needs)))) or ops
+    return " after ".join(ops[::-1][:_TITLE_OPS])
+
+
+def _op_name(node: Node) -> str:
+    return (OPS[node.op].spelling_of or node.op).removeprefix("aten.")
 
 
 def _conditions(features: list[str]) -> list[str]:
@@ -109,15 +114,21 @@ def _conditions(features: list[str]) -> list[str]:
         group, _, name = feature.partition(":")
         if (key := feature if feature in _CONDITIONS else group) in _CONDITIONS:
             found.append((order.index(key), _CONDITIONS[key].format(name)))
-    return [text for _, text in sorted(found)]
+    # "on expanded inputs on size-1 inputs" reads badly.
+    return [text for _, text in sorted(dict(reversed(found)).items())]
 
 
-def _gist(error: str) -> str:
-    """An assert's sentence, or else its condition, or else the place that raised."""
-    place, colon, text = error.partition(": ")
+def _complaint(error: str) -> str:
+    """An error's sentence, or else the function that raised: a bare condition says little."""
+    place, _, text = error.partition(": ")
     if len(text) >= _CUT_SHORT:
         text = text.rpartition(" ")[0] + " ..."
-    sentence = text.partition(" . ")[2]
-    text = sentence if len(sentence.split()) >= _SENTENCE_WORDS else text.removesuffix(" .")
-    is_bare = re.fullmatch(r"\w*:?", text)
-    return f"{text.rstrip(':')} in {place}".strip() if colon and is_bare else text or place
+    if text.startswith("Expected ") and " ." in text:
+        text = text.partition(" . ")[2]
+    if len(text.split()) >= _SENTENCE_WORDS:
+        return f"raises: {text}"
+    return (
+        f"raises in {place.rpartition(' ')[2]}: {text}".rstrip(": ")
+        if ": " in error
+        else f"raises: {error}"
+    )

@@ -74,8 +74,13 @@ class Dump:
 
     def last_stage(self) -> str:
         """The stage that the dump ends in."""
-        places = {stage: self.text.rfind(sign) for stage, sign in _STAGES.items()}
-        return max(places, key=places.__getitem__) if max(places.values()) >= 0 else "definition"
+        # A sign counts only after that of the stage before, since heuristics print some too.
+        places, reached = {"definition": -1}, self.text.rfind(_STAGES["pre-segmentation"])
+        for stage, sign in _STAGES.items():
+            if (reached := self.text.find(sign, max(reached, 0))) < 0:
+                break
+            places[stage] = self.text.rfind(sign)
+        return max(places, key=places.__getitem__)
 
     def rewriting_passes(self) -> tuple[str, ...]:
         """The pre-segmentation passes that changed the fusion's ops."""

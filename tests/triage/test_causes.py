@@ -1,0 +1,112 @@
+"""One defect is one card, and accepting it covers its other forms."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from fusecheck.backends import driver_named
+from fusecheck.ir.finding import Blame
+from fusecheck.ir.signature import Signature
+from fusecheck.ir.verdict import Failure
+from fusecheck.triage.causes import cause_of
+from fusecheck.triage.known import SHIPPED, read_entries
+
+BACKEND = "builds:Compiler"
+OFFSET, HALF = "loads_ignore_the_storage_offset", "half_results_have_their_sign_flipped"
+
+
+def test_faults_that_reach_many_ops_are_one_finding_each(campaign, cli, build):
+    build(OFFSET, HALF)
+    _, summary, out = campaign(BACKEND, 40)
+    assert {(finding.title, finding.signature.features) for finding in summary.findings} == {
+        ("any op gives wrong values at a storage offset", ("any:op", "layout:offset")),
+        ("any op gives wrong values in half precision", ("any:op", "dtype:half")),
+    }
+    assert len({finding.cause for finding in summary.findings}) == 2
+    assert cli("accept", out)[0] == 0
+    status, summary, _ = campaign(BACKEND, 40, "known-issues.toml", seed=1)
+    assert (status, summary.lanes[0].failed > 5) == (0, True)
+
+
+def test_an_accepted_cause_covers_a_form_that_was_never_seen(
+    campaign, cli, build, tmp_path, monkeypatch
+):
+    # Two faults stand for two forms of one, in a part that the backend blames for both.
+    driver = driver_named(BACKEND)
+    monkeypatch.setattr(driver, "blame", lambda _: (Blame("middle", ("joins",)), "In the middle."))
+    monkeypatch.setattr(driver, "narrow_part", lambda blame: blame.cured_by[0])
+    build("pad_ignores_its_value", "cat_reverses_its_parts")
+    floats = {"dtypes": ["float32"]}
+    _, both, out = campaign(BACKEND, 12, ops=["pad,cat"], **floats)
+    (cause,) = {finding.cause for finding in both.findings}
+    status, output = cli("report", out, "--out", "merged")
+    first, card, where, also, *_ = output.splitlines()
+    assert (status, first, len(both.findings)) == (1, "1 new finding", 2)
+    assert (card[:3], where.split(maxsplit=1), also.split()[0]) == (
+        "NEW",
+        [cause, "In the middle."],
+        "also:",
+    )
+    assert (tmp_path / "merged/index.html").read_text().count("Other forms of this cause") == 1
+    assert cli("accept", out / cause, "--known", "both.toml")[1].count("added to") == 2
+
+    (pad,) = (finding for finding in both.findings if finding.ops == ("pad",))
+    assert cli("accept", out / pad.path)[0] == 0
+    history = str(tmp_path / "history")
+    for _ in range(2):
+        status, summary, _ = campaign(
+            BACKEND, 6, "known-issues.toml", ops=["cat"], history=history, **floats
+        )
+        assert (status, {(f.ops, f.status) for f in summary.findings}) == (0, {(("cat",), "known")})
+    # An entry covers nothing once its own case passes.
+    build("cat_reverses_its_parts")
+    assert campaign(BACKEND, 6, "known-issues.toml", ops=["cat"], **floats)[0] == 1
+
+
+def test_an_unknown_cause_is_an_error_that_says_where_it_looked(cli, campaign):
+    out = campaign("correct:identity", 1)[2]
+    status, output = cli("accept", out / "cause-0123456789")
+    assert (status, f"{out} has no finding of cause-0123456789" in output) == (2, True)
+
+
+def test_an_error_keeps_its_whole_traceback(campaign, cli, tmp_path):
+    _, summary, out = campaign("planted:slice_with_gather_raises", 20, ops=["slice,gather"])
+    (finding,) = summary.findings
+    assert cli("report", out, "--out", "merged")[0] == 1
+    folder = tmp_path / "merged" / finding.path
+    assert "planted.py" in (folder / "artifacts/traceback.txt").read_text()
+    stored = json.loads((folder / "finding.json").read_text())
+    assert (stored["artifacts"], stored["blame"]) == (["traceback.txt"], None)
+
+
+PASS = Blame("inductor", ("remove_noop_ops",), "pass")
+GENERATION = Blame("inductor", ("cpp.simdlen",), "code generation")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        (("x.sin()", PASS, ""), ("x.cos()", PASS, "dtype:half"), True),
+        (("x.sin()", PASS, ""), ("x.sin()", replace(PASS, cured_by=("other",)), ""), False),
+        (("x.sin()", PASS, ""), ("x.sin()", PASS, "any:write"), False),
+        (("x.sin()", GENERATION, ""), ("x.cos()", GENERATION, ""), False),
+        (("x.sin()", GENERATION, ""), ("-x.sin()", GENERATION, "layout:size-1"), True),
+        (("x.sin()", GENERATION, ""), ("x.sin()", GENERATION, "dtype:half"), False),
+        (("x.sin()", None, ""), ("x.sin()", None, "layout:size-1"), False),
+    ],
+)
+def test_findings_merge_only_on_evidence(case_of, first, second, same):
+    def cause(body, blame, feature):
+        case = case_of(f"return {body}", x="torch.ones(2)")
+        features = (*(f"op:{node.op}" for node in case.program.nodes), *feature.split())
+        signature = Signature("inductor", "value", "", features)
+        return cause_of(driver_named("inductor"), signature, case, Failure("value", ""), blame)
+
+    assert (cause(*first) == cause(*second)) == same
+
+
+def test_each_shipped_form_keeps_the_id_that_its_case_was_released_under():
+    entries = read_entries(SHIPPED)
+    assert [e.case for e in entries] == [f"cases/{e.signature.id}.json" for e in entries]
+    assert len({entry.cause_key for entry in entries}) <= 150
