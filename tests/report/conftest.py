@@ -60,7 +60,7 @@ def sample_finding():
         confirmed=True,
         repro_fails=True,
         shrunk=True,
-        location="Each op passes alone, so the fusion is at fault.",
+        location="In segment 0, of the reduction scheduler.",
         environment={"torch": "2.10.0", "GPU": "NVIDIA H100"},
     )
 
