@@ -1,7 +1,7 @@
 """What fusecheck needs from a compiler."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fusecheck.backends.diagnosis import Diagnosis
@@ -43,6 +43,8 @@ class Script:
     namespace: dict[str, Any] = field(default_factory=dict)
     # Lines after which the calls compile afresh, where a backend has such. `kept` is a list.
     reset: str = ""
+    # A statement that raises if the calls never reached the compiler.
+    proof: str = ""
 
 
 class Compiled:
@@ -149,7 +151,7 @@ class Driver:
         compiling = self.compile_script(case.options)
         body = f"{function_source(case.program)}\n\n{compiling.body}"
         calls = ("compiled(*inputs)",) * len(case.calls)
-        return Script(compiling.imports, body, calls)
+        return replace(compiling, body=body, calls=calls)
 
     def script_as_written(self, case: Case, definition: str) -> Script:
         """The case's calls against a user's own text in `language`, where that is not PyTorch."""

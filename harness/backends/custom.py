@@ -8,9 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from fusecheck.backends.base import SEARCH_CURRENT_FOLDER, Backend, Compiled, Driver, Script
 from fusecheck.backends.dynamo import (
     CACHE_IMPORTS,
+    COMPILED_A_GRAPH,
     NO_DISK_CACHES,
     DynamoWatch,
     dynamo_refusal,
@@ -148,7 +151,9 @@ class CustomDriver(Driver):
         if not self._importable:
             return Script((), body, ())
         imports = [SEARCH_CURRENT_FOLDER] * self._local + [f"import {module}"] * (module != "torch")
-        return Script((*imports, *[self._creation()] * (not self._is_plain)), body, ())
+        imports += [self._creation()] * (not self._is_plain)
+        proof = COMPILED_A_GRAPH * (self._compiler is torch.compile)
+        return Script(tuple(imports), body, (), proof=proof)
 
     def _creation(self) -> str:
         """Among a script's imports, so that a repro with a history runs it once."""

@@ -13,6 +13,10 @@ NO_DISK_CACHES = (
     "torch._inductor.config.fx_graph_cache = False\n"
     "torch._functorch.config.enable_autograd_cache = False\n"
 )
+COMPILED_A_GRAPH = (
+    'assert torch._dynamo.utils.counters["stats"]["unique_graphs"], '
+    '"torch.compile compiled nothing"'
+)
 # Limits that AOTAutograd states in so many words.
 _REFUSALS = {
     "mutated in the graph, but at least one input": "mutated aliases beside a tensor subclass",

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fusecheck.ir.case import Case
-from fusecheck.ir.verdict import Failure, Verdict, same_failure
+from fusecheck.ir.signature import same_symptom
+from fusecheck.ir.verdict import Failure, Verdict
 
 MAX_COMPILES = 40
 MAX_SECONDS = 120.0
@@ -27,13 +27,15 @@ class Inquiry:
         self.finished = True
 
     def run(self, **how: Any) -> Verdict:
+        """One experiment. It has "failed" only if it shows the symptom in question."""
         if self.compiles >= MAX_COMPILES or time.monotonic() > self._deadline:
             self.finished = False
             return Verdict("invalid", reason="not tried")
         self.compiles += 1
         verdict = self._check(**how)
-        is_alike = same_failure(verdict, self.failure) is not None
-        return verdict if is_alike else replace(verdict, failures=())
+        if verdict.failures and not any(same_symptom(self.failure, f) for f in verdict.failures):
+            return Verdict("invalid", reason="it fails in another way")
+        return verdict
 
     def passes(self, **how: Any) -> bool:
         tries = _PASSES_FOR_A_CRASH if self.failure.kind == "crash" else _PASSES
@@ -54,3 +56,9 @@ class Inquiry:
                 yield from search(group[len(group) // 2 :])
 
         return list(search(parts))
+
+
+def no_answer(verdict: Verdict) -> str:
+    """Why an experiment that neither passed nor failed says nothing."""
+    is_ours = verdict.status == "invalid"
+    return f"it could not be checked ({verdict.reason if is_ours else verdict.status})"

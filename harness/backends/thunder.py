@@ -6,7 +6,7 @@ import warnings
 from dataclasses import replace
 
 from fusecheck.backends.base import Compiled, Driver, Script
-from fusecheck.backends.inquiry import Inquiry
+from fusecheck.backends.inquiry import Inquiry, no_answer
 from fusecheck.backends.messages import normalised
 from fusecheck.backends.nvfuser.blame import described, telling_pass, watched
 from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
@@ -76,7 +76,7 @@ class ThunderDriver(Driver):
         if verdict.status == "failed":
             return Blame("thunder"), "In Thunder's own tracing: it fails without nvFuser too."
         if verdict.status != "passed":
-            return Blame(), f"Without nvFuser it could not be checked ({verdict.status})."
+            return Blame(), f"Without nvFuser {no_answer(verdict)}."
         seen, _ = watched(inquiry, script)
         return replace(seen, stage="nvfuser", cured_by=("nvfuser",), part="executor"), (
             f"In nvFuser or its executor. {described(replace(seen, stage=''))} "

@@ -22,7 +22,7 @@ class Findings:
         # Issues whose case fails here, until the campaign itself meets them.
         self._standing: dict[str, Record] = {}
         self._fixed: dict[str, FixedIssue] = {}
-        # The findings that wait to be shrunk, each with its key in the history's backlog.
+        # The findings that wait to be shrunk or blamed, each with its key in the history's backlog.
         self.unshrunk: dict[str, str] = {}
 
     def has(self, identity: str) -> bool:
@@ -88,7 +88,8 @@ class Findings:
     def add(self, record: Record, waits: bool = False) -> bool:
         """Put a record on disk. False if its id was there already, and has only got its hits.
 
-        A regression takes the place of an old defect with the same id. `waits` is for shrinking.
+        A regression takes the place of an old defect with the same id. One that `waits` for
+        shrinking or blame goes to the history's backlog.
         """
         record, identity = self._judged(record), record.finding.id
         if identity in self.records:
@@ -101,23 +102,23 @@ class Findings:
         self._store(record, waits)
         return True
 
-    def revise(self, identity: str, record: Record) -> bool:
+    def revise(self, identity: str, record: Record, waits: bool = False) -> bool:
         """Put `record` in place of a finding. False if it has only added to another's hits."""
         if identity not in self.records:
             return False
         old = self.records[identity].finding
         if old.since and not record.finding.since:
             # Another worker's regression has taken this id in the meantime.
-            return record.finding.id != identity and self.add(record)
+            return record.finding.id != identity and self.add(record, waits)
         record = record.changed(
             hits=old.hits, first_program=old.first_program, first_seconds=old.first_seconds
         )
+        self._settle(identity)
         if record.finding.id != identity:
-            is_new = self.add(record)
+            is_new = self.add(record, waits)
             self.withdraw(identity)
             return is_new
-        self._settle(identity)
-        self._store(self._judged(record))
+        self._store(self._judged(record), waits)
         return True
 
     def withdraw(self, identity: str, heir: Signature | None = None) -> None:

@@ -240,7 +240,7 @@ class Ledger:
     def revise(self, identity: str, record: Record, final: bool = True) -> bool:
         """Put `record` in place of a finding. False if its own id was on record already."""
         findings = self._lanes[record.finding.backend].findings
-        if (is_kept := findings.revise(identity, record)) and final:
+        if (is_kept := findings.revise(identity, record, waits=not final)) and final:
             self._progress.announce(findings.records[record.finding.id].finding)
         return is_kept
 

@@ -22,6 +22,7 @@ from fusecheck.triage.recognise import covering, shrunk_signature
 from fusecheck.triage.recorder import Recorder
 
 _SLIPPED = "Shrinking led to a defect that is no regression, so this is the case as it was found."
+_UNBLAMED = "The run ended before its cause was sought."
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,7 @@ class Minimiser:
     def minimise(self, pending: Pending) -> None:
         """Shrink in the process at hand, which is quick, and confirm in a fresh one."""
         failed = pending.failed
-        check = self._cheapest_check(failed)
-        if diagnosis := diagnosis_of(self._checker.driver, pending.signature):
-            check = diagnosis.preserving(check, failed.failure)
-        check = self._changes.guarding(check, failed)
+        check = self._guarded(self._cheapest_check(failed), pending)
         shrunk = shrink(failed.case, failed.failure, check)
         signature = self._signature_if_new(pending, shrunk)
         # Only now, since an entry may name the very ops that this takes away.
@@ -89,7 +87,7 @@ class Minimiser:
             self._report_unconfirmed(pending)
             return
         check = self._duplicates.counted(failure, fresh=True)
-        shrunk = shrink(start, failure, self._changes.guarding(check, pending.failed))
+        shrunk = shrink(start, failure, self._guarded(check, pending))
         if signature := self._signature_if_new(pending, shrunk):
             self._report(
                 pending, signature, shrunk, confirmation(checker, shrunk.case, shrunk.failure)
@@ -100,6 +98,12 @@ class Minimiser:
         if not self._was_our_fault(record.finding.id, failed.case, again):
             confirmed = same_failure(again, failed.failure) is not None
             self._ledger.revise(record.finding.id, record.changed(confirmed=confirmed))
+
+    def _guarded(self, check: Check, pending: Pending) -> Check:
+        """`check`, blind to what would lead out of the failure's class or to an old defect."""
+        if diagnosis := diagnosis_of(self._checker.driver, pending.signature):
+            check = diagnosis.preserving(check, pending.failed.failure)
+        return self._changes.guarding(check, pending.failed)
 
     def _cheapest_check(self, failed: FailedCase) -> Check:
         """A check on the stage before the backend's last, if that fails alike: it is far faster."""
@@ -161,7 +165,8 @@ class Minimiser:
             shrink_compiles=shrunk.compiles,
             notes=tuple(filter(None, notes)),
         )
-        if self._file(pending, record, final=False):
+        waiting = record.changed(notes=(*record.finding.notes, _UNBLAMED))
+        if self._file(pending, waiting, final=False):
             self._ledger.revise(signature.id, self._with_cause(record, failed, confirmed))
 
     def _with_cause(self, record: Record, failed: FailedCase, confirmed: Verdict | None) -> Record:

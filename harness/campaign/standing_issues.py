@@ -76,10 +76,10 @@ class StandingIssues:
         return sorted(listed, key=lambda signature: signature not in self._kept)
 
     def covering(self, signature: Signature, cause: str) -> Entry | None:
-        """A standing entry of this signature, or else of this cause."""
+        """An entry of this signature, or else of this cause, whose case fails or that has none."""
         entries = [issue.entry for issue in self._entries.get(signature, ())]
         entries += self._causes.get(cause, ())
-        return next((entry for entry in entries if entry.signature in self._kept), None)
+        return next((e for e in entries if e.signature in self._kept or not e.case), None)
 
     def entry(self, signature: Signature) -> Entry | None:
         return self._entries[signature][0].entry if signature in self._entries else None

@@ -50,6 +50,6 @@ def signature_of(backend: str, failure: Failure, features: Iterable[str] = ()) -
     return Signature(backend, failure.kind, failure.error, needs)
 
 
-def same_symptom(signature: Signature, failure: Failure) -> bool:
-    alike = signature.kind == failure.kind or {signature.kind, failure.kind} <= WRONG_DATA
-    return alike and signature.error == failure.error
+def same_symptom(known: Signature | Failure, failure: Failure) -> bool:
+    alike = known.kind == failure.kind or {known.kind, failure.kind} <= WRONG_DATA
+    return alike and known.error == failure.error

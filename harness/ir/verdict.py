@@ -49,6 +49,15 @@ class Failure:
     # For a race: how many of how many identical calls were wrong.
     race: tuple[int, int] | None = None
 
+    @property
+    def on_device(self) -> bool:
+        """Whether it is a kernel's crash. Stored identities mark those, and signals, so."""
+        return self.kind == "crash" and self.error.startswith("CUDA")
+
+    @property
+    def by_signal(self) -> bool:
+        return self.kind == "crash" and self.error.startswith("SIG")
+
 
 @dataclass(frozen=True)
 class Verdict:

@@ -24,8 +24,8 @@ NUDGED_RUNS, NUDGE_ERRORS = 3, 32
 
 # Eager may compute these exactly where another correct algorithm does not.
 _ROUNDING_OP = re.compile(
-    r"div|mean|var|std|norm|avg|sqrt|reciprocal|pow|exp(?!and)|log(?!ical)|softmax|lerp|sin|cos"
-    r"|tan|sigmoid|erf|elu|silu|fft|linalg|conv|sample|attention"
+    r"div|mean|var|std|norm|avg|sqrt|reciprocal|pow|exp(?!and)|log(?!ical)|softmax|lerp|cos"
+    r"|(?<!i)sin|(?<!s)tan|sigmoid|erf|(?<!r)elu|silu|fft|linalg|conv|sample|attention"
 )
 
 

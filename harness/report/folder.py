@@ -98,6 +98,10 @@ class RunFolder:
             return
         for name, text in files.items():
             storage.replace_text(folder / name, text)
+        for path in folder.glob("artifacts/*"):
+            if path.name not in record.artifacts:
+                with storage.writing(path):
+                    path.unlink()
 
     def save_finding(self, finding: Finding) -> None:
         storage.replace_text(self.path / finding.path / "finding.json", _document(finding))

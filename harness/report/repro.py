@@ -272,13 +272,11 @@ def _trial(
             f"for _ in range({count}):  # {wrong} of {tries} calls were wrong.", attempt
         )
     attempt = [*calls.earlier, *attempt]
-    if failure.kind == "crash" and failure.error.startswith("SIG") and script.reset:
+    if failure.by_signal and script.reset:
         loop = f"for _ in range({_CRASH_TRIES}):  # A crash can depend on where objects lie."
         attempt = ["kept = []", *_block(loop, attempt + script.reset.splitlines())]
     lines += attempt + ["faulthandler.cancel_dump_traceback_later()"] * (failure.kind == "timeout")
-    if "torch.compile(" in script.body:
-        graphs = 'torch._dynamo.utils.counters["stats"]["unique_graphs"]'
-        lines += ["", "defect_is(None)", f'assert {graphs}, "torch.compile compiled nothing"']
+    lines += ["", "defect_is(None)", script.proof] * bool(script.proof)
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -287,7 +285,7 @@ def _watch(failure: Failure, device: str, timeout: float) -> list[str]:
     if failure.kind == "timeout":
         return ["import faulthandler", f"faulthandler.dump_traceback_later({timeout:g}, exit=True)"]
     # A kernel's crash arrives as an exception. Any other crash ends the script by itself.
-    if failure.kind == "crash" and device == "cpu" and not failure.error.startswith("CUDA"):
+    if failure.kind == "crash" and device == "cpu" and not failure.on_device:
         return []
     own = failure.error + failure.message
     rows = [" ".join(f'"{text}",' for text in row if text not in own) for row in _OBSTACLES]

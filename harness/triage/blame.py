@@ -58,7 +58,7 @@ def blamed(checker: Checker, case: Case, failure: Failure, traceback: str = "") 
 def sanitized(found: Blamed, checker: Checker, failure: Failure, repro: str) -> Blamed:
     """`found` with compute-sanitizer's first error, for a kernel's crash, if it is installed."""
     tool = shutil.which("compute-sanitizer")
-    if not (tool and failure.kind == "crash" and failure.error.startswith("CUDA")):
+    if not (tool and failure.on_device):
         return found
     with tempfile.TemporaryDirectory(prefix="fusecheck-") as folder:
         log = Path(folder, "compute-sanitizer.txt")

@@ -46,7 +46,7 @@ def evidence(
         return symptom, switch
     if switch and case.options.switches:
         return symptom, switch, *case.options.switches
-    if symptom.startswith("CUDA") and any(need.endswith(":offset") for need in needs):
+    if failure.on_device and any(need.endswith(":offset") for need in needs):
         # Any op loads and stores, in any dtype.
         return symptom, blame.scheduler, "offset"
     conditions = [*triggers, *sorted(needs & {_EXPANDED, _SHARED, _LATER_CALL})]

@@ -39,7 +39,7 @@ format = 1
 
 @dataclass(frozen=True)
 class Form:
-    """One [[issue.also]] table. The fields that it lacks are its issue's."""
+    """One [[issue.also]] table. It shares its issue's backend, device, `since` and causes."""
 
     title: str
     kind: Kind

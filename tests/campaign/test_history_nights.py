@@ -1,8 +1,10 @@
 """Nights that know only what earlier ones left in the history."""
 
+from fusecheck.backends import driver_named
 from fusecheck.campaign import ledger
 from fusecheck.campaign.minimise import Minimiser
 from fusecheck.execution.deadline import OutOfTime
+from fusecheck.ir.finding import Blame
 
 BACKEND = "builds:Compiler"
 PAD, CAT = "pad_ignores_its_value", "cat_reverses_its_parts"
@@ -96,3 +98,18 @@ def test_a_regression_that_there_was_no_time_for_is_no_pass(campaign, build, tmp
     monkeypatch.setattr(ledger.Ledger, "next_saved_case", lambda *_: None)
     status, summary, _ = night("neg", 1)
     assert (status, "whether this regression is fixed" in summary.problems[0]) == (2, True)
+
+
+def test_blame_that_was_cut_off_is_done_the_next_night(campaign, build, tmp_path, monkeypatch):
+    def out_of_time(_):
+        raise OutOfTime
+
+    night, driver = nights(campaign, tmp_path), driver_named(BACKEND)
+    build(PAD)
+    monkeypatch.setattr(driver, "blame", out_of_time)
+    (finding,) = night()[1].findings
+    assert (finding.shrunk, finding.blame, "cause" in finding.notes[-1]) == (True, None, True)
+    monkeypatch.setattr(driver, "blame", lambda _: (Blame("middle"), "In the middle."))
+    (finding,) = night("neg", 1)[1].findings
+    assert (finding.blame.stage, finding.notes) == ("middle", ())
+    assert night("neg", 1)[1].findings == ()

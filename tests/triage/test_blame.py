@@ -39,6 +39,13 @@ def test_only_a_pass_clears_a_stage(status):
     assert blame.stage == ("inductor" if status == "passed" else "")
 
 
+@pytest.mark.parametrize(("kind", "stage"), [("mutation", "dynamo"), ("error", "")])
+def test_only_the_same_symptom_blames_a_stage(kind, stage):
+    verdict = Verdict("failed", (Failure(kind, ""),))
+    blame, words = blame_stage(inquiry(lambda **_: verdict), ("eager", "aot_eager"), "inductor")
+    assert (blame.stage, "another way" in words) == (stage, not stage)
+
+
 def test_cures_are_found_by_halves():
     def check(script):
         return Verdict("passed") if {"c", "n"} & set(script) else Verdict("failed", (WRONG,))

@@ -1,6 +1,7 @@
 """One defect is one card, and accepting it covers its other forms."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from fusecheck.backends import driver_named
 from fusecheck.ir.finding import Blame
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure
+from fusecheck.report.folder import RunFolder, read_record
 from fusecheck.triage.causes import cause_of
 from fusecheck.triage.known import SHIPPED, read_entries
 
@@ -62,6 +64,10 @@ def test_an_accepted_cause_covers_a_form_that_was_never_seen(
     # An entry covers nothing once its own case passes.
     build("cat_reverses_its_parts")
     assert campaign(BACKEND, 6, "known-issues.toml", ops=["cat"], **floats)[0] == 1
+    # One without a case always does.
+    known = tmp_path / "known-issues.toml"
+    known.write_text(re.sub(r"(?m)^case = .*\n", "", known.read_text()))
+    assert campaign(BACKEND, 6, known, ops=["cat"], **floats)[0] == 0
 
 
 def test_an_unknown_cause_is_an_error_that_says_where_it_looked(cli, campaign):
@@ -78,6 +84,11 @@ def test_an_error_keeps_its_whole_traceback(campaign, cli, tmp_path):
     assert "planted.py" in (folder / "artifacts/traceback.txt").read_text()
     stored = json.loads((folder / "finding.json").read_text())
     assert (stored["artifacts"], stored["blame"]) == (["traceback.txt"], None)
+    # A finding that takes its place must not inherit it.
+    run, record = RunFolder(tmp_path / "again"), read_record(folder)
+    run.save(record)
+    run.save(replace(record, artifacts={}))
+    assert read_record(run.path / finding.path).artifacts == {}
 
 
 PASS = Blame("inductor", ("remove_noop_ops",), "pass")

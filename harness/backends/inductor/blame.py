@@ -6,7 +6,7 @@ from dataclasses import replace
 from fusecheck.backends.base import Script
 from fusecheck.backends.inductor import parts
 from fusecheck.backends.inductor.parts import CODE_GENERATION, DECOMPOSITION, LOWERING, PASS, STAGES
-from fusecheck.backends.inquiry import Inquiry
+from fusecheck.backends.inquiry import Inquiry, no_answer
 from fusecheck.ir.finding import Blame
 
 _NAMES = {"dynamo": "Dynamo", "aot_autograd": "AOTAutograd", "inductor": "Inductor"}
@@ -17,12 +17,12 @@ def blame_stage(inquiry: Inquiry, earlier: Sequence[str], last: str) -> tuple[Bl
     """The first of the backends to fail. `last` follows the `earlier` ones, and is known to."""
     failing, passed = last, ""
     for backend in earlier:
-        status = inquiry.run(backend=backend).status
-        if status == "failed":
+        verdict = inquiry.run(backend=backend)
+        if verdict.status == "failed":
             failing = backend
             break
-        if status != "passed":
-            return Blame(), f'With backend="{backend}" it could not be checked ({status}).'
+        if verdict.status != "passed":
+            return Blame(), f'With backend="{backend}" {no_answer(verdict)}.'
         passed = f', and passes with backend="{backend}"'
     stage = STAGES[failing]
     return Blame(stage), f'In {_NAMES[stage]}: it fails with backend="{failing}"{passed}.'

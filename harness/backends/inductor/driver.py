@@ -7,7 +7,13 @@ from itertools import takewhile
 import torch
 
 from fusecheck.backends.base import Compiled, Driver, Script
-from fusecheck.backends.dynamo import CACHE_IMPORTS, NO_DISK_CACHES, DynamoWatch, dynamo_refusal
+from fusecheck.backends.dynamo import (
+    CACHE_IMPORTS,
+    COMPILED_A_GRAPH,
+    NO_DISK_CACHES,
+    DynamoWatch,
+    dynamo_refusal,
+)
 from fusecheck.backends.inductor.blame import blame_part, blame_stage
 from fusecheck.backends.inductor.parts import CODE_GENERATION, STAGES
 from fusecheck.backends.inquiry import Inquiry
@@ -50,8 +56,8 @@ class TorchCompileDriver(Driver):
         arguments += ", fullgraph=True" + ", dynamic=True" * options.symbolic_sizes
         body = f"compiled = torch.compile(f{arguments})\n"
         if self.name != "inductor":
-            return Script((), body, ())
-        return Script(CACHE_IMPORTS, NO_DISK_CACHES + body, ())
+            return Script((), body, (), proof=COMPILED_A_GRAPH)
+        return Script(CACHE_IMPORTS, NO_DISK_CACHES + body, (), proof=COMPILED_A_GRAPH)
 
     def load(self, script: Script, device: str) -> Compiled:
         return _DynamoCompiled(script, device)

@@ -66,8 +66,7 @@ class OldValueHazard(Diagnosis):
 def could_explain(case: Case, failure: Failure) -> bool:
     """Whether a hazard can fail so. It crashes only on the device, by an overwritten index."""
     indexes = any(OPS[node.op].indices for node in case.program.nodes)
-    on_device = failure.kind == "crash" and failure.error.startswith("CUDA")
-    return failure.kind in ("value", "mutation") or (on_device and indexes)
+    return failure.kind in ("value", "mutation") or (failure.on_device and indexes)
 
 
 def hazard_signature(backend: str, failure: Failure, known: Collection[Signature]) -> Signature:
