@@ -25,9 +25,9 @@ from fusecheck.campaign.settings import Settings, header_lines, settle, slow_fro
 from fusecheck.campaign.shard import run_shard
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
+from fusecheck.report.outcome import is_red
 from fusecheck.report.progress import Progress, ProgressBar
 from fusecheck.report.terminal import finding_line
-from fusecheck.report.verdict import is_red
 
 _SHARD_ID = re.compile(r"-(shard\d+)\]$")
 # Marks a test that failed for what the closing lines say, and not for a reason of its own.

@@ -4,11 +4,11 @@ from collections import deque
 from dataclasses import replace
 
 from fusecheck.campaign import budget
-from fusecheck.campaign.changes import Changes
 from fusecheck.campaign.duplicates import Duplicates
 from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.minimise import Minimiser, Pending
+from fusecheck.campaign.regressions import Changes
 from fusecheck.execution.build import Build
 from fusecheck.execution.checker import Checker
 from fusecheck.execution.deadline import OutOfTime

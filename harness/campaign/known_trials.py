@@ -1,7 +1,7 @@
 """Running the cases of known issues and remembered defects, to see which of them still stand."""
 
-from fusecheck.campaign.changes import Changes
 from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.regressions import Changes
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature, same_symptom

@@ -16,10 +16,10 @@ from fusecheck.ir.finding import Summary, Unfinished
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Evidence, Verdict
 from fusecheck.report.folder import Record, RunFolder, append_job_summary, in_reading_order
+from fusecheck.report.outcome import exit_status
 from fusecheck.report.progress import Progress
 from fusecheck.report.statements import lane_warnings
 from fusecheck.report.terminal import closing_lines
-from fusecheck.report.verdict import exit_status
 from fusecheck.triage.known import KnownIssue, load_known
 
 _SAVE_SECONDS = 2.0

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from fusecheck.campaign.changes import Changes
 from fusecheck.campaign.duplicates import Duplicates
 from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.regressions import Changes
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import UNSHRUNK, Signature

@@ -6,8 +6,8 @@ from pathlib import Path
 from fusecheck.backends.custom import import_user_module
 from fusecheck.report.folder import append_job_summary
 from fusecheck.report.merge import merge_runs
+from fusecheck.report.outcome import exit_status
 from fusecheck.report.terminal import closing_lines
-from fusecheck.report.verdict import exit_status
 
 
 def main(options: argparse.Namespace) -> int:

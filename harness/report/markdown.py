@@ -10,8 +10,8 @@ from fusecheck.ir.finding import Finding, Summary
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
 from fusecheck.report import statements
+from fusecheck.report.outcome import causes, headline, hits_of, is_red
 from fusecheck.report.text import clipped, is_web_address, printable
-from fusecheck.report.verdict import causes, headline, hits_of, is_red
 
 # A job summary is for a glance; index.html has the rest.
 MAX_LISTED = 20

@@ -11,6 +11,7 @@ from fusecheck.ir.finding import Summary
 from fusecheck.ops.source import function_source
 from fusecheck.report import graph_picture, memory_picture
 from fusecheck.report.nights_picture import night_charts
+from fusecheck.report.outcome import causes, headline, hits_of, is_red
 from fusecheck.report.statements import (
     allowed_range,
     caveats,
@@ -25,7 +26,6 @@ from fusecheck.report.statements import (
     seed_text,
 )
 from fusecheck.report.text import clipped, counted, is_web_address, printable
-from fusecheck.report.verdict import causes, headline, hits_of, is_red
 
 
 def render_page(

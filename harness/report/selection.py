@@ -6,7 +6,7 @@ from pathlib import Path
 from fusecheck.errors import UsageError
 from fusecheck.ir.signature import CAUSE
 from fusecheck.report.folder import REPORTS, Record, in_reading_order, read_record, read_run
-from fusecheck.report.verdict import is_red
+from fusecheck.report.outcome import is_red
 
 
 def named_records(names: Iterable[str]) -> list[Record]:

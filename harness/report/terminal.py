@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fusecheck.ir.finding import Finding, Lane, Summary
+from fusecheck.report.outcome import causes, headline, hits_of, is_red
 from fusecheck.report.statements import caveats, label_of, replay_command, run_remarks, run_warnings
 from fusecheck.report.text import counted, printable
-from fusecheck.report.verdict import causes, headline, hits_of, is_red
 
 _PREFIXES = {"regression": "REGRESSION", "new": "NEW  ", "known": "known"}
 
