@@ -47,7 +47,7 @@ def bare_seconds(options, device, batch=1):
     for index in range(options.programs):
         batches += batcher.add(index, campaign_case(options.seed, index, driver.vocabulary()))
     for members in batches + batcher.rest():
-        case = combined([case for _, case in members]) if len(members) > 1 else members[0][1]
+        case = combined([case for _, case in members])
         with contextlib.suppress(Unsupported):
             jobs.append((case, driver.script(case)))
     waiting, finished = iter(jobs), []

@@ -16,8 +16,9 @@ from fusecheck.backends import driver_named
 from fusecheck.ir import codec
 from fusecheck.ir.finding import Blame
 from fusecheck.ir.verdict import Failure
+from fusecheck.triage.accepting import table_rows
 from fusecheck.triage.causes import cause_of
-from fusecheck.triage.known import SHIPPED, Entry, Form, KnownIssue, load_known, table_rows
+from fusecheck.triage.known import SHIPPED, Entry, Form, KnownIssue, load_known
 
 HEADER = """\
 # Defects of the compiler versions that fusecheck is tested on. Titles, notes and the labels in

@@ -141,7 +141,7 @@ def investigated(tmp_path, monkeypatch):
         with Checker(settings.target(backend)) as checker:
             shard = Shard(settings, checker, ledger)
             for index, case in enumerate(cases):
-                shard.check(case, index)
+                shard.programs.check(case, index)
                 while shard.investigator.shrink_next(finishing=True):
                     pass
         ledger.finish()

@@ -147,7 +147,7 @@ class Driver:
         raise NotImplementedError
 
     def script(self, case: Case) -> Script:
-        """Raises Unsupported."""
+        """The text that compiles and calls a case. Raises Unsupported."""
         compiling = self.compile_script(case.options)
         body = f"{function_source(case.program)}\n\n{compiling.body}"
         calls = ("compiled(*inputs)",) * len(case.calls)

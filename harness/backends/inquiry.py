@@ -16,6 +16,8 @@ _PASSES, _PASSES_FOR_A_CRASH = 2, 4
 
 
 class Inquiry:
+    """Runs one shrunk case in the ways that a backend asks for, within a budget."""
+
     def __init__(
         self, case: Case, failure: Failure, check: Callable[..., Verdict], folder: Path
     ) -> None:

@@ -16,16 +16,17 @@ _SUSPECTS_TRIED = 3
 
 
 class Duplicates:
+    """Tries a failure against the signatures on record, by identity or by cutting it down."""
+
     def __init__(self, checker: Checker, ledger: Ledger, known: KnownTrials) -> None:
         self._checker, self._ledger, self._known = checker, ledger, known
         self._backend = checker.target.backend
         # Compiles spent so far on the failure in hand.
         self.spent = 0
-        self.met = known.met
         # Failures that a recognised defect was hiding.
         self.uncovered: list[FailedCase] = []
 
-    def counted(self, failure: Failure, fresh: bool = False, backend: str = "") -> Check:
+    def counting_check(self, failure: Failure, fresh: bool = False, backend: str = "") -> Check:
         """A check for cases like `failure`'s, whose compiles add to `spent`."""
         checker = self._checker
         timeout = checker.target.timeout_when_seeking(failure.kind)
@@ -76,7 +77,7 @@ class Duplicates:
         case, failure = failed.case, failed.failure
         return (
             self._known.stands(signature, failed)
-            and recognise.explains(signature, case, failure, self.counted(failure))
+            and recognise.explains(signature, case, failure, self.counting_check(failure))
             and self._count(signature, failed)
         )
 
@@ -86,8 +87,8 @@ class Duplicates:
         # so the compile is spent only where a wrong tensor is still unaccounted for.
         rest = None
         if failed.index is None or recognise.leaves_some(signature, case, failed.failures[1:]):
-            rest = recognise.left_over(signature, case, failure, self.counted(failure))
-        self.met.add(signature.id)
+            rest = recognise.left_over(signature, case, failure, self.counting_check(failure))
+        self._known.met.add(signature.id)
         counted = self._ledger.hit(signature, self.spent, failed.index)
         if counted and rest:
             self.uncovered.append(FailedCase(*rest, failed.index))

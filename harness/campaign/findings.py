@@ -14,6 +14,8 @@ from fusecheck.triage.known import KnownIssue
 
 
 class Findings:
+    """The controller's records for one backend. Each change goes to disk and to the history."""
+
     def __init__(
         self, issues: StandingIssues, history: LaneHistory | None, folder: Callable[[], RunFolder]
     ) -> None:

@@ -1,19 +1,20 @@
-"""Sorting each failure: into a hit on a defect on record, or a finding that waits to be shrunk."""
+"""Triage: each failure is a hit on a defect on record, or a finding that waits to be shrunk."""
 
 from collections import deque
 from dataclasses import replace
 
 from fusecheck.campaign import budget
+from fusecheck.campaign.conclude import Concluder, Pending
 from fusecheck.campaign.duplicates import Duplicates
 from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.minimise import Minimiser, Pending
-from fusecheck.campaign.regressions import Changes
+from fusecheck.campaign.minimise import Minimiser
+from fusecheck.campaign.regressions import RegressionJudge
 from fusecheck.execution.build import Build
 from fusecheck.execution.checker import Checker
 from fusecheck.execution.deadline import OutOfTime
 from fusecheck.ir.case import Case
-from fusecheck.ir.signature import UNSHRUNK, Signature, signature_of
+from fusecheck.ir.signature import UNSHRUNK, Signature, provisional_signature, signature_of
 from fusecheck.ir.verdict import Evidence, FailedCase
 from fusecheck.ops.casefile import case_digest
 from fusecheck.triage.diagnose import diagnosed, evident_signature
@@ -25,30 +26,30 @@ _WAITS = "The run ended before this case was shrunk."
 
 
 class Investigator:
+    """Takes each failure from its first sight to a finding. It queues what must be shrunk."""
+
     def __init__(
         self, checker: Checker, ledger: Ledger, shrinks: bool, baseline: Build | None = None
     ) -> None:
         self._checker, self._ledger, self._shrinks = checker, ledger, shrinks
         self._backend = checker.target.backend
         self.recorder = Recorder(checker, ledger.environment(self._backend))
-        self.changes = Changes(checker, ledger, baseline)
-        self.known = KnownTrials(checker, ledger, self.recorder, self.changes)
+        self.regressions = RegressionJudge(checker, ledger, baseline)
+        self.known = KnownTrials(checker, ledger, self.recorder, self.regressions)
         self._duplicates = Duplicates(checker, ledger, self.known)
-        self._minimiser = Minimiser(
-            checker, ledger, self.recorder, self.known, self._duplicates, self.changes
-        )
-        self.met = self.known.met
+        concluder = Concluder(checker, ledger, self.recorder, self.known, self.regressions)
+        self._minimiser = Minimiser(checker, ledger, self._duplicates, self.regressions, concluder)
         self._pending: deque[Pending] = deque()
         self._shrinking = budget.Share(budget.SHRINKING)
 
     def investigate(self, failed: FailedCase) -> None:
         """Count a duplicate, or put the failure on disk for `shrink_next`."""
-        self._sort(failed)
-        self._sort_side_findings()
+        self._triage(failed)
+        self._triage_side_findings()
 
     def try_issue(self, signature: Signature) -> None:
         self.known.stands(signature)
-        self._sort_side_findings()
+        self._triage_side_findings()
 
     def shrink_next(self, *, finishing: bool) -> bool:
         """Shrink one waiting failure, if it is time to. Returns whether it did."""
@@ -64,39 +65,39 @@ class Investigator:
             pending = self._pending.popleft()
             if not self._is_recognised_now(pending):
                 self._minimiser.minimise(pending)
-            self._sort_side_findings()
+            self._triage_side_findings()
         return True
 
-    def _sort_side_findings(self) -> None:
-        """Sort what a recognised defect was hiding, and known cases that now fail otherwise."""
+    def _triage_side_findings(self) -> None:
+        """Triage what a recognised defect was hiding, and known cases that now fail otherwise."""
         uncovered = self._duplicates.uncovered
         for _ in range(_DEFECTS_IN_ONE_CASE):
             if uncovered:
-                self._sort(uncovered.pop())
+                self._triage(uncovered.pop())
         uncovered.clear()
-        while self.known.changed:
-            self._sort(self.known.changed.pop())
+        while self.known.failing_differently:
+            self._triage(self.known.failing_differently.pop())
 
-    def _sort(self, found: FailedCase) -> None:
+    def _triage(self, found: FailedCase) -> None:
         history = self._checker.earlier
         self._duplicates.spent = 0
         try:
-            found = self.changes.sampled(found)
+            found = self.regressions.sampled(found)
             pending = self._unless_duplicate(found, history)
             if pending is None:
                 return
-            settled = self.changes.settled(found)
+            settled = self.regressions.settled(found)
             # A regression is a duplicate only of another, whatever old defect it looks like.
             if settled.is_regression != found.is_regression:
                 pending = self._unless_duplicate(settled, history)
         except OutOfTime:
             # A regression that was only suspected counts as none, and has been warned of.
             evidence = Evidence() if found.is_regression else found.evidence
-            signature = self._unshrunk_signature(found, case_digest(found.case))
+            signature = provisional_signature(self._backend, found.failure, case_digest(found.case))
             record = self.recorder.record(
                 signature, replace(found, evidence=evidence), notes=(_WAITS,)
             )
-            self.met.add(signature.id)
+            self.known.met.add(signature.id)
             self._ledger.add(record, found.index, waits=True)
             raise
         if pending:
@@ -111,7 +112,9 @@ class Investigator:
             return None
         if duplicates.by_projection(found, known):
             return None
-        failed, signature = diagnosed(driver, found, duplicates.counted(found.failure), known)
+        failed, signature = diagnosed(
+            driver, found, duplicates.counting_check(found.failure), known
+        )
         if failed is not found and found.is_regression:
             # The evidence is for the case as it was found.
             failed, signature = found, None
@@ -132,7 +135,7 @@ class Investigator:
             self._backend, failed.failure, {UNSHRUNK + label}
         )
         record = self.recorder.record(signature, failed, notes=(note,))
-        self.met.add(signature.id)
+        self.known.met.add(signature.id)
         if not self._ledger.add(record, failed.index, waits=self._shrinks):
             return
         if not self._shrinks:
@@ -141,10 +144,6 @@ class Investigator:
             self._pending.appendleft(replace(pending, identity=signature.id))
         else:
             self._pending.append(replace(pending, identity=signature.id))
-
-    def _unshrunk_signature(self, failed: FailedCase, label: str) -> Signature:
-        failure = failed.failure
-        return Signature(self._backend, failure.kind, failure.error, (UNSHRUNK + label,))
 
     def _is_recognised_now(self, pending: Pending) -> bool:
         """Try the signatures that were found while it waited."""

@@ -1,7 +1,7 @@
 """Running the cases of known issues and remembered defects, to see which of them still stand."""
 
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.regressions import Changes
+from fusecheck.campaign.regressions import RegressionJudge
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature, same_symptom
@@ -14,13 +14,15 @@ from fusecheck.triage.recorder import Recorder
 
 
 class KnownTrials:
+    """Runs an issue's own case the first time that the issue is needed, or has its turn."""
+
     def __init__(
-        self, checker: Checker, ledger: Ledger, recorder: Recorder, changes: Changes
+        self, checker: Checker, ledger: Ledger, recorder: Recorder, regressions: RegressionJudge
     ) -> None:
         self._checker, self._ledger = checker, ledger
-        self._recorder, self._changes = recorder, changes
+        self._recorder, self._regressions = recorder, regressions
         # Issues' cases that went wrong in another way than their entries say.
-        self.changed: list[FailedCase] = []
+        self.failing_differently: list[FailedCase] = []
         # The ids of the findings that this worker has met.
         self.met: set[str] = set()
 
@@ -50,7 +52,9 @@ class KnownTrials:
         entry = issue.entry
         verdict = self._verdict(issue, case)
         if failure := _alike(verdict, entry.signature):
-            failed = self._changes.settled(FailedCase(case, (failure,), evidence=issue.evidence))
+            failed = self._regressions.settled(
+                FailedCase(case, (failure,), evidence=issue.evidence)
+            )
             if entry.signature not in self._ledger.listed_under(entry.backend, entry.cause_key):
                 # The history's own defects are known only through their cause.
                 self.cause_stands(entry.cause_key)
@@ -64,7 +68,7 @@ class KnownTrials:
         comparable = entry.is_comparable_with(device, environment)
         evidence = self._ledger.drop_issue(issue, fixed=comparable and verdict.status == "passed")
         if comparable and verdict.status == "failed":
-            self.changed.append(FailedCase(case, verdict.failures, evidence=evidence))
+            self.failing_differently.append(FailedCase(case, verdict.failures, evidence=evidence))
         elif comparable and verdict.status == "fault":
             self._ledger.fault(entry.backend, case, verdict.reason)
         return False

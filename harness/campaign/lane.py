@@ -21,6 +21,8 @@ _TOLERATED_STALL = 0.25
 
 
 class LaneState:
+    """The totals, issues, findings and history of one backend."""
+
     def __init__(
         self,
         settings: Settings,

@@ -233,7 +233,7 @@ class Ledger:
         return counted
 
     def add(self, record: Record, index: int | None, waits: bool = False) -> bool:
-        """False if it was on record already, and has only been counted."""
+        """Record a finding. False if it was on record already, and has only been counted."""
         lane = self._lanes[record.finding.backend]
         return lane.findings.add(record.changed(**self._first(lane, index)), waits)
 

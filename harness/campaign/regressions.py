@@ -13,7 +13,9 @@ from fusecheck.triage.baseline import Baseline
 from fusecheck.triage.confirm import fails_steadily
 
 
-class Changes:
+class RegressionJudge:
+    """Gives a failure its evidence: whether it passes on the baseline, and does so steadily."""
+
     def __init__(self, checker: Checker, ledger: Ledger, build: Build | None) -> None:
         self._checker, self._ledger, self._backend = checker, ledger, checker.target.backend
         self._baseline = build and Baseline(build, checker)

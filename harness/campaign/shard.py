@@ -1,10 +1,8 @@
 """One worker's share of a campaign: draw, check, investigate, and go on."""
 
 import contextlib
-import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -13,21 +11,20 @@ import torch
 from fusecheck.backends import driver_named
 from fusecheck.backends.custom import import_user_module
 from fusecheck.campaign import budget
-from fusecheck.campaign.coverage import corpus_signal, coverage_labels
 from fusecheck.campaign.investigate import Investigator
 from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.programs import ProgramChecks
 from fusecheck.campaign.settings import Settings
 from fusecheck.errors import UsageError
-from fusecheck.execution.batching import Batcher, Member, combined, member_at_fault
+from fusecheck.execution.batching import Batcher, Member, combined
 from fusecheck.execution.build import Build
 from fusecheck.execution.checker import Checker
 from fusecheck.execution.deadline import Deadline, OutOfTime
 from fusecheck.execution.sandbox import start_fork_server
 from fusecheck.history.saved_cases import SavedCase
 from fusecheck.ir.case import Case
-from fusecheck.ir.verdict import FailedCase, Failure, Verdict, same_failure
+from fusecheck.ir.verdict import FailedCase
 from fusecheck.strategies.generate import campaign_case
-from fusecheck.triage.confirm import passes_afresh
 
 Result = TypeVar("Result")
 
@@ -59,7 +56,7 @@ def run_shard(
             ledger.abort(str(error))
         except Exception as error:
             ledger.fault(backend, None, f"a worker stopped: {error!r}\n{traceback.format_exc()}")
-    return shard.investigator.met, ledger.leave(backend)
+    return shard.investigator.known.met, ledger.leave(backend)
 
 
 @contextlib.contextmanager
@@ -74,20 +71,20 @@ def baseline_build(settings: Settings, checker: Checker) -> Iterator[Build | Non
 
 
 class Shard:
+    """One worker's loop on one backend. It shares its time among programs, shrinks and trials."""
+
     def __init__(
         self, settings: Settings, checker: Checker, ledger: Ledger, baseline: Build | None = None
     ) -> None:
         self._settings, self._checker, self._ledger = settings, checker, ledger
         self._backend = checker.target.backend
         self.investigator = Investigator(checker, ledger, settings.shrink, baseline)
+        self.programs = ProgramChecks(settings, checker, ledger, self.investigator)
         self._trials = budget.Share(budget.TRIALS)
-        self._admissions = budget.Share(budget.CORPUS_ADMISSION)
-        # The programs in hand that have no verdict yet, by their numbers.
-        self._unjudged: dict[int, Case] = {}
         self._has_checked = False
 
     def run(self) -> None:
-        """Raises OutOfTime, once what was cut off has been saved."""
+        """Do all the work. Raises OutOfTime, once what was cut off has been saved."""
         self._checker.wait_until_ready()
         self._check_the_past()
         self._check_new_programs()
@@ -136,14 +133,9 @@ class Shard:
                 self._check_in_time(batch)
 
     def _check_in_time(self, batch: list[Member]) -> None:
-        self._unjudged, self._has_checked, began = dict(batch), True, time.monotonic()
-        try:
-            self._guarded(partial(self.check_batch, batch), batch[0][1])
-        except OutOfTime:
-            if cases := list(self._unjudged.values()):
-                case = combined(cases) if cases[1:] else cases[0]
-                self._ledger.cut_off(self._backend, case, time.monotonic() - began)
-            raise
+        self._has_checked = True
+        together = combined([case for _, case in batch])
+        self._guarded(partial(self.programs.check_in_time, batch), together)
 
     def _try_issue(self) -> bool:
         """Give the next known issue its turn. False if none is left."""
@@ -167,83 +159,3 @@ class Shard:
         except Exception as error:
             self._ledger.fault(self._backend, case, f"{error!r}\n{traceback.format_exc()}")
             return None
-
-    def check(self, case: Case, index: int | None = None) -> Verdict:
-        verdict = self._checker.check(case)
-        self._take(case, verdict, index)
-        self._offer_to_corpus([case], case, verdict)
-        return verdict
-
-    def _take(self, case: Case, verdict: Verdict, index: int | None) -> None:
-        self._unjudged.pop(-1 if index is None else index, None)
-        self.tally(case, verdict)
-        if verdict.failure:
-            self.investigator.investigate(FailedCase(case, verdict.failures, index))
-
-    def tally(self, case: Case | None, verdict: Verdict) -> None:
-        if verdict.status == "fault":
-            self._ledger.fault(self._backend, case, verdict.reason)
-            return
-        if case and verdict.status == "out-of-memory":
-            self._ledger.save_out_of_memory(self._backend, case, verdict.reason)
-        labels = coverage_labels(case) if case and verdict.status in ("passed", "failed") else ()
-        totals = replace(verdict, failures=(), traceback="")
-        self._ledger.tally(self._backend, totals, [*labels, *verdict.facts])
-
-    def _offer_to_corpus(self, members: list[Case], compiled: Case, verdict: Verdict) -> None:
-        """Keep what was compiled if it passed, reached something new, and passes afresh too."""
-        has_time = self._admissions.is_due() or not self._settings.seconds
-        if not (self._settings.history and verdict.status == "passed" and has_time):
-            return
-        signal = corpus_signal(members, verdict.facts)
-        if self._ledger.is_novel(self._backend, signal):
-            with self._admissions.charged():
-                if passes_afresh(self._checker, compiled):
-                    self._ledger.admit(self._backend, compiled, signal)
-
-    def check_batch(self, batch: list[Member]) -> tuple[Failure, ...]:
-        """Returns what went wrong in the batch as a whole."""
-        if len(batch) == 1:
-            return self.check(batch[0][1], batch[0][0]).failures
-        together = combined([case for _, case in batch])
-        verdict = self._checker.check(together, survey=True)
-        blamed = {member_at_fault(failure) for failure in verdict.failures}
-        if verdict.status not in ("passed", "failed") or None in blamed:
-            middle = len(batch) // 2
-            halves = self.check_batch(batch[:middle]) + self.check_batch(batch[middle:])
-            whole, parts = verdict.failure, replace(verdict, failures=halves)
-            # The time limit is for one program, so a slow batch shows nothing.
-            if whole and whole.kind != "timeout" and not same_failure(parts, whole):
-                self._investigate_company(batch)
-            return verdict.failures
-        innocent = [case for i, (_, case) in enumerate(batch) if i not in blamed]
-        for index in (index for i, (index, _) in enumerate(batch) if i not in blamed):
-            self._unjudged.pop(index, None)
-        labels = [label for case in innocent for label in (*coverage_labels(case), *verdict.facts)]
-        calls = sum(len(case.calls) for case in innocent)
-        passed = replace(verdict, status="passed", failures=(), calls=calls)
-        self._ledger.tally(self._backend, passed, labels, len(innocent))
-        self._offer_to_corpus(innocent, together, verdict)
-        rest = [m for i, m in enumerate(batch) if i not in blamed or not self._fails_alone(m)]
-        if len(rest) > len(innocent):
-            self._investigate_company(rest, batch)
-        return verdict.failures
-
-    def _fails_alone(self, member: Member) -> bool:
-        index, case = member
-        verdict = self._checker.check(case)
-        # Its elements were counted with the batch.
-        self._take(case, replace(verdict, float_elements=0, decided_elements=0), index)
-        return verdict.status == "failed"
-
-    def _investigate_company(self, *batches: list[Member]) -> None:
-        """Investigate the first of `batches` that fails, though its programs pass alone."""
-        for batch in batches:
-            self._unjudged.update(batch)
-            together = combined([case for _, case in batch])
-            failures = self._checker.check(together).failures
-            for index, _ in batch:
-                del self._unjudged[index]
-            if failures:
-                self.investigator.investigate(FailedCase(together, failures, batch[0][0]))
-                return

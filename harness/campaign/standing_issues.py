@@ -13,7 +13,7 @@ from fusecheck.triage.known import Entry, KnownIssue
 
 
 class StandingIssues:
-    """Several issues may share a signature. They are tried in order until one's case fails."""
+    """One lane's issues by signature. Those that share one are tried until a case fails."""
 
     def __init__(self, issues: Iterable[KnownIssue], log: DefectLog | None, seed: int) -> None:
         self._log = log

@@ -111,6 +111,8 @@ def _judge_function(submission: Submission, target: Target) -> Verdict:
 
 
 class Examiner:
+    """Checks one file on one backend, with a campaign's triage."""
+
     def __init__(
         self,
         settings: Settings,
@@ -133,7 +135,7 @@ class Examiner:
                 script = self._checker.driver.script_as_written(case, submission.definition)
                 if checker.check(case, script=script).status == "passed":
                     self._say(_ONLY_RESPELLED)
-            self._shard.tally(case, verdict)
+            self._shard.programs.tally(case, verdict)
             self._shard.investigator.investigate(FailedCase(case, verdict.failures))
             while self._shard.investigator.shrink_next(finishing=True):
                 pass
@@ -147,7 +149,7 @@ class Examiner:
                 f"{submission.filename} cannot be lowered to {checker.driver.name}: "
                 f"{submission.untraceable}. Check it on a backend that takes PyTorch code."
             )
-        self._shard.tally(case, verdict)
+        self._shard.programs.tally(case, verdict)
         if verdict.status not in ("passed", "failed"):
             self._say(f"not checked ({verdict.status}): {verdict.reason}")
         elif submission.untraceable:
@@ -198,7 +200,9 @@ class Examiner:
         return signature_of(self._checker.target.backend, failure, {AS_WRITTEN + digest})
 
     def _report(self, record: Record, again: Callable[[], Verdict]) -> None:
-        evidence = self._shard.investigator.changes.of_script(record.repro, record.finding.failure)
+        evidence = self._shard.investigator.regressions.of_script(
+            record.repro, record.finding.failure
+        )
         record = record.changed(as_written=True, change=evidence.change, since=evidence.since)
         finding = record.finding
         issue = self._ledger.issue(finding.signature)[0]

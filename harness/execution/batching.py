@@ -63,6 +63,8 @@ def _writes_shared(case: Case, call: Call) -> bool:
 
 
 def combined(cases: list[Case]) -> Case:
+    if len(cases) == 1:
+        return cases[0]
     programs = [case.program.renamed(f"p{i}_".__add__) for i, case in enumerate(cases)]
     program = Program(
         tuple(parameter for part in programs for parameter in part.inputs),

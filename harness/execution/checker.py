@@ -46,6 +46,8 @@ class Target:
 
 
 class Checker:
+    """Gives verdicts on cases from a child process, which it replaces as needed."""
+
     def __init__(self, target: Target, worker: int = 0, deadline: Deadline | None = None) -> None:
         """Every method that waits for the child raises OutOfTime at `deadline`."""
         self.target, self.deadline = target, deadline or Deadline()
@@ -53,7 +55,7 @@ class Checker:
         start_fork_server(self.driver.preload(target.device))
         self.environment = gpu_environment(worker) if target.device != "cpu" else {}
         self._sandbox = Sandbox(target.device, target.imports, self.environment, self.deadline)
-        self._history: list[Case] = []
+        self._cases_run: list[Case] = []
         # What the process had run before the latest case.
         self.earlier: tuple[Case, ...] = ()
 
@@ -68,7 +70,7 @@ class Checker:
 
     def restart(self) -> None:
         self._sandbox.stop()
-        self._history = []
+        self._cases_run = []
 
     def check(
         self,
@@ -80,15 +82,15 @@ class Checker:
         script: Script | None = None,
         timeout: float | None = None,
     ) -> Verdict:
-        """A case with a history runs in a fresh process, after that history."""
-        crowded = len(self._history) >= RECYCLE_AFTER_CASES
+        """Judge a case in the child. One with a history runs in a fresh child, after that."""
+        crowded = len(self._cases_run) >= RECYCLE_AFTER_CASES
         if case.history or crowded or self._sandbox.resident_bytes() > RECYCLE_ABOVE_BYTES:
             self.restart()
         target = replace(self.target, backend=backend or self.target.backend)
         for earlier in case.history:
             self.verdict_of(_judge, earlier, target, 1, False, None)
-        self.earlier = tuple(self._history)
-        self._history.append(replace(case, history=()))
+        self.earlier = tuple(self._cases_run)
+        self._cases_run.append(replace(case, history=()))
         return self.verdict_of(_judge, case, target, repeats, survey, script, timeout=timeout)
 
     def check_fresh(self, case: Case, **how: Any) -> Verdict:
@@ -105,7 +107,7 @@ class Checker:
         self, job: Callable[..., Verdict], *arguments: Any, timeout: float | None = None
     ) -> Verdict:
         timeout = timeout or self.target.timeout
-        used = len(self._history) > 1
+        used = len(self._cases_run) > 1
         try:
             verdict = self._sandbox.run(timeout, job, *arguments)
         except ChildLost as lost:
@@ -160,7 +162,7 @@ def _mirrored(call: int) -> int:
 
 
 def _verdict_for(lost: ChildLost, timeout: float, used: bool) -> Verdict:
-    """`used` says that a compiler had run in the process before, and may have damaged it."""
+    """The verdict on a lost child. If it was `used`, a compiler may have damaged it earlier."""
     call = max(lost.call, _mirrored(lost.call), 0)
     used = used or lost.call != child.NOT_IN_COMPILER
     if lost.timed_out:

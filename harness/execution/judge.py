@@ -40,8 +40,9 @@ def judge(
     leaving: Callable[[int], None] = lambda call: None,
     caught: Callable[[BaseException], None] = lambda error: None,
 ) -> Verdict:
-    """`survey` goes on past mismatches. `script` replaces the backend's own for this case.
+    """Compile and run a case, and compare it with eager.
 
+    `survey` goes on past mismatches. `script` replaces the backend's own for this case.
     `entering` is told the number of each call before the compiler gets it. `leaving` is told
     the last such number once the calls have returned and the device has finished them. `caught`
     is given the exception that a call raised, which a verdict holds only as text.

@@ -61,6 +61,8 @@ class ChildLost(Exception):
 
 
 class Sandbox:
+    """One child process at a time, forked when the first job comes."""
+
     def __init__(
         self, device: str, imports: tuple[str, ...], environment: dict[str, str], deadline: Deadline
     ) -> None:

@@ -50,6 +50,11 @@ def signature_of(backend: str, failure: Failure, features: Iterable[str] = ()) -
     return Signature(backend, failure.kind, failure.error, needs)
 
 
+def provisional_signature(backend: str, failure: Failure, label: str) -> Signature:
+    """A signature that names one case, even if its failure is an error."""
+    return Signature(backend, failure.kind, failure.error, (UNSHRUNK + label,))
+
+
 def same_symptom(known: Signature | Failure, failure: Failure) -> bool:
     alike = known.kind == failure.kind or {known.kind, failure.kind} <= WRONG_DATA
     return alike and known.error == failure.error

@@ -48,6 +48,8 @@ def _document(record: Finding | Summary) -> str:
 
 
 class RunFolder:
+    """The folder that one run writes to."""
+
     def __init__(self, out: Path | None) -> None:
         """Claims `out`, or a new folder under reports/. Raises UsageError rather than overwrite."""
         self.path = self._claim(out) if out else self._claim_new()

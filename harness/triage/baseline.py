@@ -29,6 +29,8 @@ _MARKER = "The build is "
 
 
 class Baseline:
+    """Runs repro scripts on the other build, and says what their outcomes mean."""
+
     def __init__(self, build: Build, checker: Checker) -> None:
         self._build, self._checker, self._target = build, checker, checker.target
 

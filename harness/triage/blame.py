@@ -32,6 +32,7 @@ class Blamed:
 
 
 def blamed(checker: Checker, case: Case, failure: Failure, traceback: str = "") -> Blamed:
+    """What the backend's experiments on the case show, with the files that they left."""
     timeout = checker.target.timeout_when_seeking(failure.kind)
 
     def check(fresh: bool = False, **how: Any) -> Verdict:
@@ -55,7 +56,7 @@ def blamed(checker: Checker, case: Case, failure: Failure, traceback: str = "") 
     return Blamed(replace(blame, compiles=inquiry.compiles), location, artifacts)
 
 
-def sanitized(found: Blamed, checker: Checker, failure: Failure, repro: str) -> Blamed:
+def with_sanitizer_report(found: Blamed, checker: Checker, failure: Failure, repro: str) -> Blamed:
     """`found` with compute-sanitizer's first error, for a kernel's crash, if it is installed."""
     tool = shutil.which("compute-sanitizer")
     if not (tool and failure.on_device):

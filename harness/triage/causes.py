@@ -20,11 +20,12 @@ _EXPANDED, _SHARED, _LATER_CALL = "layout:expanded", "input:shared-storage", "ca
 def cause_of(
     driver: Driver, signature: Signature, case: Case, failure: Failure, blame: Blame | None
 ) -> str:
-    shared = evidence(driver, signature, case, failure, blame)
+    """The id that findings share when their evidence is the same."""
+    shared = cause_parts(driver, signature, case, failure, blame)
     return cause_id(driver.name, *shared) if shared else signature.own_cause
 
 
-def evidence(
+def cause_parts(
     driver: Driver, signature: Signature, case: Case, failure: Failure, blame: Blame | None
 ) -> tuple[str, ...]:
     """The strongest evidence that there is. Empty if that is the signature alone."""

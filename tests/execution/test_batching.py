@@ -30,7 +30,7 @@ def test_a_failure_that_shows_only_in_company_is_a_finding(case_of, tmp_path):
     ledger = Ledger(settings, print)
     with Checker(settings.target("unruly:crowded")) as checker:
         shard = Shard(settings, checker, ledger)
-        shard.check_batch(batch)
+        shard.programs.check_batch(batch)
         shard.investigator.shrink_next(finishing=True)
     (record,) = ledger.records(settings.backends[0])
     assert (sorted(record.finding.ops), record.finding.confirmed) == (["pad", "sum"], True)
@@ -56,7 +56,7 @@ def test_a_member_that_fails_alone_does_not_hide_one_that_fails_in_company(case_
     ledger = Ledger(settings, print)
     with Checker(settings.target(backend)) as checker:
         shard = Shard(settings, checker, ledger)
-        shard.check_batch(batch)
+        shard.programs.check_batch(batch)
         while shard.investigator.shrink_next(finishing=True):
             pass
     findings = [record.finding for record in ledger.records(settings.backends[0])]

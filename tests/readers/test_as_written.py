@@ -209,11 +209,15 @@ def test_a_cast_inside_the_function_may_be_skipped():
     assert verdict.status == "passed"
 
 
-def test_exact_results_get_no_tolerance():
+@pytest.mark.parametrize(
+    "body",
+    ["x.sort().values * 2", "x.relu()", "x + x.isinf()", "torch.nn.functional.pad(x, (0, 0))"],
+)
+def test_exact_results_get_no_tolerance(body):
     def one_ulp_off(f):
         return lambda x: (f(x)[0].nextafter(torch.tensor(99.0)),)
 
-    assert check("x.sort().values * 2", "torch.arange(1.0, 5)", one_ulp_off).failure.wrong == 4
+    assert check(body, "torch.arange(1.0, 5)", one_ulp_off).failure.wrong == 4
 
 
 def test_inputs_that_a_case_cannot_hold_are_still_checked():

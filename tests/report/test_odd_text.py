@@ -17,7 +17,8 @@ from fusecheck.ir.signature import signature_of
 from fusecheck.report.folder import Record, RunFolder, finding_path, read_run
 from fusecheck.report.markdown import issue_markdown
 from fusecheck.report.repro import as_written_repro, repro_source
-from fusecheck.triage.known import append_entry, entry_for, read_entries
+from fusecheck.triage.accepting import append_entry, entry_for
+from fusecheck.triage.known import read_entries
 
 NOT_UTF_8 = os.fsdecode(b"caf\xe9.so")
 ODD = [

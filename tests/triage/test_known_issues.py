@@ -2,7 +2,8 @@ import pytest
 
 from fusecheck import UsageError
 from fusecheck.backends.messages import normalised
-from fusecheck.triage.known import SHIPPED, Entry, append_entry, entry_for, load_known, read_entries
+from fusecheck.triage.accepting import append_entry, entry_for
+from fusecheck.triage.known import SHIPPED, Entry, load_known, read_entries
 
 
 def retarget(file, old, new):
