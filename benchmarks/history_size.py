@@ -20,7 +20,7 @@ from fusecheck.ir.finding import Lane
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Evidence
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 LANE = Lane("inductor", "cpu", build="torch 2.13.0+cpu (cf30153c4c)")
 

@@ -16,7 +16,7 @@ from fusecheck.eager.execute import eager_function
 from fusecheck.execution.judge import judge
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.readers.pytorch.inputs import same_bits
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 
 def results(function, case, call):

@@ -15,7 +15,7 @@ from fusecheck.backends import driver_for
 from fusecheck.errors import UsageError
 from fusecheck.execution.judge import judge
 from fusecheck.report.folder import read_run
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.known import SHIPPED, read_entries
 
 # Defects that were known before fusecheck, each with the causes or ids of its shipped entries.

@@ -25,10 +25,9 @@ from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, 
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ir.signature import signature_of
 from fusecheck.ir.verdict import FailedCase
-from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.report.folder import read_run
-from fusecheck.strategies.choices import seeded_choices
-from fusecheck.strategies.generate import Limits, draw_case
+from fusecheck.strategies import cases as drawn_cases
+from fusecheck.strategies.examples import examples
 from fusecheck.triage.recorder import Recorder
 
 CASES = 40
@@ -52,8 +51,8 @@ def timed(work):
 
 def length_seconds(ops):
     def draw():
-        limits = Limits(ops, ops, max_calls=1)
-        return [draw_case(seeded_choices(str(i)), Vocabulary(), limits) for i in range(CASES)]
+        strategy = drawn_cases(min_ops=ops, max_ops=ops, max_calls=1)
+        return [examples(strategy, 0, i)[-1] for i in range(CASES)]
 
     generating, cases = timed(draw)
     return generating, timed(lambda: [judged(case) for case in cases])[0]

@@ -23,7 +23,7 @@ from fusecheck.execution.batching import Batcher, combined
 from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.sandbox import ChildLost
 from fusecheck.report.folder import read_run
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 
 def compile_and_run(backend, device, case, script):

@@ -13,12 +13,26 @@ from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case, Program, Storage, Values
 from fusecheck.ir.dtypes import ALL
 from fusecheck.ir.layout import Layout
+from fusecheck.ops.casefile import require_case
 from fusecheck.ops.vocabulary import LAYOUTS, Vocabulary, checked_names
-from fusecheck.strategies.choices import drawn_choices
+from fusecheck.strategies.campaign import fresh_cases, varied_cases
+from fusecheck.strategies.choices import Drawn
 from fusecheck.strategies.generate import USUAL_MAX_OPS, Limits, draw_case
 from fusecheck.strategies.lone_layouts import draw_any_shape, draw_lone_layout, possible_kinds
+from fusecheck.strategies.variations import draw_inputs
 
-__all__ = ["Layout", "Program", "cases", "layouts", "programs", "shapes", "tensors"]
+__all__ = [
+    "Layout",
+    "Program",
+    "campaign_cases",
+    "cases",
+    "inputs_for",
+    "layouts",
+    "programs",
+    "shapes",
+    "tensors",
+    "variations",
+]
 
 Shape = Sequence[int] | st.SearchStrategy[Sequence[int]] | None
 
@@ -43,7 +57,7 @@ def shapes() -> st.SearchStrategy[tuple[int, ...]]:
 
     @st.composite
     def shapes(draw: st.DrawFn) -> tuple[int, ...]:
-        return draw_any_shape(drawn_choices(draw))
+        return draw_any_shape(Drawn(draw))
 
     return shapes()
 
@@ -70,7 +84,7 @@ def layouts(
 
     @st.composite
     def layouts(draw: st.DrawFn) -> Layout:
-        return draw_lone_layout(drawn_choices(draw), draw(sizes), allowed, writable)
+        return draw_lone_layout(Drawn(draw), draw(sizes), allowed, writable)
 
     return layouts()
 
@@ -113,23 +127,77 @@ def cases(
     dtypes: Iterable[str | torch.dtype] | None = None,
     layouts: Iterable[str] | None = None,
     backend: object = None,
+    around: Case | None = None,
 ) -> st.SearchStrategy[Case]:
-    """Programs with inputs for one or more calls. With `backend`, only what that backend has."""
+    """Programs with inputs for one or more calls. With `backend`, only what that backend has.
+
+    Each program holds the ops of the case `around`, and from `min_ops` to `max_ops` others.
+    """
+    limits, vocabulary = (
+        _limits(min_ops, max_ops, max_calls),
+        _vocabulary(backend, ops, dtypes, layouts),
+    )
+    if around is not None:
+        require_case(around)
+
+    @st.composite
+    def cases(draw: st.DrawFn) -> Case:
+        return draw_case(Drawn(draw), vocabulary, limits, around)
+
+    return cases()
+
+
+def campaign_cases(
+    *,
+    slow: bool = False,
+    ops: Iterable[str] | None = None,
+    dtypes: Iterable[str | torch.dtype] | None = None,
+    layouts: Iterable[str] | None = None,
+    backend: object = None,
+) -> st.SearchStrategy[Case]:
+    """The cases that a campaign draws. `slow` adds long programs and large tensors."""
+    return fresh_cases(_vocabulary(backend, ops, dtypes, layouts), slow)
+
+
+def inputs_for(
+    case: Case, *, max_calls: int = 3, layouts: Iterable[str] | None = None, backend: object = None
+) -> st.SearchStrategy[Case]:
+    """The program of `case`, with drawn layouts, data and calls."""
+    require_case(case)
+    limits, vocabulary = _limits(1, 1, max_calls), _vocabulary(backend, None, None, layouts)
+
+    @st.composite
+    def inputs_for(draw: st.DrawFn) -> Case:
+        return draw_inputs(Drawn(draw), vocabulary, limits, case)
+
+    return inputs_for()
+
+
+def variations(case: Case, *, backend: object = None) -> st.SearchStrategy[Case]:
+    """`case` with other layouts, with another op in one place, or with a few more ops."""
+    require_case(case)
+    return varied_cases(_vocabulary(backend, None, None, None), case)
+
+
+def _limits(min_ops: int, max_ops: int, max_calls: int) -> Limits:
     whole = all(isinstance(count, int) for count in (min_ops, max_ops, max_calls))
     if not whole or not 1 <= min_ops <= max_ops or max_calls < 1:
         raise UsageError(
             "need whole numbers with 1 <= min_ops <= max_ops and max_calls >= 1, "
             f"not {min_ops=}, {max_ops=}, {max_calls=}."
         )
+    return Limits(min_ops, max_ops, max_calls)
+
+
+def _vocabulary(
+    backend: object,
+    ops: Iterable[str] | None,
+    dtypes: Iterable[str | torch.dtype] | None,
+    layouts: Iterable[str] | None,
+) -> Vocabulary:
     refuse_internal(backend)
     vocabulary = Vocabulary() if backend is None else driver_for(backend).vocabulary()
-    vocabulary = vocabulary.restricted(ops, dtypes, layouts)
-
-    @st.composite
-    def cases(draw: st.DrawFn) -> Case:
-        return draw_case(drawn_choices(draw), vocabulary, Limits(min_ops, max_ops, max_calls))
-
-    return cases()
+    return vocabulary.restricted(ops, dtypes, layouts)
 
 
 def programs(

@@ -25,7 +25,7 @@ from fusecheck.ir.case import (
 from fusecheck.ir.layout import Layout, may_self_overlap
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
-from fusecheck.strategies.choices import Choices
+from fusecheck.strategies.choices import Details
 from fusecheck.strategies.memory_layouts import MAX_INPUT_ELEMENTS, draw_layout, draw_shape
 from fusecheck.strategies.swarm import SwarmConfig
 
@@ -75,13 +75,18 @@ Term = Value | Scalar | Number
 
 
 class Builder:
-    def __init__(self, choose: Choices, swarm: SwarmConfig, max_ops: int) -> None:
+    def __init__(self, choose: Details, swarm: SwarmConfig, max_ops: int) -> None:
         self.choose, self.swarm, self.max_ops = choose, swarm, max_ops
         self.inputs: list[tuple[Input, Argument]] = []
         self.nodes: list[Node] = []
         self.values: list[Value] = []
         # Values that are to be outputs even though something reads them.
         self.returned: list[Value] = []
+        # Values that are to be no outputs, though nothing reads them.
+        self.dead: list[Value] = []
+        # Sizes that a motif needs to be large. The program is built small, and then enlarged.
+        self.sizes_to_enlarge: tuple[int, ...] = ()
+        self.max_elements = MAX_VALUE_ELEMENTS
         # The value that the next op must take first, while a motif is being built.
         self.focus: Value | None = None
 
@@ -96,11 +101,6 @@ class Builder:
         finally:
             self.focus = None
 
-    def truncate(self, length: int) -> None:
-        dropped = {name for node in self.nodes[length:] for name in node.results}
-        del self.nodes[length:]
-        self.values = [value for value in self.values if value.name not in dropped]
-
     def allows(self, *ops: str) -> bool:
         return all(map(self.swarm.vocabulary.weight, ops))
 
@@ -108,6 +108,10 @@ class Builder:
         """Add an op. Returns its first result, or its target if it works in place."""
         if len(self.nodes) >= self.max_ops or not self.allows(op):
             raise DeadEnd
+        return self.append(op, *terms, **attrs)
+
+    def append(self, op: str, *terms: Term, **attrs: Attribute) -> Value:
+        """As `emit`, for an op that is given and not drawn."""
         record, name = OPS[op], f"t{len(self.nodes)}"
         names = (name, *(f"{name}_{i}" for i in range(1, record.results)))
         args = [t.name if isinstance(t, Value | Scalar) else t for t in terms]
@@ -118,7 +122,7 @@ class Builder:
         except InvalidCase:
             raise DeadEnd from None
         for result in results.values():
-            fits = result.numel() <= MAX_VALUE_ELEMENTS and result.ndim <= MAX_RANK
+            fits = result.numel() <= self.max_elements and result.ndim <= MAX_RANK
             if not fits or dtype_name(result.dtype) not in self.swarm.vocabulary.dtypes:
                 raise DeadEnd
         self.nodes.append(node)
@@ -151,7 +155,7 @@ class Builder:
         writable: bool = False,
     ) -> Value:
         kinds, vocabulary = self.swarm.layouts, self.swarm.vocabulary
-        if dtype not in vocabulary.dtypes or torch.Size(shape).numel() > MAX_VALUE_ELEMENTS:
+        if dtype not in vocabulary.dtypes or torch.Size(shape).numel() > self.max_elements:
             raise DeadEnd
         if not shape and "0-dim" not in vocabulary.layouts:
             raise DeadEnd
@@ -159,8 +163,10 @@ class Builder:
         values = replace(values or Values(self.swarm.values), seed=self.choose.seed())
         if self.swarm.values == "wide" and values.kind == "real":
             values = replace(values, kind="wide")
-        storage = Storage(dtype, layout.extent, values)
-        name = self._declare(dtype, "tensor", (layout, storage))
+        return self.given_input(layout, Storage(dtype, layout.extent, values))
+
+    def given_input(self, layout: Layout, storage: Storage) -> Value:
+        name = self._declare(storage.dtype, "tensor", (layout, storage))
         tensor = view_of(storage_contents(storage), layout)
         value = Value(name, tensor, None, True, not may_self_overlap(layout))
         self.values.append(value)

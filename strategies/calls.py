@@ -19,7 +19,7 @@ from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.rewrite.resize import index_inputs, resized_call
 from fusecheck.strategies.builder import MAX_VALUE_ELEMENTS
-from fusecheck.strategies.choices import Choices
+from fusecheck.strategies.choices import Choices, Details
 from fusecheck.strategies.memory_layouts import draw_offset
 
 # Distinct sets of inputs beyond those that a backend's cache holds.
@@ -30,7 +30,7 @@ class CallDrawer:
     """Variations of `first`. Each returns None if the program does not admit it."""
 
     def __init__(
-        self, choose: Choices, vocabulary: Vocabulary, program: Program, first: Call
+        self, choose: Details, vocabulary: Vocabulary, program: Program, first: Call
     ) -> None:
         self._choose, self._vocabulary, self._program = choose, vocabulary, program
         self.first = first
@@ -41,7 +41,7 @@ class CallDrawer:
         pinned = {node.reads[0] for node in program.nodes if OPS[node.op].reads_storage}
         pinned |= index_inputs(program)
         on_cpu = cpu_storages(program, first)
-        self._movable = {
+        self.movable = {
             position: arg
             for position, arg in enumerate(first.args)
             if isinstance(arg, View)
@@ -95,7 +95,7 @@ class CallDrawer:
         positions = self.read_only(lambda view: len(memory_order(view.layout)) > 0)
         if not positions:
             return []
-        view = self._movable[positions[0]]
+        view = self.movable[positions[0]]
         count = self._vocabulary.input_cache_size + _BEYOND_CACHE
         layouts = [spread(view.layout, 8 * step) for step in range(1, count)]
         calls = [self.with_view(positions[0], View(view.storage, layout)) for layout in layouts]
@@ -105,9 +105,9 @@ class CallDrawer:
         """Two inputs move into one storage, where they may overlap."""
         storages, inputs = self.first.storages, self._program.inputs
         free = "shared-writes" in self._vocabulary.features
-        positions = [p for p in self._movable if free or inputs[p].name not in self._written]
+        positions = [p for p in self.movable if free or inputs[p].name not in self._written]
         kinds = {
-            p: (inputs[p].dtype, replace(storages[self._movable[p].storage].values, seed=0))
+            p: (inputs[p].dtype, replace(storages[self.movable[p].storage].values, seed=0))
             for p in positions
         }
         pairs = [(p, q) for p in positions for q in positions if p != q and kinds[p] == kinds[q]]
@@ -117,7 +117,7 @@ class CallDrawer:
         host, guest = self._choose.weighted(
             {pair: 1 + 7 * any(inputs[p].name in self._written for p in pair) for pair in pairs}
         )
-        there, layout = self._movable[host], self._movable[guest].layout
+        there, layout = self.movable[host], self.movable[guest].layout
         extent = there.layout.extent
         for offset in self._choose.shuffled((there.layout.offset, 1, extent // 2, extent)):
             call = self.with_view(guest, View(there.storage, replace(layout, offset=offset)))
@@ -128,7 +128,7 @@ class CallDrawer:
     def read_only(self, accept: Callable[[View], bool]) -> list[int]:
         return [
             position
-            for position, view in self._movable.items()
+            for position, view in self.movable.items()
             if self._program.inputs[position].name not in self._written and accept(view)
         ]
 
@@ -137,10 +137,10 @@ class CallDrawer:
         return fitted_call([*call.args[:position], view, *call.args[position + 1 :]], call.storages)
 
     def _relaid(self, change: Callable[[Layout], Layout]) -> Call | None:
-        if not self._movable:
+        if not self.movable:
             return None
-        position = self._choose.pick(list(self._movable))
-        view = self._movable[position]
+        position = self._choose.pick(list(self.movable))
+        view = self.movable[position]
         call = self.with_view(position, replace(view, layout=change(view.layout)))
         return call if self._is_valid(call) else None
 

@@ -24,6 +24,6 @@ def add_op(b: Builder, weights: Mapping[str, float], on: Value | None = None) ->
         weights = {name: weight for name, weight in weights.items() if on.dtype in OPS[name].dtypes}
     if not any(weights.values()):
         raise DeadEnd
-    op = OPS[b.choose.weighted(weights)]
+    op = OPS[b.choose.steadily_weighted(OPS, weights)]
     b.focus = on
     return FORMS[op.form](b, op)

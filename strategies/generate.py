@@ -1,23 +1,29 @@
 """Drawing whole cases."""
 
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from fusecheck.eager.trace import largest_value, runs_in_eager, trace
+from fusecheck.eager.trace import is_small, largest_value, runs_in_eager, trace
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case, Options, Program, View, unshared_call
 from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ir.layout import FAR_OFFSET, memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.rewrite import edits
+from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.prune import pruned
 from fusecheck.rewrite.resize import resized_case
 from fusecheck.strategies.builder import Builder, DeadEnd
 from fusecheck.strategies.calls import CallDrawer, changeable_sizes, draw_calls, spread
-from fusecheck.strategies.choices import Choices, seeded_choices
+from fusecheck.strategies.choices import Details, Drawn
+from fusecheck.strategies.embedding import embed
 from fusecheck.strategies.forms import add_op
 from fusecheck.strategies.motifs import READ_MOTIFS, SLOW_MOTIFS, WRITE_MOTIFS
-from fusecheck.strategies.swarm import SwarmConfig, draw_swarm
+from fusecheck.strategies.rewritable import REWRITABLE_MOTIFS
+from fusecheck.strategies.swarm import draw_swarm
 
 USUAL_MAX_OPS = 12
 SLOW_MAX_OPS = 40
@@ -30,8 +36,6 @@ _RESIZED_CALLS = 5
 _MAX_DEAD_ENDS = 20
 # Configurations that gave too short a program, after which the vocabulary is taken to allow none.
 _MAX_SWARMS = 40
-# The widest range from 0 in which Hypothesis draws evenly, so that a cut within a program is rare.
-_LONGEST_CUT = 126
 # A campaign's calls for each case: where new layouts cost little, and where they or the data cost.
 _CHEAP_CALLS = 12
 _COSTLY_CALLS = 3
@@ -48,36 +52,48 @@ class Limits:
     slow: bool = False
 
 
-def campaign_case(seed: int, index: int, vocabulary: Vocabulary, slow: bool = False) -> Case:
-    """A campaign's case. It depends only on the arguments, so any worker can make any case."""
-    choose = seeded_choices(f"{seed}/{index}")
+def draw_campaign_case(choose: Drawn, vocabulary: Vocabulary, slow: bool) -> Case:
     if slow and choose.chance(0.15):
         return draw_case(choose, vocabulary, Limits(USUAL_MAX_OPS, SLOW_MAX_OPS, slow=True))
     longest = USUAL_MAX_OPS if slow else vocabulary.quick_max_ops
-    return draw_case(choose, vocabulary, Limits(1 if choose.chance(0.1) else 3, longest, slow=slow))
+    return draw_case(choose, vocabulary, Limits(3 if choose.chance(0.9) else 1, longest, slow=slow))
 
 
-def draw_case(choose: Choices, vocabulary: Vocabulary, limits: Limits) -> Case:
-    swarm, case = _draw_single_call(choose, vocabulary, limits)
-    large = limits.slow and choose.chance(0.2)
-    if large:
-        case = _enlarged(choose, case)
-        if "permuted" in vocabulary.layouts and choose.chance(0.4):
-            case = _with_transposed_input(choose, vocabulary, case)
-    drawer = CallDrawer(choose, vocabulary, case.program, case.calls[0])
-    if "shared" in swarm.layouts and (shared := drawer.shared()):
-        drawer = CallDrawer(choose, vocabulary, case.program, shared)
+def draw_case(
+    choose: Drawn, vocabulary: Vocabulary, limits: Limits, around: Case | None = None
+) -> Case:
+    """A program and its calls. `limits` count only the ops that are added `around` a given one."""
+    b, case = _draw_single_call(choose, vocabulary, limits, around)
+    if limits.slow and (b.sizes_to_enlarge or choose.chance(0.17)):
+        case = _enlarged(choose.step(), case, b.sizes_to_enlarge)
+        if "permuted" in vocabulary.layouts and not b.sizes_to_enlarge and choose.chance(0.4):
+            case = _with_transposed_input(choose.step(), vocabulary, case)
+    return with_calls(choose, vocabulary, limits, case, b.swarm.layouts)
+
+
+def with_calls(
+    choose: Drawn,
+    vocabulary: Vocabulary,
+    limits: Limits,
+    case: Case,
+    layouts: Collection[str] = (),
+) -> Case:
+    """The case with drawn options, and with drawn calls after its first."""
+    details, large = choose.step(), not is_small(case.calls[0])
+    drawer = CallDrawer(details, vocabulary, case.program, case.calls[0])
+    if "shared" in layouts and (shared := drawer.shared()):
+        drawer = CallDrawer(details, vocabulary, case.program, shared)
     symbolic = "symbolic-sizes" in vocabulary.features
     symbolic = symbolic and choose.chance(vocabulary.symbolic_share)
     switches = tuple(switch.name for switch in vocabulary.switches if choose.chance(switch.share))
     options = Options(symbolic, switches=switches)
     count = _call_count(choose, vocabulary, limits, large)
-    calls = draw_calls(choose, drawer, vocabulary, options.symbolic_sizes, count)
+    calls = draw_calls(details, drawer, vocabulary, options.symbolic_sizes, count)
     case = Case(case.program, tuple(calls[: limits.max_calls]), options)
     return _stressed(choose, vocabulary, case, drawer, large) if limits.slow else case
 
 
-def _call_count(choose: Choices, vocabulary: Vocabulary, limits: Limits, large: bool) -> int:
+def _call_count(choose: Drawn, vocabulary: Vocabulary, limits: Limits, large: bool) -> int:
     if limits.max_calls is not None:
         return choose.integer(1, limits.max_calls)
     if large:
@@ -86,62 +102,90 @@ def _call_count(choose: Choices, vocabulary: Vocabulary, limits: Limits, large: 
 
 
 def _draw_single_call(
-    choose: Choices, vocabulary: Vocabulary, limits: Limits
-) -> tuple[SwarmConfig, Case]:
+    choose: Drawn, vocabulary: Vocabulary, limits: Limits, around: Case | None
+) -> tuple[Builder, Case]:
     for _ in range(_MAX_SWARMS):
-        swarm = draw_swarm(choose, vocabulary, limits.slow)
-        b = Builder(choose, swarm, limits.max_ops)
-        _grow(b, limits)
-        # Seldom cuts anything, but lets Hypothesis shrink into the middle of a motif.
-        b.truncate(limits.min_ops + choose.integer(0, max(_LONGEST_CUT, limits.max_ops)))
-        inputs, arguments = [pair[0] for pair in b.inputs], [pair[1] for pair in b.inputs]
-        program = Program(tuple(inputs), tuple(b.nodes), _draw_outputs(b))
-        case = pruned(Case(program, (unshared_call(arguments),)))
-        if len(case.program.nodes) >= limits.min_ops:
-            return swarm, case
+        details = choose.step()
+        b = Builder(details, draw_swarm(choose, details, vocabulary, limits.slow), limits.max_ops)
+        given = len(around.program.nodes) if around else 0
+        if around:
+            with b.attempt():
+                embed(b, around)
+        if len(b.nodes) < given:
+            continue
+        _grow(choose, b, limits, given)
+        case = _finished(details, b)
+        if len(case.program.nodes) >= limits.min_ops + given:
+            return b, case if around else _thinned(choose, case, limits, vocabulary)
     raise UsageError(
         "no program could be built from the allowed ops, dtypes and layouts. Allow more of them: "
         "masks need bool, and indices need int64."
     )
 
 
-def _grow(b: Builder, limits: Limits) -> None:
-    choose = b.choose
+def _thinned(choose: Drawn, case: Case, limits: Limits, vocabulary: Vocabulary) -> Case:
+    """The case without some of its ops. This is rare, but lets Hypothesis shrink into a step."""
+    dropped = [i for i in range(len(case.program.nodes)) if not choose.chance(0.99)]
+    positions = dropped[::-1][: len(case.program.nodes) - limits.min_ops]
+    fewer = valid_case(partial(edits.excised, case, positions)) if positions else None
+    if fewer is None or len(fewer.program.nodes) < limits.min_ops:
+        return case
+    has_axes = all(view.layout.sizes for view in fewer.calls[0].views)
+    return edits.canonically_named(fewer) if has_axes or "0-dim" in vocabulary.layouts else case
+
+
+def _finished(choose: Details, b: Builder) -> Case:
+    """The builder's program, with no dead code but what was meant."""
+    inputs, arguments = [pair[0] for pair in b.inputs], [pair[1] for pair in b.inputs]
+    outputs = _draw_outputs(choose, b)
+    case = pruned(
+        Case(Program(tuple(inputs), tuple(b.nodes), outputs), (unshared_call(arguments),))
+    )
+    dead = {value.name for value in b.dead if value in b.values}
+    live = tuple(name for name in outputs if name not in dead)
+    return edits.with_program(case, outputs=live) if live else case
+
+
+def _grow(choose: Drawn, b: Builder, limits: Limits, given: int) -> None:
     writes = any(OPS[name].writes for name in b.swarm.ops)
     motifs = {**READ_MOTIFS, **{m: 2 * weight for m, weight in WRITE_MOTIFS.items() if writes}}
     motifs |= SLOW_MOTIFS if limits.slow else {}
     # A coin for each step, not a count up front, lets Hypothesis delete one step at a time.
     go_on = 1 - 2.5 / (limits.max_ops - limits.min_ops + 4)
-    dead_ends = 0
-    while len(b.nodes) < limits.max_ops and dead_ends < _MAX_DEAD_ENDS:
+    dead_ends, rewritable = 0, 0.3 * b.choose.chance(0.3)
+    while len(b.nodes) < b.max_ops and dead_ends < _MAX_DEAD_ENDS:
         before = len(b.nodes)
-        if before >= limits.min_ops and not choose.chance(go_on):
+        if before >= limits.min_ops + given and not choose.chance(go_on):
             return
+        b.choose = choose.step()
         earlier = {value.name for value in b.values}
         with b.attempt():
-            if choose.chance(0.2):
-                choose.weighted(motifs)(b)
+            route = b.choose.weighted(
+                {"op": 0.8 - rewritable, "motif": 0.2, "rewritable": rewritable}
+            )
+            if route != "op":
+                b.choose.weighted(motifs if route == "motif" else REWRITABLE_MOTIFS)(b)
             else:
                 add_op(b, b.swarm.ops)
             reads = {name for node in b.nodes[before:] for name in node.reads}
             # Separate graphs cannot fuse, and each costs a kernel of its own.
-            if earlier and reads and earlier.isdisjoint(reads) and not choose.chance(0.1):
+            if earlier and reads and earlier.isdisjoint(reads) and not b.choose.chance(0.1):
                 raise DeadEnd
         dead_ends += len(b.nodes) == before
 
 
-def _draw_outputs(b: Builder) -> tuple[str, ...]:
+def _draw_outputs(choose: Details, b: Builder) -> tuple[str, ...]:
     outputs = list(dict.fromkeys([*b.unread(), *(v for v in b.returned if v in b.values)]))
     # Shared values, forwarded inputs and repeats.
-    while b.values and len(outputs) < 8 and b.choose.chance(0.25):
-        outputs.append(b.choose.pick(b.values))
+    while b.values and len(outputs) < 8 and choose.chance(0.25):
+        outputs.append(choose.pick(b.values))
     return tuple(value.name for value in outputs)
 
 
-def _enlarged(choose: Choices, case: Case) -> Case:
+def _enlarged(choose: Details, case: Case, wanted: Sequence[int]) -> Case:
     if not (sizes := changeable_sizes(case.program, case.calls[0])):
         return case
-    grown = choose.shuffled(sizes)[: choose.integer(1, 2)]
+    grown = wanted or choose.shuffled(sizes)[: choose.integer(1, 2)]
     for size in choose.shuffled(_LARGE_SIZES):
         table = dict.fromkeys(grown, size)
         inputs = [[table.get(n, n) for n in view.layout.sizes] for view in case.calls[0].views]
@@ -158,14 +202,14 @@ def _enlarged(choose: Choices, case: Case) -> Case:
     return case
 
 
-def _with_transposed_input(choose: Choices, vocabulary: Vocabulary, case: Case) -> Case:
+def _with_transposed_input(choose: Details, vocabulary: Vocabulary, case: Case) -> Case:
     """The case with one input transposed, since compilers have kernels just for that."""
     call = CallDrawer(choose, vocabulary, case.program, case.calls[0]).transposed()
     return replace(case, calls=(call,)) if call else case
 
 
 def _stressed(
-    choose: Choices, vocabulary: Vocabulary, case: Case, drawer: CallDrawer, large: bool
+    choose: Drawn, vocabulary: Vocabulary, case: Case, drawer: CallDrawer, large: bool
 ) -> Case:
     """Now and then add one of the costly features."""
     rare = [switch.name for switch in vocabulary.switches if not switch.share]

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from fusecheck.eager.arguments import layout_of
 from fusecheck.ir.dtypes import FLOAT
+from fusecheck.ir.layout import dense_layout, memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Family, Op
 from fusecheck.strategies.builder import Builder, DeadEnd, Value
@@ -40,7 +42,7 @@ def _target(b: Builder) -> Value:
     return subject(b, OPS["copy_"], 1)
 
 
-def _derived(b: Builder, x: Value) -> Value:
+def derived(b: Builder, x: Value) -> Value:
     """A new tensor of the shape of `x`, computed from it."""
     route = b.choose.weighted({"clone": 2, "pointwise": 3, "moved": 4, "transposed": 2})
     if route == "clone":
@@ -65,7 +67,7 @@ def write_through_view(b: Builder) -> None:
     add_op(b, _writes(b), x)
 
 
-def _overwrite(b: Builder, x: Value) -> None:
+def overwrite(b: Builder, x: Value) -> None:
     """A write that often has no use for the old contents, and so no edge from what read them."""
     blind = {name: float(b.allows(name)) for name in ("copy_", "fill_")}
     add_op(b, blind if b.choose.chance(0.6) else _writes(b), x)
@@ -73,7 +75,7 @@ def _overwrite(b: Builder, x: Value) -> None:
 
 def write_to_window(b: Builder) -> None:
     x = _target(b)
-    _overwrite(b, b.emit("slice", x, **window(b, x)))
+    overwrite(b, b.emit("slice", x, **window(b, x)))
 
 
 def shift(b: Builder) -> None:
@@ -85,14 +87,14 @@ def shift(b: Builder) -> None:
     ends: list[dict[str, Any]] = [{"start": 0, "stop": -by}, {"start": by, "stop": None}]
     source, target = ends if b.choose.chance(0.6) else ends[::-1]
     part = b.emit("slice", x, dim=dim, step=1, **source)
-    part = b.emit("clone", part) if b.choose.chance(0.6) else _derived(b, part)
+    part = b.emit("clone", part) if b.choose.chance(0.6) else derived(b, part)
     b.emit("assign_slice", x, part, dim=dim, step=1, **target)
 
 
 def write_back(b: Builder) -> None:
     """A write that reads its own target."""
     x = _target(b)
-    value = _derived(b, x)
+    value = derived(b, x)
     b.emit(b.choose.weighted({"copy_": 3, "add_": 1}), x, value)
     if b.choose.chance(0.4):
         b.returned.append(value)
@@ -106,11 +108,11 @@ def old_value(b: Builder) -> None:
         b.emit("copy_", other, x)
         add_op(b, _writes(b), x)
         return
-    old = _derived(b, x)
+    old = derived(b, x)
     if other and b.choose.chance(0.6):
         b.emit("copy_", x, other)
     else:
-        _overwrite(b, x)
+        overwrite(b, x)
     if other:
         b.emit("copy_", other, old)
     else:
@@ -207,6 +209,18 @@ def optimiser_step(b: Builder) -> None:
     b.emit("sub_", weight, b.emit("mul", moment, 0.125))
 
 
+def crossed_layouts(b: Builder) -> None:
+    """Two large tensors meet whose axes lie in different orders, which calls for a tiled kernel."""
+    x = subject(b, OPS["add"], 2, lambda value: min(value.shape[-2:]) > 1)
+    order = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+    if "permuted" not in b.swarm.vocabulary.layouts or memory_order(layout_of(x.tensor))[-1:] != [
+        x.rank - 1
+    ]:
+        raise DeadEnd
+    b.emit("add", x, b.new_input(x.shape, x.dtype, layout=dense_layout(x.shape, order)))
+    b.sizes_to_enlarge = x.shape[-2:]
+
+
 WRITE_MOTIFS: dict[Motif, float] = {
     write_through_view: 3,
     write_to_window: 1.5,
@@ -223,4 +237,4 @@ READ_MOTIFS: dict[Motif, float] = {
     rotary: 1,
     cross_entropy: 1,
 }
-SLOW_MOTIFS: dict[Motif, float] = {folded_constants: 3}
+SLOW_MOTIFS: dict[Motif, float] = {folded_constants: 3, crossed_layouts: 3}

@@ -63,7 +63,10 @@ class SwarmConfig:
     scalars: bool
 
 
-def draw_swarm(choose: Choices, vocabulary: Vocabulary, slow: bool) -> SwarmConfig:
+def draw_swarm(
+    choose: Choices, details: Choices, vocabulary: Vocabulary, slow: bool
+) -> SwarmConfig:
+    """What a smaller case would do without comes from `choose`, and the rest from `details`."""
     allowed = vocabulary.layouts
     layouts = frozenset(
         kind for kind, share in _LAYOUT_SHARES.items() if kind in allowed and choose.chance(share)
@@ -73,13 +76,13 @@ def draw_swarm(choose: Choices, vocabulary: Vocabulary, slow: bool) -> SwarmConf
     weights = {name: w for name, w in _DTYPE_WEIGHTS.items() if name in vocabulary.dtypes}
     dtypes = [choose.weighted(weights) for _ in range(choose.weighted({1: 6, 2: 3, 3: 1}))]
     values = choose.weighted(_SLOW_VALUE_WEIGHTS if slow else _VALUE_WEIGHTS)
-    families = {name for name, (share, _) in _FAMILIES.items() if choose.chance(share)}
+    families = {name for name, (share, _) in _FAMILIES.items() if details.chance(share)}
     # Library functions end exactness, which is what whole numbers are for.
     rounding = 0.15 if values == "whole" else 1.0
     ops = _op_weights(vocabulary, families, frozenset(dtypes), rounding)
     ops = ops or _op_weights(vocabulary, set(_FAMILIES), vocabulary.dtypes, rounding)
     palette = draw_palette(choose, layouts)
-    return SwarmConfig(vocabulary, ops, dtypes, layouts, palette, values, choose.chance(0.15))
+    return SwarmConfig(vocabulary, ops, dtypes, layouts, palette, values, details.chance(0.15))
 
 
 def _op_weights(

@@ -63,8 +63,8 @@ class Compiled:
     def run(self, index: int, inputs: list[Any]) -> Any:
         return self._calls[self.script.calls[index]](inputs)
 
-    def facts(self) -> set[str]:
-        """Labels for coverage."""
+    def facts(self) -> Collection[str]:
+        """Labels for coverage. Each counts as often as it occurs."""
         return set()
 
     def untested(self) -> str | None:

@@ -24,7 +24,7 @@ from fusecheck.execution.sandbox import start_fork_server
 from fusecheck.history.saved_cases import SavedCase
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import FailedCase
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 Result = TypeVar("Result")
 

@@ -15,7 +15,7 @@ from fusecheck.reduce import passes
 from fusecheck.reduce.passes import Pass
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import Candidate, valid_case
-from fusecheck.rewrite.prune import case_traces
+from fusecheck.rewrite.prune import case_traces, pruned
 
 # One stubborn failure must not eat the night. What is left is reported as far as it got.
 MAX_COMPILES = 150
@@ -58,8 +58,11 @@ class _Shrinker:
         self._verdicts: dict[str, Verdict] = {}
         self._visited = {self._key(case)}
         self._largest = max(map(largest_value, case_traces(case)))
+        self._needs_dead_code = False
 
     def run(self) -> Shrunk:
+        if len(pruned(self._case).program.nodes) < len(self._case.program.nodes):
+            self._needs_dead_code = not self._adopt(partial(replace, self._case))
         self._step(passes.focus)
         self._exhaust(passes.calls)
         if not is_small(self._case.calls[-1]):
@@ -94,7 +97,7 @@ class _Shrinker:
         case, kind = self._case, self._failure.kind
         # Each op objects to a wrong shape in its own words, and each can crash on a broken graph.
         for length in range(1, len(case.program.nodes)) if kind in ("error", "crash") else ():
-            start = valid_case(partial(edits.truncated, case, length))
+            start = valid_case(partial(edits.truncated, case, length), self._needs_dead_code)
             cause = self._verdict(start).failure if start else None
             if start and cause and _can_lead_to(cause, kind):
                 self._case, self._failure = start, cause
@@ -137,7 +140,7 @@ class _Shrinker:
         for candidate, plainer in passes.stand_ins(self._case, position):
             if self._compiles - start >= tries:
                 break
-            case = valid_case(candidate)
+            case = valid_case(candidate, self._needs_dead_code)
             if case is None or self._key(case) == self._key(self._case):
                 continue
             if plainer and self._adopt(candidate):
@@ -162,7 +165,7 @@ class _Shrinker:
         return any(self._adopt(candidate) for candidate in each(self._case, self._failure))
 
     def _adopt(self, candidate: Candidate, wanted: Failure | None = None) -> bool:
-        case = None if self._spent() else valid_case(candidate)
+        case = None if self._spent() else valid_case(candidate, self._needs_dead_code)
         if case is None or self._key(case) in self._visited:
             return False
         if max(map(largest_value, case_traces(case))) > max(2 * self._largest, 256):

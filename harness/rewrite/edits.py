@@ -68,6 +68,20 @@ def cut(case: Case, positions: Collection[int], keep_layouts: bool = False) -> C
     return replace(case, program=Program(tuple(inputs), nodes, program.outputs), calls=tuple(calls))
 
 
+def excised(case: Case, positions: Collection[int], keep_layouts: bool = False) -> Case:
+    """As `cut`, and what only those nodes read is returned, so that it stays alive."""
+    program, users = case.program, case.program.users()
+    gone = [program.nodes[i] for i in positions]
+    kept = set(program.results).difference(*(node.results for node in gone))
+    orphans = [
+        n for node in gone for n in node.reads if n in kept and all(u in gone for u in users[n])
+    ]
+    outputs = [name for name in program.outputs if name in kept or name not in program.results]
+    return cut(
+        with_program(case, outputs=tuple(dict.fromkeys(outputs + orphans))), positions, keep_layouts
+    )
+
+
 def _with_argument(call: Call, value: torch.Tensor, keep_layout: bool) -> Call:
     # An empty view's offset may lie beyond its storage.
     keep_layout = keep_layout and value.numel() > 0

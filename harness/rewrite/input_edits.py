@@ -65,6 +65,16 @@ def structural_inputs(case: Case) -> set[str]:
     return index_inputs(case.program) | masks
 
 
+def constrained_inputs(case: Case) -> set[str]:
+    """The values whose data must stay in a range: indices, integer divisors and shift counts."""
+    feeding = index_inputs(case.program)
+    for node in reversed(case.program.nodes):
+        op = OPS[node.op]
+        if op.divides_integers or op.domain == "shift" or feeding.intersection(node.results):
+            feeding.update(node.reads)
+    return feeding
+
+
 def retyped(case: Case, table: Mapping[str, str]) -> Case:
     """Replace dtypes in inputs and casts."""
     program, fixed = case.program, structural_inputs(case)

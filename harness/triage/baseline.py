@@ -13,7 +13,7 @@ from fusecheck.execution.probe import PROBE
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Change, Check, Failure, Verdict
 from fusecheck.report.repro import repro_source
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 # A regression fails this often here, in at most twice as many rounds, and never on the baseline.
 # A flaky failure that both builds share does that less than once in 500 times.

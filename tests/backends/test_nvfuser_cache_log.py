@@ -13,7 +13,15 @@ def test_schedulers_and_segments_are_read_off_the_kernels_names():
     log.add_kernels("")
     assert (log.facts, log.runtimes) == (set(), set())
     log.add_kernels(source("pointwise_f0_c1_r0_g0", "inner_persistent_f0_c1_r0_g1"))
-    assert log.facts == {"scheduler:pointwise", "scheduler:inner_persistent", "fusion:segmented"}
+    assert log.facts > {"scheduler:pointwise", "scheduler:inner_persistent", "fusion:segmented"}
+    assert sorted(log.segments.values()) == ["inner_persistent", "pointwise"]
+
+
+def test_each_kernel_has_its_own_parameters():
+    log = KernelCacheLog()
+    loads = "loadGlobalToLocal<float, /*vec_size=*/4, false>(a, b); blockReduce<true>(a);"
+    log.add_kernels(source("reduction_f0_c1_r0_g0") + loads + source("pointwise_f0_c1_r0_g1"))
+    assert log.facts > {"kernel:reduction, vectorised, within a block", "kernel:pointwise, plain"}
 
 
 @pytest.mark.parametrize(
@@ -28,7 +36,7 @@ def test_the_path_of_a_second_call(second, path):
     log = KernelCacheLog()
     for runtime in ("c1_r0", second):
         log.add_kernels(source(f"reduction_f3_{runtime}_g0"))
-    assert log.facts == {"scheduler:reduction", path}
+    assert log.facts == {"scheduler:reduction", "kernel:reduction, plain", path}
 
 
 def test_the_key_is_sizes_strides_and_alignment_up_to_a_vector():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fusecheck.backends import driver_named
 from fusecheck.backends.nvfuser.definition import Definition, Handle, data_type
 from fusecheck.errors import Unsupported
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 NVFUSER = driver_named("nvfuser")
 X = Handle("T0", (2, 1, 3), "float32")

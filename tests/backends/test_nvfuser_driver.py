@@ -15,7 +15,7 @@ from fusecheck.backends import driver_named
 from fusecheck.eager.trace import trace
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import View
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.known import SHIPPED, read_entries
 
 NVFUSER = driver_named("nvfuser")

@@ -15,7 +15,7 @@ from fusecheck.ir.case import Options
 from fusecheck.oracle.check import check_calls
 from fusecheck.readers.nvfuser.script import read_nvfuser_script
 from fusecheck.report.input_source import inputs_source, recipe_sources
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 NVFUSER = driver_named("nvfuser")
 

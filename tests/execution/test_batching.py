@@ -7,7 +7,7 @@ from fusecheck.campaign.shard import Shard
 from fusecheck.execution.batching import Batcher
 from fusecheck.execution.checker import Checker
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.oracle.check import check_calls
 from fusecheck.reduce.shrink import shrink
 from fusecheck.rewrite.decompose import decomposed
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage import recognise
 from fusecheck.triage.features import needed_features
 

@@ -4,7 +4,7 @@ from correct import NUMERICALLY_DIFFERENT
 from fusecheck.backends import driver_for
 from fusecheck.execution.judge import judge
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 
 @pytest.mark.parametrize("seed", range(len(NUMERICALLY_DIFFERENT)))

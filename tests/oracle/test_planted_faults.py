@@ -5,7 +5,7 @@ from planted import FAULTS, SEED_FAULTS
 
 from fusecheck.backends import driver_for
 from fusecheck.execution.judge import judge
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 # Only slow runs make tensors that large; test_explanations.py has its test.
 QUICK = [name for name in FAULTS if name != "one_wrong_element_in_a_million"]

@@ -10,7 +10,7 @@ from fusecheck.eager.execute import _op_function
 from fusecheck.execution.judge import judge
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 
 @pytest.fixture(autouse=True)

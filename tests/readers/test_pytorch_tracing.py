@@ -16,7 +16,7 @@ from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.readers.pytorch import inputs as pytorch_inputs
 from fusecheck.readers.pytorch.case import Untraceable, load_pytorch_case, traced_case
 from fusecheck.rewrite.decompose import decomposed
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 INPUTS = "torch.arange(12.0).view(3, 4) - 5, torch.arange(1.0, 13).view(3, 4), torch.tensor([2, 0])"
 

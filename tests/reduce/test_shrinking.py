@@ -15,7 +15,7 @@ from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.reduce.shrink import shrink
 from fusecheck.rewrite import edits
 from fusecheck.rewrite.candidate import valid_case
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage import recognise
 from fusecheck.triage.features import needed_features
 

@@ -10,7 +10,7 @@ from fusecheck.eager.trace import trace
 from fusecheck.errors import Unsupported
 from fusecheck.ops import OPS
 from fusecheck.rewrite.functionalise import functionalise
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 
 # Ops whose last bit does not depend on strides, which the rewrite is free to change.
 EXACT = [

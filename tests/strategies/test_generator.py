@@ -11,8 +11,8 @@ from fusecheck.ops.casefile import validate_case
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.oracle.bounds.rules import RULES
 from fusecheck.rewrite.prune import pruned
+from fusecheck.strategies.campaign import campaign_case
 from fusecheck.strategies.forms import FORMS
-from fusecheck.strategies.generate import campaign_case
 
 SAMPLE = 2000
 

@@ -10,7 +10,7 @@ import fusecheck
 from fusecheck import UsageError, assert_matches_eager, case_inputs, case_source, save_case
 from fusecheck.ir.layout import layout_traits
 from fusecheck.strategies import cases, layouts, programs, shapes, tensors
-from fusecheck.strategies.choices import seeded_choices
+from fusecheck.strategies.choices import Details
 from fusecheck.strategies.lone_layouts import draw_any_shape
 
 
@@ -55,7 +55,7 @@ def test_drawn_shapes_that_suit_no_kind_are_left_out(layout):
 
 
 def test_shapes_keep_to_their_limit():
-    sizes = [math.prod(draw_any_shape(seeded_choices(str(i)))) for i in range(5000)]
+    sizes = [math.prod(draw_any_shape(Details(str(i)))) for i in range(5000)]
     assert 4000 < max(sizes) <= 4096
 
 

@@ -66,7 +66,7 @@ def test_an_accepted_cause_covers_a_form_that_was_never_seen(
     assert campaign(BACKEND, 6, "known-issues.toml", ops=["cat"], **floats)[0] == 1
     # One without a case always does.
     known = tmp_path / "known-issues.toml"
-    known.write_text(re.sub(r"(?m)^case = .*\n", "", known.read_text()))
+    known.write_text(re.sub(r"(?m)^(case|versions) = .*\n", "", known.read_text()))
     assert campaign(BACKEND, 6, known, ops=["cat"], **floats)[0] == 0
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import fusecheck
 from fusecheck.backends import driver_named
-from fusecheck.strategies.generate import campaign_case
+from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.features import listed_feature, nearest_feature, present_features
 
 

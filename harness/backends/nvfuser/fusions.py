@@ -10,6 +10,13 @@ import torch
 from fusecheck.backends.base import Compiled, Script
 
 _KERNEL = re.compile(r"\bnvfuser_(\w+?)_f\d+_c(\d+)_r(\d+)_g(\d+)\b")
+_VECTOR = re.compile(r"/\*vec_size=\*/(\d+)")
+# How far a kernel's threads work together, by the runtime functions that it calls.
+_COOPERATION = {
+    "across blocks": re.compile(r"grid(?:Reduce|Welford)|\.(?:reduce|welford)\w*<"),
+    "within a block": re.compile(r"block(?:Reduce|Welford)"),
+    "within a warp": re.compile(r"warp::"),
+}
 _REMEMBERED_INPUTS = 100
 _WIDEST_VECTOR = 16
 
@@ -19,6 +26,8 @@ class KernelCacheLog:
 
     def __init__(self) -> None:
         self.facts: set[str] = set()
+        # The scheduler of each kernel, by the kernel's numbers.
+        self.segments: dict[tuple[str, ...], str] = {}
         # Each is a concretisation's number and a number within it.
         self.runtimes: set[tuple[str, str]] = set()
         self._keys_by_last_use: list[object] = []
@@ -38,6 +47,8 @@ class KernelCacheLog:
         """Record the CUDA source of a new call, whose kernels' names tell how they were made."""
         kernels = set(_KERNEL.findall(source))
         self.facts.update(f"scheduler:{scheduler}" for scheduler, *_ in kernels)
+        self.segments.update((tuple(numbers), scheduler) for scheduler, *numbers in kernels)
+        self.facts.update(filter(None, map(_parameters, source.split("__global__"))))
         if any(segment != "0" for *_, segment in kernels):
             self.facts.add("fusion:segmented")
         for runtime in {(concrete, number) for _, concrete, number, _ in kernels}:
@@ -72,10 +83,20 @@ class Fusions(Compiled):
                     log.facts.add("fusion:kernels not readable")
         return outputs
 
-    def facts(self) -> set[str]:
+    def facts(self) -> list[str]:
         logs = self._logs.values()
         compiled = "fusion:kernel" if any(log.runtimes for log in logs) else "fusion:no kernel"
-        return {compiled}.union(*(log.facts for log in logs))
+        segments = (f"segment:{name}" for log in logs for name in log.segments.values())
+        return [*{compiled}.union(*(log.facts for log in logs)), *segments]
+
+
+def _parameters(kernel: str) -> str:
+    """A label for the parameters that the scheduler chose, as far as the source shows them."""
+    if not (name := _KERNEL.search(kernel)):
+        return ""
+    traits = ["vectorised"] * any(int(size) > 1 for size in _VECTOR.findall(kernel))
+    traits += [scope for scope, sign in _COOPERATION.items() if sign.search(kernel)][:1]
+    return f"kernel:{name[1]}, {', '.join(traits) or 'plain'}"
 
 
 def _cache_key(argument: Any) -> object:

@@ -1,0 +1,82 @@
+"""Cases near a given one: with other layouts, another op, or more ops around it."""
+
+from dataclasses import replace
+from functools import partial
+
+from fusecheck.eager.trace import is_small, runs_in_eager, trace, written_inputs
+from fusecheck.ir.case import Case, Storage, Values, View, fitted_call
+from fusecheck.ir.dtypes import COMPLEX, FLOAT
+from fusecheck.ops import OPS
+from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.rewrite import edits
+from fusecheck.rewrite.candidate import valid_case
+from fusecheck.rewrite.input_edits import constrained_inputs, unshared
+from fusecheck.strategies.calls import CallDrawer
+from fusecheck.strategies.choices import Details, Drawn
+from fusecheck.strategies.generate import Limits, draw_case, with_calls
+from fusecheck.strategies.memory_layouts import draw_layout
+from fusecheck.strategies.swarm import draw_swarm
+
+_ADDED_OPS = 3
+
+
+def draw_variation(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
+    """One or two changes, so that it likely reaches what `case` does."""
+    limits = Limits(1, _ADDED_OPS)
+    change = choose.weighted({"layouts": 1, "op": 2, "around": 3})
+    if change == "layouts":
+        return draw_inputs(choose, vocabulary, limits, case)
+    case = _with_another_op(choose.step(), vocabulary, _first_call(case), change == "op")
+    if change == "around":
+        return draw_case(choose, vocabulary, limits, case)
+    return with_calls(choose, vocabulary, limits, case)
+
+
+def draw_inputs(choose: Drawn, vocabulary: Vocabulary, limits: Limits, case: Case) -> Case:
+    """The same program, on inputs with drawn layouts and data, and with drawn calls."""
+    details, case = choose.step(), _first_call(case)
+    swarm = draw_swarm(choose, details, vocabulary, slow=False)
+    program, (call,) = case.program, case.calls
+    written, constrained = written_inputs(program, trace(program, call)), constrained_inputs(case)
+    for position, view in CallDrawer(details, vocabulary, program, call).movable.items():
+        name, storages = program.inputs[position].name, list(call.storages)
+        layout = draw_layout(details, view.layout.sizes, swarm.layouts, writable=name in written)
+        dtype = storages[view.storage].dtype
+        if name not in constrained and dtype in FLOAT | COMPLEX:
+            storages[view.storage] = Storage(dtype, 0, Values(swarm.values, details.seed()))
+        args = [*call.args[:position], View(view.storage, layout), *call.args[position + 1 :]]
+        relaid = replace(case, calls=(fitted_call(args, storages),))
+        # A view of an expanded input cannot be written, and a reshape may now copy.
+        call = relaid.calls[0] if _runs(relaid) else call
+    return with_calls(choose, vocabulary, limits, replace(case, calls=(call,)), swarm.layouts)
+
+
+def _first_call(case: Case) -> Case:
+    return unshared(Case(case.program, case.calls[:1]))
+
+
+def _runs(case: Case) -> bool:
+    (call,) = case.calls
+    is_valid = valid_case(partial(replace, case)) is not None
+    return is_valid and (is_small(call) or runs_in_eager(case.program, call))
+
+
+def _with_another_op(choose: Details, vocabulary: Vocabulary, case: Case, surely: bool) -> Case:
+    """The case with one op replaced by another that takes the same operands."""
+    nodes, infos = case.program.nodes, trace(case.program, case.calls[0])
+    constrained = constrained_inputs(case)
+    for position in choose.shuffled(range(len(nodes))) if surely or choose.chance(0.3) else ():
+        node, old = nodes[position], OPS[nodes[position].op]
+        dtypes = {infos[name].dtype for name in node.reads if name in infos}
+        alike = {
+            name: weight
+            for name, op in OPS.items()
+            if (op.form, op.writes, op.results) == (old.form, old.writes, old.results)
+            if op is not old and op.domain == "any" and op.dtypes >= dtypes
+            if (weight := vocabulary.weight(name))
+        }
+        if alike and node.target not in constrained:
+            other = edits.with_node(case, position, replace(node, op=choose.weighted(alike)))
+            if _runs(other):
+                return other
+    return case
