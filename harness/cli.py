@@ -64,6 +64,9 @@ def _parser() -> argparse.ArgumentParser:
             f"--{name}", action="append", default=[], metavar="A,B", help=f"only these {name}"
         )
     run.add_argument("--history", metavar="DIR", help="what earlier runs learnt; made if missing")
+    run.add_argument(
+        "--corpus", action="append", default=[], metavar="PATH", help="your cases, to run and vary"
+    )
     _add_triage(run)
 
     check = command(

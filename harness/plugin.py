@@ -6,18 +6,22 @@ It has no entry point, so installing fusecheck changes no other project's pytest
 
 import argparse
 import contextlib
+import math
 import os
 import pickle
 import re
 import time
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import psutil
 import pytest
+from hypothesis.strategies import SearchStrategy
 from xdist.scheduler import LoadScopeScheduling
 
+from fusecheck.campaign.corpus import read_corpus
+from fusecheck.campaign.drawing import Source
 from fusecheck.campaign.interrupts import Interrupts
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.remote import LedgerServer, RemoteLedger
@@ -25,14 +29,15 @@ from fusecheck.campaign.settings import Settings, header_lines, settle, slow_fro
 from fusecheck.campaign.shard import run_shard
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
+from fusecheck.ir.case import Case
 from fusecheck.report.outcome import is_red
 from fusecheck.report.progress import Progress, ProgressBar
 from fusecheck.report.terminal import finding_line
 
-_SHARD_ID = re.compile(r"-(shard\d+)\]$")
+_SHARD_ID = re.compile(r"-(shard\d+)[-\]]")
 # Marks a test that failed for what the closing lines say, and not for a reason of its own.
 _VERDICT = ("fusecheck", "red")
-_BARE_OPTION = re.compile(r"--fuzz-(?:out|known|backend|import|baseline|history)")
+_BARE_OPTION = re.compile(r"--fuzz-(?:out|known|backend|import|baseline|history|corpus)")
 
 
 class _Red(pytest.fail.Exception):  # type: ignore[misc, name-defined]
@@ -46,11 +51,22 @@ class CampaignShard:
     shards: int
     backend: str = ""
     number: int = 0
+    source: Source = field(default_factory=Source)
 
-    def run(self) -> None:
-        """Fails on a finding that makes the run red. Any other makes it an expected failure."""
+    def run(self, strategy: SearchStrategy[Case] | None = None) -> None:
+        """Run the campaign on `strategy`, or on its own.
+
+        Fails on a finding that makes the run red. Any other makes it an expected failure.
+        """
+        if not isinstance(strategy, SearchStrategy | None):
+            pytest.fail(
+                f"run takes a Hypothesis strategy of cases, not a {type(strategy).__name__}. "
+                "Write campaign_shard.run(cases()).",
+                pytrace=False,
+            )
         settings, ledger = self.settings, self.ledger
-        met, problem = run_shard(settings, self.backend, ledger, self.number)
+        source = replace(self.source, strategy=strategy)
+        met, problem = run_shard(settings, self.backend, ledger, self.number, source)
         findings = [r.finding for r in ledger.records(self.backend) if r.finding.id in met]
         if red := [finding for finding in findings if is_red(finding, settings.fail_on)]:
             lines = (finding_line(each, ledger.folder_path(), settings.imports) for each in red)
@@ -69,7 +85,7 @@ class NoCampaign:
 
     problem: str
 
-    def run(self) -> None:
+    def run(self, strategy: object = None) -> None:
         pytest.fail(self.problem, pytrace=False)
 
     @pytest.hookimpl(optionalhook=True)
@@ -107,6 +123,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fuzz-import", action="append", default=[], metavar="MODULE", help="registers ops")
     add("--fuzz-baseline", metavar="COMMAND", help="runs a script on the build to compare with")
     add("--fuzz-history", metavar="DIR", help="what earlier runs learnt; made if missing")
+    add("--fuzz-corpus", action="append", default=[], metavar="PATH", help="cases to run and vary")
     add("--fuzz-fail-on", type=str.lower, choices=("new", "regression"), help="default: new")
 
 
@@ -175,6 +192,7 @@ def _controller_from_options(config: pytest.Config) -> "Controller":
         baseline=option.fuzz_baseline,
         history=option.fuzz_history,
         fail_on=option.fuzz_fail_on,
+        corpus=option.fuzz_corpus,
     )
 
     def say(line: str) -> None:
@@ -185,7 +203,8 @@ def _controller_from_options(config: pytest.Config) -> "Controller":
 
     # pytest captures the usual stream while tests run.
     progress = ProgressBar(os.fdopen(os.dup(1), "w")) if os.isatty(1) else Progress(say)
-    ledger = Ledger(settings, progress, time.time() - psutil.Process().create_time())
+    corpus = read_corpus(settings)
+    ledger = Ledger(settings, progress, time.time() - psutil.Process().create_time(), corpus)
     asked = option.fuzz_backend or option.fuzz_programs or option.fuzz_seconds or option.fuzz_out
     if asked and not option.collectonly:
         # From here on, a run that deselects the campaign has checked nothing, and says so.
@@ -217,9 +236,27 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
         item.user_properties.append(_VERDICT)
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    # Every worker starts on its shard, so that all share the same stretch of time.
-    items.sort(key=lambda item: not _SHARD_ID.search(item.nodeid))
+    """Give each campaign test its turn, and put the shards first, one backend after another."""
+    given = {item: getattr(item, "callspec", None) for item in items}
+    shards = {
+        item: call.params
+        for item, call in given.items()
+        if call and isinstance(call.params.get("campaign_shard"), CampaignShard)
+    }
+    # A test's shards differ in that parameter alone.
+    tests = {item: (item.nodeid.partition("[")[0], _SHARD_ID.sub("", item.name)) for item in shards}
+    places = dict.fromkeys(items, math.inf)
+    for item, params in shards.items():
+        shard = params["campaign_shard"]
+        peers = (tests[i] for i in shards if shards[i]["campaign_shard"].backend == shard.backend)
+        turns = list(dict.fromkeys(peers))
+        source = Source(None, turns.index(tests[item]), len(turns))
+        params["campaign_shard"] = replace(shard, source=source)
+        places[item] = shard.settings.backends.index(shard.backend)
+    # Every worker starts on its shards, so that all share the same stretch of time.
+    items.sort(key=places.__getitem__)
 
 
 class _OneShardEach(LoadScopeScheduling):  # type: ignore[misc]

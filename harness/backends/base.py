@@ -112,6 +112,10 @@ class Driver:
     default_device = "cpu"
     # Backends that run a prefix of this one's pipeline, earliest first.
     stages: tuple[str, ...] = ()
+    # The coverage labels of parts that a campaign should reach, and of groups whose rare labels
+    # it follows. A batch's labels belong to no one program, so those are not followed.
+    parts: tuple[str, ...] = ()
+    signal_groups: tuple[str, ...] = ()
 
     def unavailable(self, device: str) -> str | None:
         return None

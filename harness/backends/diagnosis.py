@@ -14,6 +14,9 @@ class Diagnosis:
     name: str
     # Shown with each finding of the class.
     note = ""
+    # For a class that no subgraph describes: rewrites a case to stay clear of it, or raises
+    # InvalidCase if it is clear.
+    cure: Callable[[Case], Case] | None = None
 
     def evident(self, backend: str, failure: Failure) -> Signature | None:
         """The class's signature, if the failure alone proves it."""

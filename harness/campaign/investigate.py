@@ -47,9 +47,11 @@ class Investigator:
         self._triage(failed)
         self._triage_side_findings()
 
-    def try_issue(self, signature: Signature) -> None:
-        self.known.stands(signature)
+    def try_issue(self, signature: Signature) -> bool:
+        """Whether the issue still fails."""
+        stands = self.known.stands(signature)
         self._triage_side_findings()
+        return stands
 
     def shrink_next(self, *, finishing: bool) -> bool:
         """Shrink one waiting failure, if it is time to. Returns whether it did."""

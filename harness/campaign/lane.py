@@ -7,11 +7,13 @@ from fusecheck.campaign.budget import Schedule
 from fusecheck.campaign.findings import Findings
 from fusecheck.campaign.settings import Settings
 from fusecheck.campaign.standing_issues import StandingIssues
+from fusecheck.campaign.work_queue import WorkQueue
 from fusecheck.execution.deadline import Deadline
 from fusecheck.history.lane_history import LaneHistory
 from fusecheck.ir.finding import Lane
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Verdict
+from fusecheck.ops import OPS
 from fusecheck.report.folder import RunFolder
 from fusecheck.triage.baseline import probe_baseline
 from fusecheck.triage.known import KnownIssue
@@ -36,6 +38,10 @@ class LaneState:
         self.schedule = schedule
         environment, build = settings.environment(backend), driver_named(backend).build()
         self.totals = Lane(backend, settings.device, environment=environment, build=build)
+        if not settings.file:
+            vocabulary = settings.vocabulary(backend)
+            ops = (f"op:{name}" for name in OPS if vocabulary.weight(name))
+            self.totals.reachable = (*driver_named(backend).parts, *ops)
         self.history = (
             LaneHistory(settings.history, self.totals, started) if settings.history else None
         )
@@ -45,18 +51,19 @@ class LaneState:
                 settings.baseline, settings.target(backend), deadline
             )
         version = environment.get(backend, "")
-        own = (
+        self.listed = [
             issue
             for issue in known
             if issue.entry.backend == backend and (issue.case or issue.entry.lists(version))
-        )
+        ]
         self.issues = StandingIssues(
-            own, self.history.defects if self.history else None, settings.seed
+            self.listed, self.history.defects if self.history else None, settings.seed
         )
         self.findings = Findings(self.issues, self.history, folder)
         # Errors that shrinking has traced to a wrong shape or dtype earlier in the program.
         self.origins: dict[Signature, Signature] = {}
-        self.handed_out = 0
+        # By the turn of the test whose strategy they are for.
+        self.queues: dict[int, WorkQueue] = {}
         # The workers that have joined, those that have left, and their time lost in hangs.
         self.workers = self.finished = 0
         self.stalled_seconds = 0.0
@@ -75,10 +82,13 @@ class LaneState:
             setattr(totals, name, getattr(totals, name) + 1)
             reason = verdict.reason.partition("\n")[0][:100]
             labels = [] if verdict.status == "out-of-memory" else [f"{verdict.status}:{reason}"]
-        for group, _, name in (label.partition(":") for label in labels):
-            counts = totals.coverage.setdefault(group, {})
-            counts[name] = counts.get(name, 0) + 1
+        self.count(labels)
         totals.seconds = round(self.schedule.elapsed(), 2)
+
+    def count(self, labels: Iterable[str]) -> None:
+        for group, _, name in (label.partition(":") for label in labels):
+            counts = self.totals.coverage.setdefault(group, {})
+            counts[name] = counts.get(name, 0) + 1
 
     def save_history(self) -> None:
         if self.history:

@@ -2,13 +2,15 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from fusecheck.backends import driver_named
 from fusecheck.campaign.budget import Schedule
 from fusecheck.campaign.lane import LaneState
 from fusecheck.campaign.settings import Settings, repeating_command
+from fusecheck.campaign.work_queue import Assignment, WorkQueue
 from fusecheck.errors import UsageError
 from fusecheck.history.saved_cases import SavedCase
 from fusecheck.ir.case import Case
@@ -33,10 +35,14 @@ class Ledger:
     """A run's work, totals and findings. Not thread-safe: workers are served one at a time."""
 
     def __init__(
-        self, settings: Settings, say: Callable[[str], None] | Progress, age: float = 0.0
+        self,
+        settings: Settings,
+        say: Callable[[str], None] | Progress,
+        age: float = 0.0,
+        corpus: Sequence[Case] = (),
     ) -> None:
         """`age` is how long the command has been running. Raises UsageError."""
-        self.settings = settings
+        self.settings, self._corpus = settings, corpus
         self._progress = say if isinstance(say, Progress) else Progress(say)
         self._born = self._saved = time.monotonic()
         self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -119,15 +125,34 @@ class Ledger:
         is_within = schedule.seconds_left() > 0 and schedule.elapsed() < share * schedule.seconds
         return not self.error and is_within
 
-    def next_program(self, backend: str) -> int | None:
-        """The number of the next program to check. None once the budget is spent."""
-        lane = self._lanes[backend]
+    def next_program(
+        self, backend: str, turn: int, share: float, is_own: bool
+    ) -> Assignment | None:
+        """The next program of a test that ends at `share` of the time. None if there is none."""
+        queues, settings = self._lanes[backend].queues, self.settings
+        if turn not in queues:
+            # A user's strategy says what is to be checked, so its programs are not varied.
+            follows = is_own and bool(driver_named(backend).signal_groups)
+            corpus = self._corpus if turn == 0 else ()
+            queues[turn] = WorkQueue(settings.seed, settings.programs, corpus, follows)
         # However long the start-up took, there is one program.
-        has_time = self.has_time(backend) or not (lane.handed_out or self.error)
-        if not has_time or lane.handed_out == self.settings.programs:
-            return None
-        lane.handed_out += 1
-        return lane.handed_out - 1
+        has_time = self.has_time(backend, share) or not (queues[turn].opened or self.error)
+        return queues[turn].next() if has_time else None
+
+    def claim_program(self, backend: str, turn: int, digest: str | None, labels: list[str]) -> bool:
+        """Whether a drawn program is new to the run. `labels` say how it was drawn."""
+        lane = self._lanes[backend]
+        is_new = lane.queues[turn].claim(digest)
+        lane.count(labels if is_new else ["drawn:and skipped as a repeat"] * bool(digest))
+        return is_new
+
+    def settle_program(
+        self, backend: str, turn: int, number: int, passed: Case | None, signals: Collection[str]
+    ) -> None:
+        self._lanes[backend].queues[turn].settle(number, passed, signals)
+
+    def listed_issues(self, backend: str) -> list[KnownIssue]:
+        return self._lanes[backend].listed
 
     def next_trial(self, backend: str, urgent: bool) -> Signature | None:
         """A known issue or remembered defect to try. `urgent` ones may be regressions."""

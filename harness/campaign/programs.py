@@ -27,10 +27,12 @@ class ProgramChecks:
         self._admissions = budget.Share(budget.CORPUS_ADMISSION)
         # The programs in hand that have no verdict yet, by their numbers.
         self._unjudged: dict[int, Case] = {}
+        # The labels to follow, of the programs of the last batch that passed alone.
+        self.signals: dict[int, list[str]] = {}
 
     def check_in_time(self, batch: list[Member]) -> None:
         """Raises OutOfTime, once the programs without a verdict have been saved."""
-        self._unjudged, began = dict(batch), time.monotonic()
+        self._unjudged, self.signals, began = dict(batch), {}, time.monotonic()
         try:
             self.check_batch(batch)
         except OutOfTime:
@@ -40,6 +42,9 @@ class ProgramChecks:
 
     def check(self, case: Case, index: int) -> Verdict:
         verdict = self._checker.check(case)
+        if verdict.status == "passed":
+            groups = self._checker.driver.signal_groups
+            self.signals[index] = [f for f in verdict.facts if f.partition(":")[0] in groups]
         self._take(case, verdict, index)
         self._offer_to_corpus([case], case, verdict)
         return verdict

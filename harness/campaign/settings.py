@@ -11,6 +11,7 @@ from pathlib import Path
 from fusecheck.backends import backend_name, default_backend, driver_named, usable_driver
 from fusecheck.backends.base import refuse_internal
 from fusecheck.backends.custom import import_user_module
+from fusecheck.eager.trace import META_IMPORT
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
 from fusecheck.execution.build import command_words
@@ -53,9 +54,16 @@ class Settings:
     baseline: str = ""
     history: Path | None = None
     fail_on: FailOn = "new"
+    corpus: tuple[Path, ...] = ()
 
     def target(self, backend: str) -> Target:
         return Target(backend, self.device, self.timeout, self.imports)
+
+    def preload(self) -> list[str]:
+        """The modules to import once, before any compiler's process is forked."""
+        drivers = map(driver_named, self.backends)
+        own = [name for driver in drivers for name in driver.preload(self.device)]
+        return own + [META_IMPORT] * self.slow
 
     def vocabulary(self, backend: str) -> Vocabulary:
         own = driver_named(backend).vocabulary()
@@ -89,6 +97,7 @@ def settle(
     baseline: str | None = None,
     history: str | None = None,
     fail_on: FailOn | None = None,
+    corpus: Sequence[str] = (),
 ) -> Settings:
     """Settings from what a user typed. Raises UsageError."""
     if programs is not None and seconds is not None:
@@ -102,6 +111,8 @@ def settle(
         command_words(baseline)
     if history == "":
         raise UsageError("the history's folder has no name. Name one, or leave the option out.")
+    if "" in corpus:
+        raise UsageError("a corpus has no name. Name one, or leave the option out.")
     if fail_on == "regression" and not (baseline or history):
         raise UsageError(
             "nothing would tell a regression. With --fail-on regression, give a --baseline to "
@@ -146,6 +157,7 @@ def settle(
         baseline=baseline or "",
         history=Path(history) if history else None,
         fail_on=fail_on or "new",
+        corpus=tuple(map(Path, corpus)),
     )
     for backend in settings.backends:
         settings.vocabulary(backend)
@@ -190,6 +202,7 @@ def repeating_command(settings: Settings) -> str:
     options += [("known", name) for name in known or ["none"]]
     options += [("baseline", settings.baseline or None), ("history", settings.history)]
     options += [("fail-on", settings.fail_on)] * (settings.fail_on != "new")
+    options += [("corpus", path) for path in settings.corpus]
     options += [("import", module) for module in settings.imports]
     words += [
         word for name, value in options if value is not None for word in (f"--{name}", str(value))

@@ -1,6 +1,7 @@
 """One worker's share of a campaign: draw, check, investigate, and go on."""
 
 import contextlib
+import importlib
 import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,13 +9,14 @@ from typing import TypeVar
 
 import torch
 
-from fusecheck.backends import driver_named
 from fusecheck.backends.custom import import_user_module
 from fusecheck.campaign import budget
+from fusecheck.campaign.drawing import Drawer, Source
 from fusecheck.campaign.investigate import Investigator
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.programs import ProgramChecks
 from fusecheck.campaign.settings import Settings
+from fusecheck.eager.trace import META_IMPORT
 from fusecheck.errors import UsageError
 from fusecheck.execution.batching import Batcher, Member, combined
 from fusecheck.execution.build import Build
@@ -23,14 +25,14 @@ from fusecheck.execution.deadline import Deadline, OutOfTime
 from fusecheck.execution.sandbox import start_fork_server
 from fusecheck.history.saved_cases import SavedCase
 from fusecheck.ir.case import Case
+from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import FailedCase
-from fusecheck.strategies.campaign import campaign_case
 
 Result = TypeVar("Result")
 
 
 def run_shard(
-    settings: Settings, backend: str, ledger: Ledger, worker: int = 0
+    settings: Settings, backend: str, ledger: Ledger, worker: int = 0, source: Source | None = None
 ) -> tuple[set[str], str]:
     """Take work until none is left.
 
@@ -38,8 +40,10 @@ def run_shard(
     """
     # There is one worker for each core, and idle OpenMP threads spin on the others' cores.
     torch.set_num_threads(1)
-    drivers = map(driver_named, settings.backends)
-    start_fork_server(name for driver in drivers for name in driver.preload(settings.device))
+    start_fork_server(settings.preload())
+    if settings.slow:
+        # While the fork server starts, and not in the run's own time.
+        importlib.import_module(META_IMPORT)
     for module in settings.imports:
         import_user_module(module)
     deadline = Deadline(ledger.join(backend))
@@ -49,7 +53,7 @@ def run_shard(
     ):
         shard = Shard(settings, checker, ledger, build)
         try:
-            shard.run()
+            shard.run(source or Source())
         except OutOfTime:
             pass
         except UsageError as error:
@@ -83,11 +87,11 @@ class Shard:
         self._trials = budget.Share(budget.TRIALS)
         self._has_checked = False
 
-    def run(self) -> None:
+    def run(self, source: Source) -> None:
         """Do all the work. Raises OutOfTime, once what was cut off has been saved."""
         self._checker.wait_until_ready()
         self._check_the_past()
-        self._check_new_programs()
+        self._check_new_programs(source)
         self._shrink_waiting(finishing=True)
         trials = self._trials
         while (trials.is_due() or trials.spent < budget.LEAST_TRIAL_SECONDS) and self._try_issue():
@@ -114,35 +118,42 @@ class Shard:
             self.investigator.investigate(failed)
         self._ledger.settle_saved_case(self._backend, saved.key, verdict.status == "passed")
 
-    def _check_new_programs(self) -> None:
-        settings, ledger = self._settings, self._ledger
-        vocabulary = settings.vocabulary(self._backend)
+    def _check_new_programs(self, source: Source) -> None:
+        ledger, backend = self._ledger, self._backend
+        drawer = Drawer(self._settings, backend, ledger, source, self._stands)
         batcher = Batcher(self._checker.driver.batch)
-        while (index := ledger.next_program(self._backend)) is not None:
-            draw = partial(campaign_case, settings.seed, index, vocabulary, settings.slow)
-            case = self._guarded(draw, None)
-            for batch in batcher.add(index, case) if case else ():
-                self._check_in_time(batch)
+        while (assignment := drawer.next()) is not None:
+            if not (case := self._guarded(partial(drawer.program, assignment), None)):
+                ledger.settle_program(backend, source.turn, assignment.number, None, ())
+                continue
+            for batch in batcher.add(assignment.number, case):
+                self._check_in_time(batch, source.turn)
                 self._shrink_waiting(finishing=False)
-                while (
-                    self._trials.is_due() and ledger.has_time(self._backend) and self._try_issue()
-                ):
+                while self._trials.is_due() and ledger.has_time(backend) and self._try_issue():
                     pass
         for batch in batcher.rest():
-            if ledger.has_time(self._backend) or not self._has_checked:
-                self._check_in_time(batch)
+            if ledger.has_time(backend) or not self._has_checked:
+                self._check_in_time(batch, source.turn)
 
-    def _check_in_time(self, batch: list[Member]) -> None:
+    def _check_in_time(self, batch: list[Member], turn: int) -> None:
         self._has_checked = True
         together = combined([case for _, case in batch])
         self._guarded(partial(self.programs.check_in_time, batch), together)
+        for number, case in batch:
+            signals = self.programs.signals.get(number, ())
+            self._ledger.settle_program(
+                self._backend, turn, number, case if signals else None, signals
+            )
+
+    def _stands(self, signature: Signature) -> bool:
+        with self._trials.charged():
+            return self.investigator.try_issue(signature)
 
     def _try_issue(self) -> bool:
         """Give the next known issue its turn. False if none is left."""
         signature = self._ledger.next_trial(self._backend, urgent=False)
         if signature:
-            with self._trials.charged():
-                self._guarded(partial(self.investigator.try_issue, signature), None)
+            self._guarded(partial(self._stands, signature), None)
         return signature is not None
 
     def _shrink_waiting(self, finishing: bool) -> None:

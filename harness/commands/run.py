@@ -5,6 +5,7 @@ import sys
 import time
 from functools import partial
 
+from fusecheck.campaign.corpus import read_corpus
 from fusecheck.campaign.interrupts import run_to_report
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.settings import header_lines, settle
@@ -23,9 +24,8 @@ def main(options: argparse.Namespace) -> int:
         if key not in ("command", "workers", "began")
     }
     settings = settle(asked.pop("backend"), **asked)
-    ledger = Ledger(
-        settings, progress_on(sys.stdout, partial(print, flush=True)), time.time() - options.began
-    )
+    corpus, progress = read_corpus(settings), progress_on(sys.stdout, partial(print, flush=True))
+    ledger = Ledger(settings, progress, time.time() - options.began, corpus)
     folder = ledger.folder_path()
     workers = options.workers or machine.automatic_workers(settings.device, settings.slow)
     print(*header_lines(settings), f"workers: {workers}; output: {folder}", sep="\n", flush=True)

@@ -15,6 +15,8 @@ from fusecheck.ir.layout import Layout
 
 # Real tensors are quicker than meta tensors up to about here, and their values get checked too.
 SMALL_ELEMENTS = 2**17
+# What torch imports at a process's first op on a meta tensor, which takes seconds.
+META_IMPORT = "torch._dynamo"
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,8 @@ class Lane:
     first_result_seconds: float | None = None
     environment: dict[str, str] = field(default_factory=dict)
     # Programs by group and name, as in coverage["scheduler"]["pointwise"]. The groups: op, dtype,
-    # layout, write, call, scheduler, fusion, cache, unsupported (by reason), invalid and fault.
+    # layout, write, call, drawn, avoided, unsupported (by reason), invalid, fault, and the
+    # backend's own.
     coverage: dict[str, dict[str, int]] = field(default_factory=dict)
     # The backend's version and commit, and the baseline's. Empty without a baseline.
     build: str = ""
@@ -150,6 +151,13 @@ class Lane:
     untried: int = 0
     # The history's recent runs, ending with this one. Empty without a history.
     nights: tuple[Night, ...] = ()
+    # The ops and parts of the compiler that the campaign could reach, as "group:name".
+    reachable: tuple[str, ...] = ()
+
+    @property
+    def unreached(self) -> list[str]:
+        labels = (label.partition(":") for label in self.reachable)
+        return [f"{g} {name}" for g, _, name in labels if name not in self.coverage.get(g, ())]
 
     @property
     def drawn(self) -> int:

@@ -55,6 +55,12 @@ def run_remarks(summary: Summary) -> list[str]:
     if summary.unfinished:
         paths = ", ".join(case.path for case in summary.unfinished)
         remarks.append(f"Cut off by the time limit, and not judged: {paths}.")
+    steered = sum(lane.coverage.get("drawn", {}).get("steered", 0) for lane in summary.lanes)
+    if avoided := sum(len(lane.coverage.get("avoided", ())) for lane in summary.lanes):
+        remarks.append(
+            f"Steered {counted(steered, 'program')} away from {counted(avoided, 'known issue')}, "
+            "which the page lists under Coverage. --known none avoids nothing."
+        )
     if untried := sum(lane.untried for lane in summary.lanes):
         remarks.append(f"Not met or tried in this run: {counted(untried, 'known issue')}.")
     return remarks

@@ -39,7 +39,7 @@ _SHARED, _SEVERAL_WRITTEN = "input:shared-storage", "written:several-inputs"
 _EXTREME = "values:extreme"
 ANY_OP = "any:op"
 # What shrinking leaves between the ops that matter.
-_GLUE = frozenset(
+GLUE = frozenset(
     f"op:{name}" for name in ("neg", "add", "sub", "mul", "where", "clone", "copy", "to", "full")
 )
 # These tell apart defects that need no particular op, layout or dtype.
@@ -115,7 +115,7 @@ def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[s
 def culprit_nodes(case: Case, needs: Collection[str]) -> list[Node]:
     """The ops that are needed for what they do, and not merely to hand a tensor on."""
     computing = (node for node in case.program.nodes if not OPS[node.op].is_view)
-    return [n for n in computing if op_feature(n) in needs and op_feature(n) not in _GLUE]
+    return [n for n in computing if op_feature(n) in needs and op_feature(n) not in GLUE]
 
 
 def fine_features(case: Case, failure: Failure) -> set[str]:
@@ -143,6 +143,18 @@ def present_features(case: Case) -> frozenset[str]:
     return frozenset(features)
 
 
+def size_features(elements: int) -> list[str]:
+    return [name for name, least in _SIZES.items() if elements >= least]
+
+
+def whole_case_features(case: Case) -> set[str]:
+    """The features that belong to no one op or tensor."""
+    features = input_features(case)
+    return {
+        name for name in features if name.startswith(("option:", "values:", "input:", "calls:"))
+    }
+
+
 def input_features(case: Case) -> set[str]:
     features = {name for name, test in _FLAGS.items() if test(case)}
     features.update(f"option:{switch}" for switch in case.options.switches)
@@ -155,7 +167,7 @@ def _call_features(case: Case, call: Call) -> Iterator[str]:
     program = case.program
     infos = trace(program, call)
     written, structural = written_inputs(program, infos), structural_inputs(case)
-    yield from (name for name, least in _SIZES.items() if largest_value(infos) >= least)
+    yield from size_features(largest_value(infos))
     shared = len({view.storage for view in call.views}) < len(call.views)
     if shared:
         yield _SHARED

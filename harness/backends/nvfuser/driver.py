@@ -23,6 +23,11 @@ from fusecheck.ir.finding import Blame
 from fusecheck.ops.vocabulary import Vocabulary
 
 IMPORT = "from nvfuser_direct import DataType, FusionDefinition"
+# Those that write a kernel, as kernels' names spell them.
+_SCHEDULERS = (
+    *("no_op", "pointwise", "reduction", "inner_persistent", "outer_persistent"),
+    *("inner_outer_persistent", "transpose", "resize", "greedy", "matmul"),
+)
 INSTALL = (
     'Use Python 3.12 and run: pip install ".[nvfuser]". That takes torch 2.10.0 with it, since '
     "each nvFuser wheel works only with the torch in its name."
@@ -35,6 +40,8 @@ class NvfuserDriver(Driver):
     language = "nvfuser"
     default_device = "cuda"
     diagnoses = (*Driver.diagnoses, OldValueHazard())
+    parts = tuple(f"scheduler:{name}" for name in _SCHEDULERS)
+    signal_groups = ("scheduler", "kernel")
 
     def unavailable(self, device: str) -> str | None:
         if device != "cuda":

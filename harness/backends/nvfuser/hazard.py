@@ -30,6 +30,9 @@ class OldValueHazard(Diagnosis):
         "before the store, so this may be intended."
     )
 
+    def __init__(self) -> None:
+        self.cure = with_separate_targets
+
     def test(
         self,
         backend: str,

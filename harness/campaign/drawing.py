@@ -1,0 +1,85 @@
+"""From a number to the program that is compiled: draw it, steer it, and screen out repeats."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hypothesis import strategies as st
+
+from fusecheck.backends import driver_named
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.settings import Settings
+from fusecheck.campaign.steering import UNSTEERED_ONE_IN, Steering
+from fusecheck.campaign.work_queue import Assignment
+from fusecheck.errors import UsageError
+from fusecheck.ir.case import Case
+from fusecheck.ir.signature import Signature
+from fusecheck.ops.casefile import case_digest
+from fusecheck.strategies.campaign import fresh_cases, varied_cases
+from fusecheck.strategies.examples import examples
+
+
+@dataclass(frozen=True)
+class Source:
+    """One test's strategy, with its turn among the tests that share a timed run."""
+
+    # None is the campaign's own.
+    strategy: st.SearchStrategy[Case] | None = None
+    turn: int = 0
+    turns: int = 1
+
+
+class Drawer:
+    """Makes one worker's programs."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        backend: str,
+        ledger: Ledger,
+        source: Source,
+        stands: Callable[[Signature], bool],
+    ) -> None:
+        self._seed, self._backend, self._ledger = settings.seed, backend, ledger
+        self._source, self._vocabulary = source, settings.vocabulary(backend)
+        self._fresh = fresh_cases(self._vocabulary, settings.slow)
+        self._steering = Steering(driver_named(backend), ledger.listed_issues(backend), stands)
+
+    def next(self) -> Assignment | None:
+        source = self._source
+        share = (source.turn + 1) / source.turns
+        return self._ledger.next_program(self._backend, source.turn, share, source.strategy is None)
+
+    def program(self, assignment: Assignment) -> Case | None:
+        """None if it gave nothing new."""
+        case, avoided = self._drawn(assignment), set[str]()
+        if case and assignment.varied and assignment.number % UNSTEERED_ONE_IN:
+            case, avoided = self._steering.steered(case)
+        labels = [f"avoided:{title}" for title in avoided]
+        labels += ["drawn:steered"] * bool(avoided)
+        if assignment.parent:
+            labels.append("drawn:as a variation" if assignment.varied else "drawn:from the corpus")
+        digest = case_digest(case) if case else None
+        is_new = self._ledger.claim_program(self._backend, self._source.turn, digest, labels)
+        return case if is_new else None
+
+    def _drawn(self, assignment: Assignment) -> Case | None:
+        number, parent, given = assignment.number, assignment.parent, self._source.strategy
+        if parent and not assignment.varied:
+            return parent
+        if parent or given is None:
+            strategy = varied_cases(self._vocabulary, parent) if parent else self._fresh
+            try:
+                return examples(strategy, self._seed, number)[-1]
+            except UsageError:
+                if not parent:
+                    raise
+                # No op that is allowed fits around it.
+                return None
+        drawn = examples(given, self._seed, number)
+        if others := [each for each in drawn if not isinstance(each, Case)]:
+            raise UsageError(
+                f"the strategy gave a {type(others[0]).__name__}. Give campaign_shard.run a "
+                "strategy of cases, such as cases() or inputs_for(case)."
+            )
+        # The simplest example never comes second, so one number is kept for it.
+        return (drawn[-1] if number else drawn[0]) if drawn else None

@@ -1,0 +1,179 @@
+"""Triggers: a known issue's shrunk case as a subgraph to look for in other programs.
+
+Features alone are too broad for this, since most programs have a slice and a pointwise op
+somewhere. Whatever shrinking left in the case is needed: its wiring, ranks, layouts and dtypes.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from fusecheck.eager.trace import trace
+from fusecheck.ir.case import Call, Case, Node, Operand, View
+from fusecheck.ir.layout import layout_traits
+from fusecheck.ir.signature import WRONG_DATA
+from fusecheck.ops import OPS
+from fusecheck.rewrite.input_edits import constrained_inputs
+from fusecheck.triage.features import (
+    ANY_OP,
+    GLUE,
+    dtype_feature,
+    family_feature,
+    node_features,
+    op_feature,
+    size_features,
+    whole_case_features,
+)
+from fusecheck.triage.known import KnownIssue
+
+_RETURNED = "returned"
+# The plain stand-in of any pointwise op.
+_STAND_IN = "op:neg"
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node, with the traits of its operands and result at that point of one call."""
+
+    node: Node
+    kinds: frozenset[str]
+    operands: tuple[frozenset[str], ...]
+    result: frozenset[str]
+    # For each operand: itself, and the values that reach it through pointwise ops alone.
+    sources: tuple[tuple[Operand, ...], ...]
+
+
+def sites_of(case: Case, call: Call) -> list[Site]:
+    program, infos = case.program, trace(case.program, call)
+    users, written = program.users(), set[str]()
+    sources: dict[Operand, tuple[Operand, ...]] = {}
+
+    def traits(name: Operand) -> frozenset[str]:
+        if not isinstance(name, str) or name not in infos:
+            return frozenset()
+        info = infos[name]
+        found = {*layout_traits(info.layout), *size_features(info.layout.numel)}
+        found.update(f"rank {rank + 1}" for rank in range(len(info.shape)))
+        found.update([dtype_feature(info.dtype)] * (info.dtype != "float32"))
+        found.update(["overwritten"] * (info.root in written))
+        found.update([_RETURNED] * (name in program.outputs and name in users))
+        return frozenset(found)
+
+    sites = []
+    for node in program.nodes:
+        reaching = [
+            sources.get(arg, (arg,)) if isinstance(arg, str) else (arg,) for arg in node.args
+        ]
+        operands = list(map(traits, node.args))
+        if node.written_operand is not None:
+            # A store goes to the whole of its target's base.
+            base = infos[node.target].root
+            reaching[node.written_operand] = (node.target, base)
+            operands[node.written_operand] = traits(base)
+        result = traits(node.results[0]) if node.results else frozenset()
+        kinds = frozenset({ANY_OP, *node_features(node)})
+        sites.append(Site(node, kinds, tuple(operands), result, tuple(reaching)))
+        if node.written:
+            written.add(infos[node.written].root)
+        elif OPS[node.op].elementwise:
+            names = (name for each in reaching for name in each if isinstance(name, str))
+            sources[node.target] = tuple(dict.fromkeys((node.target, *names)))
+    return sites
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """One node of a trigger."""
+
+    kind: str
+    result_name: str
+    result: frozenset[str]
+    # Each operand that matters: its position unless any will do, its name or value, its traits.
+    operands: tuple[tuple[int | None, Operand, frozenset[str]], ...]
+
+
+class Trigger:
+    """What a program must hold to meet a known issue."""
+
+    def __init__(self, case: Case, features: Collection[str]) -> None:
+        """`features` are the signature's, which tell where any op of a family will do."""
+        self.needs = whole_case_features(case)
+        sites = sites_of(case, case.calls[-1])
+        uses = Counter(name for site in sites for name in site.node.reads)
+        wired = {*case.program.results, *(name for name, count in uses.items() if count > 1)}
+        self._wanted = [_wanted(site, features, wired) for site in sites]
+        self.kinds = frozenset(wanted.kind for wanted in self._wanted)
+        self.traits = {
+            t for wanted in self._wanted for *_, traits in wanted.operands for t in traits
+        }
+
+    def find(self, sites: list[Site]) -> tuple[int, ...] | None:
+        """The positions of nodes that are wired as the trigger's are."""
+        return next(self._matches(sites, (), {}), None) if self._wanted else None
+
+    def _matches(
+        self, sites: list[Site], taken: tuple[int, ...], bound: Mapping[Operand, Operand]
+    ) -> Iterator[tuple[int, ...]]:
+        if len(taken) == len(self._wanted):
+            yield taken
+            return
+        wanted = self._wanted[len(taken)]
+        for position, site in enumerate(sites):
+            if (
+                position in taken
+                or wanted.kind not in site.kinds
+                or not wanted.result <= site.result
+            ):
+                continue
+            for more in _bindings(wanted.operands, site, bound):
+                named = {**more, wanted.result_name: site.node.target}
+                yield from self._matches(sites, (*taken, position), named)
+
+
+def _wanted(site: Site, features: Collection[str], wired: Collection[str]) -> _Wanted:
+    node, own, family = site.node, op_feature(site.node), family_feature(site.node)
+    # An error's signature has no features, so only glue is taken to be interchangeable.
+    is_any = own == _STAND_IN or (own not in features and family in features)
+    is_any = is_any or (not features and own in GLUE)
+    kind = ANY_OP if ANY_OP in features else family if is_any else own
+    is_pointwise = OPS[node.op].elementwise
+    operands = tuple(
+        (None if is_pointwise and position != node.written_operand else position, arg, traits)
+        for position, (arg, traits) in enumerate(zip(node.args, site.operands, strict=True))
+        if (arg in wired or traits - {"rank 1"} if isinstance(arg, str) else not is_any)
+    )
+    return _Wanted(kind, "".join(node.results[:1]), site.result, operands)
+
+
+def _bindings(
+    operands: tuple[tuple[int | None, Operand, frozenset[str]], ...],
+    site: Site,
+    bound: Mapping[Operand, Operand],
+    used: tuple[int, ...] = (),
+) -> Iterator[Mapping[Operand, Operand]]:
+    """Each way to take `operands` for different ones of the site's."""
+    if not operands:
+        yield bound
+        return
+    position, name, traits = operands[0]
+    for place, sources in enumerate(site.sources):
+        if position not in (None, place) or place in used or not traits <= site.operands[place]:
+            continue
+        for source in sources:
+            is_free = isinstance(name, str) and name not in bound
+            if is_free or repr(bound.get(name, name)) == repr(source):
+                more = {**bound, name: source} if is_free else bound
+                yield from _bindings(operands[1:], site, more, (*used, place))
+
+
+def trigger_of(issue: KnownIssue) -> Trigger | None:
+    """None if the issue needs what no subgraph shows: earlier programs, or particular data."""
+    case, features = issue.case, issue.entry.features
+    if case is None or case.history:
+        return None
+    call, constrained = case.calls[-1], constrained_inputs(case)
+    pairs = zip(case.program.input_names, call.args, strict=True)
+    views = (arg for name, arg in pairs if isinstance(arg, View) and name not in constrained)
+    data = {call.storages[view.storage].values.kind for view in views}
+    needs_data = issue.entry.kind in WRONG_DATA and not data <= {"ramp", "whole"}
+    return None if needs_data else Trigger(case, features)
