@@ -1,6 +1,8 @@
-"""fusecheck's rate beside a bare loop's that only compiles and runs the same programs, one by one.
+"""Useful programs a minute, beside a bare loop that only compiles and runs them one by one.
 
-python benchmarks/throughput.py --backend NAME --programs N [--workers N] [--shrink]
+A program is useful unless it is lost to a known issue. The bare loop's start-up is not timed.
+
+python benchmarks/throughput.py --backend NAME --seconds S --programs N [--workers N] [--slow]
 """
 
 import argparse
@@ -17,11 +19,12 @@ import torch
 
 from fusecheck.backends import driver_named
 from fusecheck.eager.arguments import make_arguments
+from fusecheck.eager.trace import META_IMPORT
 from fusecheck.errors import Unsupported
 from fusecheck.execution import machine
 from fusecheck.execution.batching import Batcher, combined
 from fusecheck.execution.checker import Checker, Target
-from fusecheck.execution.sandbox import ChildLost
+from fusecheck.execution.sandbox import ChildLost, start_fork_server
 from fusecheck.report.folder import read_run
 from fusecheck.strategies.campaign import campaign_case
 
@@ -41,11 +44,12 @@ def compile_and_run(backend, device, case, script):
         return False, False
 
 
-def bare_seconds(options, device, batch=1):
+def bare_rate(options, device, count, batch=1):
     """Generating and lowering happen before the clock starts."""
     driver, batcher, batches, jobs = driver_named(options.backend), Batcher(batch), [], []
-    for index in range(options.programs):
-        batches += batcher.add(index, campaign_case(options.seed, index, driver.vocabulary()))
+    for index in range(count):
+        case = campaign_case(options.seed, index, driver.vocabulary(), options.slow)
+        batches += batcher.add(index, case)
     for members in batches + batcher.rest():
         case = combined([case for _, case in members])
         with contextlib.suppress(Unsupported):
@@ -61,6 +65,7 @@ def bare_seconds(options, device, batch=1):
                     checker.restart()
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(options.workers) as pool:
+        start_fork_server([*driver.preload(device), *[META_IMPORT] * options.slow])
         target = Target(options.backend, device, 120)
         checkers = [stack.enter_context(Checker(target, n)) for n in range(options.workers)]
         list(pool.map(Checker.wait_until_ready, checkers))
@@ -68,21 +73,21 @@ def bare_seconds(options, device, batch=1):
         list(pool.map(work, checkers))
         seconds = time.monotonic() - start
     print(f"{sum(finished)} of {len(jobs)} bare compiles ran without an error", flush=True)
-    return seconds
+    return 60 * count / seconds
 
 
-def campaign_lane(options, folder, shrink):
-    command = [sys.executable, "-m", "fusecheck", "run", "--out", folder]
-    for name in ("backend", "programs", "workers", "seed"):
+def campaign(options, folder):
+    """The run's summary, and its seconds from start to exit."""
+    command = [sys.executable, "-m", "fusecheck", "run", "--out", folder, "--known", "shipped"]
+    for name in ("backend", "seconds", "workers", "seed"):
         command += [f"--{name}", str(getattr(options, name))]
     start = time.monotonic()
-    subprocess.run(command + ["--no-shrink"] * (not shrink), stdout=subprocess.DEVNULL, check=False)
+    subprocess.run(command + ["--slow"] * options.slow, stdout=subprocess.DEVNULL, check=False)
     whole = time.monotonic() - start
     summary = read_run(Path(folder))[0]
-    (lane,) = summary.lanes
-    if not summary.complete or lane.drawn < options.programs:
-        sys.exit(f"The run stopped after {lane.drawn} programs, so it has no rate.")
-    return lane, whole
+    if not summary.complete:
+        sys.exit("The run stopped early, so it has no rate.")
+    return summary, whole
 
 
 @contextlib.contextmanager
@@ -96,32 +101,32 @@ def empty_kernel_cache():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", required=True)
-    parser.add_argument("--programs", type=int, required=True)
+    parser.add_argument("--seconds", type=float, required=True, help="for the campaign")
+    parser.add_argument("--programs", type=int, required=True, help="for the bare loop")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--shrink", action="store_true", help="also measure with shrinking on")
-    parser.add_argument("--out", help="keep the runs' reports here")
-    options = parser.parse_args()
-    with empty_kernel_cache():
-        bare = bare_seconds(options, machine.default_device())
-    print(f"bare loop: {60 * options.programs / bare:.0f} programs a minute", flush=True)
-    if (batch := driver_named(options.backend).batch) > 1:
+    parser.add_argument("--slow", action="store_true")
+    parser.add_argument("--out", help="keep the run's report here")
+    options, device = parser.parse_args(), machine.default_device()
+    with empty_kernel_cache() as scratch:
+        summary, whole = campaign(options, options.out or f"{scratch}/run")
+    (lane,) = summary.lanes
+    lost = min(lane.failed, sum(f.hits for f in summary.findings if f.status == "known"))
+    rate = 60 * (lane.programs - lost) / whole
+    print(
+        f"campaign: {lane.programs} programs in {whole:.0f} s from start to exit, "
+        f"{lane.seconds:.0f} s of them checking; {lost / lane.programs:.1%} lost to known issues; "
+        f"{lane.faults} faults; {rate:.0f} useful programs a minute",
+        flush=True,
+    )
+    segments = lane.coverage.get("segment", {})
+    for scheduler, count in segments.items():
+        print(f"  {scheduler}: {count / sum(segments.values()):.1%} of segments")
+    for batch in sorted({1, driver_named(options.backend).batch}):
         with empty_kernel_cache():
-            batched = bare_seconds(options, machine.default_device(), batch)
+            bare = bare_rate(options, device, options.programs * min(batch, 4), batch)
         print(
-            f"bare loop over batches: {60 * options.programs / batched:.0f} programs a minute, "
-            f"ratio {bare / batched:.2f}",
-            flush=True,
-        )
-    for shrink in (False, True)[: 1 + options.shrink]:
-        name = "shrinking" if shrink else "no-shrinking"
-        with empty_kernel_cache() as scratch:
-            lane, whole = campaign_lane(options, f"{options.out or scratch}/{name}", shrink)
-        print(
-            f"{name}: {60 * options.programs / lane.seconds:.0f} programs a minute, "
-            f"ratio {bare / lane.seconds:.2f}, {lane.calls / lane.programs:.1f} calls a program, "
-            f"first result after {lane.first_result_seconds:.0f} s, {lane.faults} faults; "
-            f"{lane.seconds:.0f} s for the programs, {whole:.0f} s for the whole command",
+            f"bare loop, {batch} at once: {bare:.0f} programs a minute; ratio {rate / bare:.2f}",
             flush=True,
         )
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fusecheck.backends import driver_named
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.settings import Settings
-from fusecheck.campaign.steering import UNSTEERED_ONE_IN, Steering
+from fusecheck.campaign.steering import Steering, is_steered
 from fusecheck.campaign.work_queue import Assignment
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case
@@ -41,6 +41,7 @@ class Drawer:
     ) -> None:
         self._seed, self._backend, self._ledger = settings.seed, backend, ledger
         self._source, self._vocabulary = source, settings.vocabulary(backend)
+        self._compares = bool(settings.baseline or settings.history)
         self._fresh = fresh_cases(self._vocabulary, settings.slow)
         self._steering = Steering(driver_named(backend), ledger.listed_issues(backend), stands)
 
@@ -52,7 +53,7 @@ class Drawer:
     def program(self, assignment: Assignment) -> Case | None:
         """None if it gave nothing new."""
         case, avoided = self._drawn(assignment), set[str]()
-        if case and assignment.varied and assignment.number % UNSTEERED_ONE_IN:
+        if case and assignment.varied and is_steered(assignment.number, self._compares):
             case, avoided = self._steering.steered(case)
         labels = [f"avoided:{title}" for title in avoided]
         labels += ["drawn:steered"] * bool(avoided)

@@ -116,6 +116,37 @@ def cat_reverses_its_parts(name, run, args):
     return run(args[0][::-1], *args[1:]) if name == "cat" else None
 
 
+@fault(by_op=False)
+def subexpressions_are_merged_across_writes(function):
+    def change(function, inputs):
+        results = {}
+
+        def remembered(name, run, args):
+            if name not in (
+                "neg",
+                "abs",
+                "add",
+                "sub",
+                "mul",
+                "sum",
+                "amax",
+                "clone",
+                "relu",
+                "exp",
+            ):
+                return None
+            fresh = run(*args)
+            key = (name, fresh.shape, fresh.dtype)
+            key += tuple(id(arg) if torch.is_tensor(arg) else repr(arg) for arg in args)
+            # The operands are kept, so that their ids are not used again.
+            old, _ = results.setdefault(key, (fresh.clone(), args))
+            return fresh.copy_(old)
+
+        return replacing(remembered)(function)(*inputs)
+
+    return _around(function, change)
+
+
 # Layouts.
 
 

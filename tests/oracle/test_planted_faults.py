@@ -31,6 +31,11 @@ def test_every_seed_has_a_planted_fault():
     assert len(QUICK) >= 20
 
 
+def test_a_stale_subexpression_is_met_within_500_programs():
+    driver = driver_for(FAULTS["subexpressions_are_merged_across_writes"][0])
+    assert any(judge(program(index), driver, "cpu").failure for index in range(500))
+
+
 @pytest.mark.parametrize("name", QUICK)
 def test_an_ordinary_campaign_catches_it(name):
     compiler, kinds = FAULTS[name]

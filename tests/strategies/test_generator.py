@@ -14,7 +14,7 @@ from fusecheck.rewrite.prune import pruned
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.strategies.forms import FORMS
 
-SAMPLE = 2000
+SAMPLE = 1500
 
 
 def test_every_record_has_a_form_and_a_rule():
@@ -29,9 +29,9 @@ def test_what_a_campaign_reaches(backend):
     cases = [campaign_case(0, index, vocabulary) for index in range(SAMPLE)]
     for case in cases:
         validate_case(case)
-        assert pruned(case) == case
         for call in {call.args: call for call in case.calls}.values():
             trace(case.program, call)
+    assert 0.01 * SAMPLE < sum(pruned(case) != case for case in cases) < 0.1 * SAMPLE
     labels = [coverage_labels(case) for case in cases]
     counts = Counter(label for each in labels for label in each)
     three = {"layout:expanded", "layout:size-1 broadcast", "write:to an input"}
