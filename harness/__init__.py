@@ -10,7 +10,13 @@ if TYPE_CHECKING:
     from fusecheck.backends.base import Backend
     from fusecheck.errors import Unsupported, UsageError
     from fusecheck.ir.case import Case
-    from fusecheck.library import assert_matches_eager, case_inputs, case_source, register_op
+    from fusecheck.library import (
+        assert_matches_eager,
+        case_inputs,
+        case_source,
+        register_op,
+        trace_case,
+    )
     from fusecheck.ops.casefile import load_case, save_case
 
 __all__ = [
@@ -24,6 +30,7 @@ __all__ = [
     "load_case",
     "register_op",
     "save_case",
+    "trace_case",
 ]
 
 _HOMES = {

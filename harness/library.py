@@ -23,6 +23,8 @@ from fusecheck.ops.pointwise import LIBM_ULPS, STAND_INS
 from fusecheck.ops.record import Op
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import checked_names
+from fusecheck.readers.pytorch.case import Untraceable, traced_case
+from fusecheck.readers.pytorch.module import given_call
 from fusecheck.report.input_source import inputs_source
 
 _DOMAINS = ("any", "positive", "unit", "small", "nonzero")
@@ -101,6 +103,16 @@ def case_inputs(case: Case, *, device: str | torch.device = "cpu") -> list[list[
     require_case(case)
     name = usable_device(device)
     return [make_arguments(case.program, call, name) for call in case.calls]
+
+
+def trace_case(function: Callable[..., Any], *inputs: Any) -> Case:
+    """The case of one call of `function`. The inputs are left as they are."""
+    if not callable(function):
+        raise UsageError(f"function must be callable, not {type(function).__name__}.")
+    try:
+        return traced_case(given_call(function, inputs))
+    except Untraceable as reason:
+        raise UsageError(f"the function gives no case, because {reason}.") from None
 
 
 def register_op(

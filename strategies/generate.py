@@ -89,7 +89,7 @@ def with_calls(
     options = Options(symbolic, switches=switches)
     count = _call_count(choose, vocabulary, limits, large)
     calls = draw_calls(details, drawer, vocabulary, options.symbolic_sizes, count)
-    case = Case(case.program, tuple(calls[: limits.max_calls]), options)
+    case = Case(case.program, tuple(calls[: limits.max_calls and count]), options)
     return _stressed(choose, vocabulary, case, drawer, large) if limits.slow else case
 
 

@@ -16,6 +16,7 @@ from fusecheck.ir.signature import Signature
 from fusecheck.ops.casefile import case_digest
 from fusecheck.strategies.campaign import fresh_cases, varied_cases
 from fusecheck.strategies.examples import examples
+from fusecheck.triage.known import Entry
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,16 @@ class Drawer:
 
     def program(self, assignment: Assignment) -> Case | None:
         """None if it gave nothing new."""
-        case, avoided = self._drawn(assignment), set[str]()
+        case, avoided = self._drawn(assignment), set[Entry]()
         if case and assignment.varied and is_steered(assignment.number, self._compares):
             case, avoided = self._steering.steered(case)
-        labels = [f"avoided:{title}" for title in avoided]
-        labels += ["drawn:steered"] * bool(avoided)
+        labels = ["drawn:steered"] * bool(avoided)
         if assignment.parent:
             labels.append("drawn:as a variation" if assignment.varied else "drawn:from the corpus")
         digest = case_digest(case) if case else None
         is_new = self._ledger.claim_program(self._backend, self._source.turn, digest, labels)
+        if is_new and avoided:
+            self._ledger.note_avoided(self._backend, avoided)
         return case if is_new else None
 
     def _drawn(self, assignment: Assignment) -> Case | None:

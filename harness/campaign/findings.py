@@ -21,7 +21,7 @@ class Findings:
     ) -> None:
         self.issues, self._history, self._folder = issues, history, folder
         self.records: dict[str, Record] = {}
-        # Issues whose case fails here, until the campaign itself meets them.
+        # Issues whose case fails here, until the campaign itself meets or avoids them.
         self._standing: dict[str, Record] = {}
         self._fixed: dict[str, FixedIssue] = {}
         # The findings that wait to be shrunk or blamed, each with its key in the history's backlog.
@@ -81,11 +81,17 @@ class Findings:
 
     def hit(self, identity: str, first: dict[str, float | None]) -> bool:
         """Count a duplicate. False if that finding has gone in the meantime."""
-        if identity in self.records:
-            self._add_hits(identity, 1)
-        elif identity in self._standing:
-            self._store(self._standing.pop(identity).changed(**first))
-        return identity in self.records
+        self.show(identity)
+        if (record := self.records.get(identity)) is None:
+            return False
+        self.records[identity] = record if record.finding.hits else record.changed(**first)
+        self._add_hits(identity, 1)
+        return True
+
+    def show(self, identity: str) -> None:
+        """List an issue whose case fails here among the findings, with no hit as yet."""
+        if identity in self._standing and identity not in self.records:
+            self._store(self._standing.pop(identity).changed(hits=0))
 
     def add(self, record: Record, waits: bool = False) -> bool:
         """Put a record on disk. False if its id was there already, and has only got its hits.

@@ -22,7 +22,7 @@ from fusecheck.report.outcome import exit_status
 from fusecheck.report.progress import Progress
 from fusecheck.report.statements import lane_warnings
 from fusecheck.report.terminal import closing_lines
-from fusecheck.triage.known import KnownIssue, load_known
+from fusecheck.triage.known import Entry, KnownIssue, load_known
 
 _SAVE_SECONDS = 2.0
 # One fault of ours usually repeats; a few examples say it all.
@@ -150,6 +150,11 @@ class Ledger:
         self, backend: str, turn: int, number: int, passed: Case | None, signals: Collection[str]
     ) -> None:
         self._lanes[backend].queues[turn].settle(number, passed, signals)
+
+    def note_avoided(self, backend: str, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self._lanes[backend].count([f"avoided:{entry.title}"])
+            self._lanes[backend].findings.show(entry.signature.id)
 
     def listed_issues(self, backend: str) -> list[KnownIssue]:
         return self._lanes[backend].listed

@@ -44,14 +44,14 @@ class Steering:
             elif trigger := trigger_of(issue):
                 self._triggers.append((issue.entry, trigger))
 
-    def steered(self, case: Case) -> tuple[Case, set[str]]:
-        """The case without the triggers that can be taken out, and those issues' titles."""
+    def steered(self, case: Case) -> tuple[Case, set[Entry]]:
+        """The case without the triggers that can be taken out, and those issues' entries."""
         avoided = set()
         for _ in range(_MAX_REPAIRS):
             if (repair := next(self._repairs(case), None)) is None:
                 break
             entry, case = repair
-            avoided.add(entry.title)
+            avoided.add(entry)
         return (edits.canonically_named(case) if avoided else case), avoided
 
     def _repairs(self, case: Case) -> Iterator[tuple[Entry, Case]]:

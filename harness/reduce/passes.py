@@ -191,7 +191,7 @@ def values(case: Case, failure: Failure) -> Iterator[Candidate]:
 
 
 def axes(case: Case, failure: Failure) -> Iterator[Candidate]:
-    """Fewer axes, and none of size 1 or 0."""
+    """Fewer axes, but at least one, and none of size 1 or 0."""
     shapes = [view.layout.sizes for view in case.calls[0].views]
     rank = max(map(len, shapes), default=0)
 
@@ -211,6 +211,8 @@ def axes(case: Case, failure: Failure) -> Iterator[Candidate]:
         if any(odd in shape for shape in shapes):
             yield partial(resized_case, case, partial(_lookup, {odd: 2}))
     yield from _unbroadcast(case)
+    if shapes and not rank:
+        yield partial(input_edits.relaid, case, lambda old: Layout((2,), (1,), old.offset))
 
 
 def _unbroadcast(case: Case) -> Iterator[Candidate]:

@@ -111,6 +111,8 @@ def lane_warnings(lane: Lane) -> list[str]:
 def caveats(finding: Finding) -> dict[str, str]:
     """What a reader should know before trusting a finding, as a badge and a sentence each."""
     found = {}
+    if not finding.hits:
+        found["avoided"] = "Its own case still fails, and programs were steered away from it."
     if finding.confirmed is False:
         found["unconfirmed"] = "It did not fail again in a fresh process."
     if finding.confirmed is None:

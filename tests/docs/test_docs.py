@@ -111,7 +111,8 @@ def test_python_examples_run_in_a_project_of_their_own(shell):
     assert status == 0, output
     tests = sum(block.text.count("def test_") for block in examples) + 1
     assert f"{tests} passed" in output
-    assert shell.summary("run")["lanes"][0]["programs"] == 2
+    campaigns = sum(block.text.count("campaign_shard.run(") for block in examples)
+    assert shell.summary("run")["lanes"][0]["programs"] == 2 * campaigns
 
 
 @each(block for block in blocks("python") if block.is_for_check)

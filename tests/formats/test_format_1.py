@@ -19,7 +19,7 @@ from fusecheck.ir.finding import Summary
 from fusecheck.ops import OPS, format1
 from fusecheck.ops.casefile import case_digest
 from fusecheck.report import folder
-from fusecheck.triage import known
+from fusecheck.triage import accepting, known
 from fusecheck.triage.features import needed_features
 
 STORED = Path(__file__).parent / "1"
@@ -127,7 +127,7 @@ def test_known_issues_open_whole(tmp_path):
     issues = known.load_known(STORED / "known-issues.toml")
     assert [issue.entry.signature.id for issue in issues] == IDS
     for issue in issues:
-        known.append_entry(tmp_path / "again.toml", issue.entry, issue.case)
+        accepting.append_entry(tmp_path / "again.toml", issue.entry, issue.case)
     assert known.load_known(tmp_path / "again.toml") == issues
 
 

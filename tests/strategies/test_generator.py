@@ -31,7 +31,7 @@ def test_what_a_campaign_reaches(backend):
         validate_case(case)
         for call in {call.args: call for call in case.calls}.values():
             trace(case.program, call)
-    assert 0.01 * SAMPLE < sum(pruned(case) != case for case in cases) < 0.1 * SAMPLE
+    assert 0.005 * SAMPLE < sum(pruned(case) != case for case in cases) < 0.1 * SAMPLE
     labels = [coverage_labels(case) for case in cases]
     counts = Counter(label for each in labels for label in each)
     three = {"layout:expanded", "layout:size-1 broadcast", "write:to an input"}

@@ -7,9 +7,16 @@ from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 import fusecheck
-from fusecheck import UsageError, assert_matches_eager, case_inputs, case_source, save_case
+from fusecheck import (
+    UsageError,
+    assert_matches_eager,
+    case_inputs,
+    case_source,
+    save_case,
+    trace_case,
+)
 from fusecheck.ir.layout import layout_traits
-from fusecheck.strategies import cases, layouts, programs, shapes, tensors
+from fusecheck.strategies import cases, inputs_for, layouts, programs, shapes, tensors, variations
 from fusecheck.strategies.choices import Details
 from fusecheck.strategies.lone_layouts import draw_any_shape
 
@@ -147,3 +154,25 @@ def test_a_program_has_the_source_of_its_case(case):
 
 def test_dir_lists_the_public_names():
     assert dir(fusecheck) == sorted(fusecheck.__all__)
+
+
+UPDATE = trace_case(lambda x, g: x.sub_(g * 0.5), torch.ones(4, 8), torch.ones(4, 8))
+
+
+@settings(max_examples=25)
+@given(inputs_for(UPDATE), cases(around=UPDATE, max_ops=3), variations(UPDATE))
+def test_strategies_that_start_from_a_case_keep_to_it(relaid, surrounded, varied):
+    assert relaid.program == UPDATE.program
+    assert {"mul", "sub_"} <= {node.op for node in surrounded.program.nodes}
+    for case in (relaid, surrounded, varied):
+        assert case_inputs(case)
+
+
+def test_tracing_leaves_the_inputs_alone_and_names_what_is_wrong():
+    x = torch.ones(2)
+    assert [node.op for node in trace_case(torch.Tensor.neg_, x).program.nodes] == ["neg_"]
+    assert x.tolist() == [1, 1]
+    with pytest.raises(UsageError, match="cannot take"):
+        trace_case(lambda a, b: a + b, x)
+    with pytest.raises(UsageError, match="gives no case"):
+        trace_case(lambda a: a.nonzero(), x)

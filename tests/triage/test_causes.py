@@ -28,7 +28,7 @@ def test_faults_that_reach_many_ops_are_one_finding_each(campaign, cli, build):
     assert len({finding.cause for finding in summary.findings}) == 2
     assert cli("accept", out)[0] == 0
     status, summary, _ = campaign(BACKEND, 40, "known-issues.toml", seed=1)
-    assert (status, summary.lanes[0].failed > 5) == (0, True)
+    assert (status, summary.lanes[0].coverage["drawn"]["steered"] > 5) == (0, True)
 
 
 def test_an_accepted_cause_covers_a_form_that_was_never_seen(

@@ -25,7 +25,7 @@ def test_accepted_findings_are_expected_until_fixed_and_hide_nothing(campaign, c
     status, summary, _ = campaign("planted:pad_ignores_its_value", 100, file, seed=1)
     (again,) = summary.findings
     assert (status, again.status, again.id, again.upstream) == (0, "known", finding.id, link)
-    assert again.hits == summary.lanes[0].failed > 1
+    assert again.hits == summary.lanes[0].failed
 
     retarget(file, "planted:pad_ignores_its_value", "planted:five_at_once")
     status, summary, _ = campaign("planted:five_at_once", 60, file)

@@ -76,6 +76,16 @@ def run_module(text: str, filename: str, device: str) -> PytorchCase:
     return PytorchCase(text, filename, device, function, makers, calls)
 
 
+def given_call(function: Callable[..., Any], inputs: tuple[Any, ...]) -> PytorchCase:
+    """A function and its arguments that come from a program, and not from a file."""
+
+    def arguments() -> tuple[Any, ...]:
+        return inputs
+
+    made = _made_inputs(arguments, function, "trace_case", "cpu")
+    return PytorchCase("", "trace_case", "cpu", function, (arguments,), (made,))
+
+
 @contextlib.contextmanager
 def _blamed(filename: str, what: str, fix: str) -> Iterator[None]:
     try:
