@@ -27,6 +27,8 @@ from fusecheck.triage.features import (
 from fusecheck.triage.known import KnownIssue
 
 _RETURNED = "returned"
+# A defect whose case needs more axes mostly shows with these too, in longer programs.
+_TELLING_RANK = 2
 # The plain stand-in of any pointwise op.
 _STAND_IN = "op:neg"
 
@@ -53,7 +55,7 @@ def sites_of(case: Case, call: Call) -> list[Site]:
             return frozenset()
         info = infos[name]
         found = {*layout_traits(info.layout), *size_features(info.layout.numel)}
-        found.update(f"rank {rank + 1}" for rank in range(len(info.shape)))
+        found.update(f"rank {rank + 1}" for rank in range(min(len(info.shape), _TELLING_RANK)))
         found.update([dtype_feature(info.dtype)] * (info.dtype != "float32"))
         found.update(["overwritten"] * (info.root in written))
         found.update([_RETURNED] * (name in program.outputs and name in users))
@@ -65,6 +67,9 @@ def sites_of(case: Case, call: Call) -> list[Site]:
             sources.get(arg, (arg,)) if isinstance(arg, str) else (arg,) for arg in node.args
         ]
         operands = list(map(traits, node.args))
+        for position, names in enumerate(reaching):
+            # Eager packs a pointwise op's result, where a compiler keeps its axes expanded.
+            operands[position] |= {"expanded"} & set().union(*map(traits, names))
         if node.written_operand is not None:
             # A store goes to the whole of its target's base.
             base = infos[node.target].root
