@@ -67,9 +67,9 @@ def sites_of(case: Case, call: Call) -> list[Site]:
             sources.get(arg, (arg,)) if isinstance(arg, str) else (arg,) for arg in node.args
         ]
         operands = list(map(traits, node.args))
-        for position, names in enumerate(reaching):
+        for position, each in enumerate(reaching):
             # Eager packs a pointwise op's result, where a compiler keeps its axes expanded.
-            operands[position] |= {"expanded"} & set().union(*map(traits, names))
+            operands[position] |= {"expanded"} & set().union(*map(traits, each))
         if node.written_operand is not None:
             # A store goes to the whole of its target's base.
             base = infos[node.target].root
