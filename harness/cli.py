@@ -67,6 +67,14 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--corpus", action="append", default=[], metavar="PATH", help="your cases, to run and vary"
     )
+    run.add_argument(
+        "--option",
+        dest="options",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="fixes one of the backend's switches",
+    )
     _add_triage(run)
 
     check = command(

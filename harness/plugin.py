@@ -124,6 +124,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fuzz-baseline", metavar="COMMAND", help="runs a script on the build to compare with")
     add("--fuzz-history", metavar="DIR", help="what earlier runs learnt; made if missing")
     add("--fuzz-corpus", action="append", default=[], metavar="PATH", help="cases to run and vary")
+    add("--fuzz-option", action="append", default=[], metavar="NAME=VALUE", help="fixes a switch")
     add("--fuzz-fail-on", type=str.lower, choices=("new", "regression"), help="default: new")
 
 
@@ -193,6 +194,7 @@ def _controller_from_options(config: pytest.Config) -> "Controller":
         history=option.fuzz_history,
         fail_on=option.fuzz_fail_on,
         corpus=option.fuzz_corpus,
+        options=option.fuzz_option,
     )
 
     def say(line: str) -> None:

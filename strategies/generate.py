@@ -212,7 +212,7 @@ def _stressed(
     choose: Drawn, vocabulary: Vocabulary, case: Case, drawer: CallDrawer, large: bool
 ) -> Case:
     """Now and then add one of the costly features."""
-    rare = [switch.name for switch in vocabulary.switches if not switch.share]
+    rare = [switch.name for switch in vocabulary.switches if switch.drawn and not switch.share]
     if rare and choose.chance(0.3 if large else 0.05):
         switches = (*case.options.switches, choose.pick(rare))
         case = replace(case, options=replace(case.options, switches=switches))

@@ -13,12 +13,16 @@ from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
 from fusecheck.backends.nvfuser.headers import header_refusal
 from fusecheck.ir.case import Options
 from fusecheck.ir.finding import Blame
-from fusecheck.ops.vocabulary import FEATURES, Vocabulary
+from fusecheck.ops.vocabulary import FEATURES, Switch, Vocabulary, settings_of
 
 _INSTALL = 'Use Python 3.12 and run: pip install ".[nvfuser,thunder]"'
 # Thunder 0.2.6 picks nvfuser_direct, yet still imports one function from the legacy module.
 _LEGACY_NAME = ("import sys", "import nvfuser_direct", 'sys.modules["nvfuser"] = nvfuser_direct')
 _LACKING = ("fill_",)
+_SWITCHES = tuple(
+    Switch(f"nv_enable_{name}", drawn=False)
+    for name in ("matmul", "linear", "embedding", "scatter")
+)
 
 
 class ThunderDriver(Driver):
@@ -44,14 +48,18 @@ class ThunderDriver(Driver):
 
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(
-            weights=dict.fromkeys(_LACKING, 0), features=FEATURES - {"symbolic-sizes"}
+            weights=dict.fromkeys(_LACKING, 0),
+            features=FEATURES - {"symbolic-sizes"},
+            switches=_SWITCHES,
         )
 
     def compile_script(self, options: Options) -> Script:
         find = importlib.util.find_spec
         bridged = self.version() == "0.2.6" and find("nvfuser_direct") is not None
         imports = (*(_LEGACY_NAME if bridged else ()), "import thunder")
-        return Script(imports, "compiled = thunder.jit(f)\n", ())
+        settings = settings_of(_SWITCHES, options.switches)
+        arguments = "".join(f", {option}={value}" for option, value in settings.items())
+        return Script(imports, f"compiled = thunder.jit(f{arguments})\n", ())
 
     def load(self, script: Script, device: str) -> Compiled:
         return _ThunderCompiled(script, device)
@@ -71,7 +79,7 @@ class ThunderDriver(Driver):
 
     def blame(self, inquiry: Inquiry) -> tuple[Blame, str]:
         script = self.script(inquiry.case)
-        unfused = replace(script, body=script.body.replace("jit(f)", "jit(f, executors=[])"))
+        unfused = replace(script, body=script.body.replace("jit(f", "jit(f, executors=[]"))
         verdict = inquiry.run(script=unfused)
         if verdict.status == "failed":
             return Blame("thunder"), "In Thunder's own tracing: it fails without nvFuser too."

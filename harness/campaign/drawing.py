@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 
 from fusecheck.backends import driver_named
+from fusecheck.campaign.fixed_options import with_options
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.settings import Settings
 from fusecheck.campaign.steering import Steering, is_steered
@@ -42,6 +43,7 @@ class Drawer:
     ) -> None:
         self._seed, self._backend, self._ledger = settings.seed, backend, ledger
         self._source, self._vocabulary = source, settings.vocabulary(backend)
+        self._options = dict(settings.options)
         self._compares = bool(settings.baseline or settings.history)
         self._fresh = fresh_cases(self._vocabulary, settings.slow)
         self._steering = Steering(driver_named(backend), ledger.listed_issues(backend), stands)
@@ -54,6 +56,7 @@ class Drawer:
     def program(self, assignment: Assignment) -> Case | None:
         """None if it gave nothing new."""
         case, avoided = self._drawn(assignment), set[Entry]()
+        case = case and with_options(case, self._backend, self._options)
         if case and assignment.varied and is_steered(assignment.number, self._compares):
             case, avoided = self._steering.steered(case)
         labels = ["drawn:steered"] * bool(avoided)

@@ -11,6 +11,7 @@ from pathlib import Path
 from fusecheck.backends import backend_name, default_backend, driver_named, usable_driver
 from fusecheck.backends.base import refuse_internal
 from fusecheck.backends.custom import import_user_module
+from fusecheck.campaign.fixed_options import read_options
 from fusecheck.eager.trace import META_IMPORT
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
@@ -55,6 +56,8 @@ class Settings:
     history: Path | None = None
     fail_on: FailOn = "new"
     corpus: tuple[Path, ...] = ()
+    # The backends' own settings that are fixed, each with its value.
+    options: tuple[tuple[str, bool], ...] = ()
 
     def target(self, backend: str) -> Target:
         return Target(backend, self.device, self.timeout, self.imports)
@@ -98,6 +101,7 @@ def settle(
     history: str | None = None,
     fail_on: FailOn | None = None,
     corpus: Sequence[str] = (),
+    options: Sequence[str] = (),
 ) -> Settings:
     """Settings from what a user typed. Raises UsageError."""
     if programs is not None and seconds is not None:
@@ -158,6 +162,7 @@ def settle(
         history=Path(history) if history else None,
         fail_on=fail_on or "new",
         corpus=tuple(map(Path, corpus)),
+        options=read_options(options, backends),
     )
     for backend in settings.backends:
         settings.vocabulary(backend)
@@ -202,6 +207,7 @@ def repeating_command(settings: Settings) -> str:
     options += [("known", name) for name in known or ["none"]]
     options += [("baseline", settings.baseline or None), ("history", settings.history)]
     options += [("fail-on", settings.fail_on)] * (settings.fail_on != "new")
+    options += [("option", f"{name}={value}") for name, value in settings.options]
     options += [("corpus", path) for path in settings.corpus]
     options += [("import", module) for module in settings.imports]
     words += [

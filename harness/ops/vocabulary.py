@@ -46,6 +46,24 @@ class Switch:
     # Its coverage label, if not "call:with " + name, and a layout trait without which it is idle.
     label: str = ""
     needs_layout: str = ""
+    # Whether campaigns turn it on unasked.
+    drawn: bool = True
+    # The compiler's own setting, if that is not `name`, and the value that the switch gives it.
+    option: str = ""
+    value: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "option", self.option or self.name)
+
+    @classmethod
+    def off(cls, option: str) -> Switch:
+        """The switch against a setting that is on by default."""
+        return cls(f"no_{option.rpartition('.')[2]}", option=option, value=False)
+
+
+def settings_of(switches: Iterable[Switch], names: Collection[str]) -> dict[str, bool]:
+    """What the named switches set. A name of another backend's sets nothing."""
+    return {switch.option: switch.value for switch in switches if switch.name in names}
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,11 @@ from fusecheck.backends.dynamo import (
 )
 from fusecheck.backends.inductor.blame import blame_part, blame_stage
 from fusecheck.backends.inductor.parts import CODE_GENERATION, STAGES
+from fusecheck.backends.inductor.switches import SWITCHES
 from fusecheck.backends.inquiry import Inquiry
 from fusecheck.ir.case import Options
 from fusecheck.ir.finding import Blame
+from fusecheck.ops.vocabulary import Vocabulary, settings_of
 
 
 class TorchCompileDriver(Driver):
@@ -51,9 +53,14 @@ class TorchCompileDriver(Driver):
             else "torch._inductor.compile_fx",
         )
 
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(switches=SWITCHES if self.name == "inductor" else ())
+
     def compile_script(self, options: Options) -> Script:
         arguments = "" if self.name == "inductor" else f', backend="{self.name}"'
         arguments += ", fullgraph=True" + ", dynamic=True" * options.symbolic_sizes
+        settings = settings_of(self.vocabulary().switches, options.switches)
+        arguments += f", options={settings}" * bool(settings)
         body = f"compiled = torch.compile(f{arguments})\n"
         if self.name != "inductor":
             return Script((), body, (), proof=COMPILED_A_GRAPH)

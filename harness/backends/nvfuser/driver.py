@@ -127,7 +127,11 @@ def definitions_script(
     body = "\n\n".join(map("\n\n".join, zip(functions, defining, strict=True)))
     # The old ones are kept, so that the new ones lie elsewhere in memory.
     reset = f"kept += [{', '.join(names)}]\n{''.join(defining)}"
-    enable = [name for name in switches if name != ORDINARY_STRIDE_0]
+    # Only here, since it asks every driver. A name that none declares may be this build's.
+    from fusecheck.backends.switches import declared_switches
+
+    own = {switch.name for switch in nvfuser_vocabulary().switches} - {ORDINARY_STRIDE_0}
+    enable = [name for name in switches if name in own or name not in declared_switches()]
     options = f", _enable_options={enable}" if enable else ""
     calls = tuple(f"{names[number]}.execute(inputs{options})" for number in definition_of_call)
     return Script((IMPORT,), body, calls, defines_function=False, reset=reset)

@@ -23,6 +23,10 @@ _SWITCHES = (
     Switch("tma_reduction"),
     Switch("tma_inner_persistent"),
     Switch("memory_promotion"),
+    Switch("fuse_matmul", drawn=False),
+    Switch("ws_normalization", drawn=False),
+    Switch("host_ir_lowering", drawn=False),
+    Switch("id_model_extra_validation", drawn=False),
 )
 
 
