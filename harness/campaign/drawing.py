@@ -44,9 +44,12 @@ class Drawer:
         self._seed, self._backend, self._ledger = settings.seed, backend, ledger
         self._source, self._vocabulary = source, settings.vocabulary(backend)
         self._options = dict(settings.options)
-        self._compares = bool(settings.baseline or settings.history)
+        driver = driver_named(backend)
+        # A short run would leave too few programs to meet a regression beside a known issue.
+        # And where programs are batched, trying each issue would cost more than it saves.
+        self._steers_late = bool(settings.baseline or settings.history or driver.batch > 1)
         self._fresh = fresh_cases(self._vocabulary, settings.slow)
-        self._steering = Steering(driver_named(backend), ledger.listed_issues(backend), stands)
+        self._steering = Steering(driver, ledger.listed_issues(backend), stands)
 
     def next(self) -> Assignment | None:
         source = self._source
@@ -57,7 +60,7 @@ class Drawer:
         """None if it gave nothing new."""
         case, avoided = self._drawn(assignment), set[Entry]()
         case = case and with_options(case, self._backend, self._options)
-        if case and assignment.varied and is_steered(assignment.number, self._compares):
+        if case and assignment.varied and is_steered(assignment.number, self._steers_late):
             case, avoided = self._steering.steered(case)
         labels = ["drawn:steered"] * bool(avoided)
         if assignment.parent:

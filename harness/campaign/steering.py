@@ -17,13 +17,12 @@ from fusecheck.triage.triggers import Site, Trigger, sites_of, trigger_of
 
 # One program in this many is left as drawn, so that a new defect beside a known one is still met.
 _UNSTEERED_ONE_IN = 16
-# A regression may need just what a known issue does, and that share of a short run is too few.
-_FIRST_WHEN_COMPARING = 500
+_UNSTEERED_AT_FIRST = 500
 _MAX_REPAIRS = 12
 
 
-def is_steered(number: int, seeks_regressions: bool) -> bool:
-    is_early = seeks_regressions and number < _FIRST_WHEN_COMPARING
+def is_steered(number: int, starts_late: bool) -> bool:
+    is_early = starts_late and number < _UNSTEERED_AT_FIRST
     return not is_early and number % _UNSTEERED_ONE_IN != 0
 
 

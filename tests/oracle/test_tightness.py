@@ -72,3 +72,9 @@ def test_eager_powers_of_half_types_keep_their_bounds(case_of, exponent, dtype):
 def test_a_wide_bound_on_small_numbers_does_not_count_as_decided(case_of):
     case = case_of("return x.softmax(0)", x="torch.zeros(2**20)")
     assert judge(case, driver_for(identity), "cpu").decided_elements == 0
+
+
+def test_eager_lgamma_keeps_its_bounds_where_it_starts_to_overflow(case_of):
+    case = case_of("return x.lgamma()", x="torch.linspace(3.9e36, 4.2e36, 64)")
+    assert judge(case, driver_for(identity), "cpu").status == "passed"
+    assert status(case_of("return x.lgamma()", x="torch.tensor([4e36])"), torch.exp) == "failed"

@@ -104,7 +104,10 @@ def _lgamma(step: Step, x: Interval) -> Interval:
     slope = torch.maximum(x.lo.digamma().abs(), x.hi.digamma().abs())
     # Near the zeros at 1 and 2 libraries promise only an absolute error.
     slack = slope * radius + step.op.ulps * epsilon(working_dtype(step.dtype))
-    return forget(_finished(step, around(centre.lgamma(), slack)), x.non_finite() | (x.lo <= 0))
+    # Stirling's x * log(x) may overflow before x is subtracted.
+    overflows = x.hi * x.hi.log() > torch.finfo(working_dtype(step.dtype)).max
+    result = _finished(step, around(centre.lgamma(), slack))
+    return forget(result, x.non_finite() | (x.lo <= 0) | overflows)
 
 
 def _gated(step: Step, x: Interval, gate: Interval) -> Interval:
