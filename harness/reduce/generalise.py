@@ -36,11 +36,26 @@ def generalise(shrunk: Shrunk, check: Check) -> Shrunk:
     # Shrinking keeps to one symptom, but an op that is wrong by itself explains any other.
     if alone := next(filter(None, map(failing, _each_op_alone(shrunk.case))), None):
         shrunk = shrunk_again(*alone)
+
+    def in_other_families(case: Case) -> list[tuple[Case, Failure]]:
+        """The failures of a one-op case with each other family's op. Empty unless all fail."""
+        found = []
+        for op in _OTHER_FAMILIES:
+            node = case.program.nodes[-1]
+            other = make_node(node.results, op, *node.reads[:1], dim=0)
+            if not (failed := failing(partial(_only, case, other))):
+                return []
+            found.append(failed)
+        return found
+
     for case, node in _negations(shrunk.case):
-        others = (make_node(node.results, op, *node.reads, dim=0) for op in _OTHER_FAMILIES)
         plain = failing(partial(_only, case, node))
-        if plain and all(failing(partial(_only, case, other)) for other in others):
-            return replace(shrunk_again(*plain), any_op=True)
+        if plain and (others := in_other_families(plain[0])):
+            general = shrunk_again(*plain)
+            # A second defect, of negation alone, lets that shrink drop what the first one needs.
+            if general.case.program.nodes and not in_other_families(general.case):
+                general = shrunk_again(*others[-1])
+            return replace(general, any_op=True)
     return shrunk
 
 

@@ -18,6 +18,13 @@ BACKEND = "builds:Compiler"
 OFFSET, HALF = "loads_ignore_the_storage_offset", "half_results_have_their_sign_flipped"
 
 
+def test_a_fault_of_pointwise_ops_hides_none_of_every_op(investigated, build, case_of):
+    build(OFFSET, "pointwise_results_reuse_their_operand")
+    case = case_of("return x.sum((0,))", x="torch.arange(9.0)[3:]")
+    (finding,) = investigated(BACKEND, case).findings
+    assert finding.signature.features == ("any:op", "layout:offset")
+
+
 def test_faults_that_reach_many_ops_are_one_finding_each(campaign, cli, build):
     build(OFFSET, HALF)
     _, summary, out = campaign(BACKEND, 40)
