@@ -1,6 +1,7 @@
 """The worker processes of `fusecheck run`. Under pytest, xdist provides them instead."""
 
 import multiprocessing
+import os
 import warnings
 from multiprocessing.connection import Connection, wait
 from typing import cast
@@ -48,6 +49,8 @@ def _work(settings: Settings, number: int, requests: Connection, lifeline: Conne
 
 def run_workers(ledger: Ledger, count: int) -> None:
     """Serve the ledger until `count` workers have done the campaign. None outlives this call."""
+    # Workers run programs in eager, and ATen writes some warnings straight to the terminal.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     server, restarts = LedgerServer(ledger), _RESTARTS * count
     workers: list[_Worker] = []
     try:
