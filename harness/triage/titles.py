@@ -1,5 +1,6 @@
 """A finding's title: the op, what it does wrong, and when."""
 
+import re
 import textwrap
 
 from fusecheck.ir import damage
@@ -69,6 +70,7 @@ _TITLE_OPS = 2
 _SENTENCE_WORDS = 4
 # An identity keeps only the start of a long message, so its last word may be a stump.
 _CUT_SHORT = 105
+_EXCEPTION_NAMES = re.compile(r"^(?:\w+(?:Error|Exception): )+")
 
 
 def title(case: Case | None, failure: Failure, signature: Signature) -> str:
@@ -126,7 +128,8 @@ def _complaint(error: str) -> str:
     if text.startswith("Expected ") and " ." in text:
         text = text.partition(" . ")[2]
     if len(text.split()) >= _SENTENCE_WORDS:
-        return f"raises: {text}"
+        # The names of exceptions that wrap each other would take up the title.
+        return f"raises: {_EXCEPTION_NAMES.sub('', text)}"
     return (
         f"raises in {place.rpartition(' ')[2]}: {text}".rstrip(": ")
         if ": " in error

@@ -15,6 +15,7 @@ from fusecheck.triage.titles import MAX_TITLE, title
     [
         ("a.cpp f: Expected !x . No id was found for this set", ": No id was found for this set"),
         ("a.cpp f: Expected !x .", "raises in f"),
+        ("a.py f: LoweringException: KeyError: no such buffer here", "raises: no such buffer here"),
         ("a.py f: KeyError: N", "raises in f: KeyError: N"),
         ("a.cpp f: " + "word " * 21 + "stu", "word word ..."),
         ("lost", ": lost"),
