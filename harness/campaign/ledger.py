@@ -63,6 +63,7 @@ class Ledger:
         self._out_of_memory_saved = 0
         self._unfinished: list[Unfinished] = []
         self._problems: list[str] = []
+        self._remarks: list[str] = []
         # What stopped the run, if it was not the budget.
         self.error = ""
 
@@ -225,6 +226,10 @@ class Ledger:
         """Keep the run from being a pass."""
         self._problems += [problem] * (problem not in self._problems)
 
+    def remark(self, text: str) -> None:
+        """Say something of the run that is no reason against a pass."""
+        self._remarks += [text] * bool(text)
+
     def abort(self, problem: str) -> None:
         self.error = self.error or problem
 
@@ -324,6 +329,8 @@ class Ledger:
             problems=(f"The run stopped early: {self.error}",) if self.error else tuple(problems),
             fail_on=self.settings.fail_on,
             unfinished=tuple(self._unfinished),
+            file=self.settings.file,
+            remarks=tuple(self._remarks),
         )
 
     def finish(self, interrupted: bool = False) -> tuple[int, list[str]]:

@@ -182,6 +182,9 @@ class Summary:
     problems: tuple[str, ...] = ()
     fail_on: FailOn = "new"
     unfinished: tuple[Unfinished, ...] = ()
+    # For `fusecheck check`: the file, and what was and was not compared.
+    file: str = ""
+    remarks: tuple[str, ...] = ()
 
 
 def hardware_of(environment: Mapping[str, str]) -> str:

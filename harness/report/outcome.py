@@ -46,6 +46,9 @@ def headline(summary: Summary) -> tuple[str, str]:
     if status != 1 and not any(lane.programs for lane in summary.lanes):
         return "Nothing was checked", "bad"
     tone = ("good", "bad", "doubtful")[status]
+    if summary.file and status != 1 and (met := [f for f in summary.findings if f.hits]):
+        how = "by a known issue" if met[0].status == "known" else "though by no regression"
+        return f"Miscompiled, {how}: {met[0].title}", "doubtful"
     if any(lane.baseline or lane.nights for lane in summary.lanes):
         text = "; ".join(["inconclusive run"] * (status == 2) + _changes(summary))
         return text[0].upper() + text[1:], tone

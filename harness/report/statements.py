@@ -50,8 +50,8 @@ def change_text(finding: Finding) -> str:
 
 
 def run_remarks(summary: Summary) -> list[str]:
-    """Work that the run left for later, which is no reason against a pass."""
-    remarks = []
+    """How far the run went, where that is no reason against a pass."""
+    remarks = list(summary.remarks)
     if summary.unfinished:
         paths = ", ".join(case.path for case in summary.unfinished)
         remarks.append(f"Cut off by the time limit, and not judged: {paths}.")
