@@ -67,24 +67,19 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--corpus", action="append", default=[], metavar="PATH", help="your cases, to run and vary"
     )
-    run.add_argument(
-        "--option",
-        dest="options",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="fixes one of the backend's switches",
-    )
+    _add_option(run)
     _add_triage(run)
 
     check = command(
         "check",
-        "check and shrink a PyTorch case or an nvFuser repro script",
+        "check and shrink a PyTorch function, model or script, or an nvFuser repro",
         "FILE is Python code and is run, so check only files that you trust. A PyTorch case "
-        "defines f and make_inputs(), and may list input makers in CALLS. A case.json is data.",
+        "defines f and make_inputs(), or calls torch.compile itself. A .pt2 from torch.export and "
+        "the scripts that torch.compile writes are read too. A case.json is data.",
     )
     check.add_argument("file", metavar="FILE")
     _add_target(check)
+    _add_option(check)
     _add_triage(check)
 
     replay = command("replay", "run saved cases again", "Exits with 1 if any still fails.")
@@ -148,6 +143,17 @@ def _add_imports(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="MODULE",
         help="a module that registers ops",
+    )
+
+
+def _add_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--option",
+        dest="options",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="fixes one of the backend's switches",
     )
 
 

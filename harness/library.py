@@ -9,7 +9,7 @@ import torch
 
 from fusecheck.backends import driver_for, usable_driver
 from fusecheck.backends.base import Backend, refuse_internal
-from fusecheck.eager.arguments import make_arguments
+from fusecheck.eager.arguments import make_arguments, tracking_gradients
 from fusecheck.eager.devices import usable_device
 from fusecheck.eager.op_probe import working_dtypes
 from fusecheck.errors import Unsupported, UsageError
@@ -23,7 +23,8 @@ from fusecheck.ops.pointwise import LIBM_ULPS, STAND_INS
 from fusecheck.ops.record import Op
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import checked_names
-from fusecheck.readers.pytorch.case import Untraceable, traced_case
+from fusecheck.readers.pytorch.case import traced_case
+from fusecheck.readers.pytorch.inputs import Untraceable
 from fusecheck.readers.pytorch.module import given_call
 from fusecheck.report.input_source import inputs_source
 
@@ -102,7 +103,8 @@ def case_inputs(case: Case, *, device: str | torch.device = "cpu") -> list[list[
     """Fresh arguments for each of the case's calls, with their strides, offsets and sharing."""
     require_case(case)
     name = usable_device(device)
-    return [make_arguments(case.program, call, name) for call in case.calls]
+    made = (make_arguments(case.program, call, name) for call in case.calls)
+    return [tracking_gradients(case.program, arguments) for arguments in made]
 
 
 def trace_case(function: Callable[..., Any], *inputs: Any) -> Case:

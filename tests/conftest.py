@@ -15,7 +15,8 @@ from fusecheck.campaign.settings import settle
 from fusecheck.campaign.shard import Shard, run_shard
 from fusecheck.execution.checker import Checker
 from fusecheck.plugin import _CAMPAIGN, NoCampaign
-from fusecheck.readers.pytorch.case import load_pytorch_case, traced_case
+from fusecheck.readers.pytorch.case import traced_case
+from fusecheck.readers.pytorch.module import user_file
 from fusecheck.report.folder import read_run
 
 COMPILERS = Path(__file__).parent / "compilers"
@@ -44,7 +45,7 @@ def case_of():
             f"import torch\ndef f({', '.join(inputs)}):\n{lines}"
             f"def make_inputs():\n    return [{', '.join(inputs.values())}]\n"
         )
-        return traced_case(load_pytorch_case(text, "case.py"))
+        return traced_case(user_file(text, "case.py", "cpu"))
 
     return make
 

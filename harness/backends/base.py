@@ -1,6 +1,6 @@
 """What fusecheck needs from a compiler."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -45,6 +45,8 @@ class Script:
     reset: str = ""
     # A statement that raises if the calls never reached the compiler.
     proof: str = ""
+    # For a user's own function: whether the body needs it with flat inputs and outputs.
+    flattens: bool = False
 
 
 class Compiled:
@@ -149,6 +151,10 @@ class Driver:
     def compile_script(self, options: Options) -> Script:
         """A script without calls that, given `f`, defines `compiled`."""
         raise NotImplementedError
+
+    def compile_as_written(self, settings: Mapping[str, bool]) -> Script:
+        """As `compile_script`, for a user's own `f` and `--option`s. It may call `options_for`."""
+        return replace(self.compile_script(Options()), flattens=True)
 
     def script(self, case: Case) -> Script:
         """The text that compiles and calls a case. Raises Unsupported."""

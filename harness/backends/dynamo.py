@@ -17,9 +17,11 @@ COMPILED_A_GRAPH = (
     'assert torch._dynamo.utils.counters["stats"]["unique_graphs"], '
     '"torch.compile compiled nothing"'
 )
+FELL_BACK = "Dynamo fell back to eager"
 # Limits that AOTAutograd states in so many words.
 _REFUSALS = {
     "mutated in the graph, but at least one input": "mutated aliases beside a tensor subclass",
+    "does not currently support double backward": "double backward",
     "mutated in the graph you are trying to export": "mutated aliases in an exported graph",
     "does not yet handle input mutations on views with different dtypes": "mixed-dtype aliases",
 }
@@ -60,7 +62,7 @@ class DynamoWatch:
         if not self._counters["stats"]["unique_graphs"]:
             return "Dynamo captured no graph"
         frames = self._counters["frames"]
-        return "Dynamo fell back to eager" if frames["ok"] < frames["total"] else None
+        return FELL_BACK if frames["ok"] < frames["total"] else None
 
     def facts(self) -> set[str]:
         return {"cache:recompiled"} if self._counters["stats"]["unique_graphs"] > 1 else set()

@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 
 from fusecheck.backends.base import Compiled, Driver, Script
@@ -60,6 +61,10 @@ class ThunderDriver(Driver):
         settings = settings_of(_SWITCHES, options.switches)
         arguments = "".join(f", {option}={value}" for option, value in settings.items())
         return Script(imports, f"compiled = thunder.jit(f{arguments})\n", ())
+
+    def compile_as_written(self, settings: Mapping[str, bool]) -> Script:
+        body = f'compiled = thunder.jit(f, **options_for(site, "thunder", {dict(settings)}))\n'
+        return replace(self.compile_script(Options()), body=body)
 
     def load(self, script: Script, device: str) -> Compiled:
         return _ThunderCompiled(script, device)

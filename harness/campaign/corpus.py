@@ -12,29 +12,32 @@ from fusecheck.ir.case import Case
 from fusecheck.ops.casefile import load_case
 from fusecheck.readers.source_file import read_source
 from fusecheck.report.folder import finding_folders
+from fusecheck.rewrite.input_edits import without_gradients
 
 
 def read_corpus(settings: Settings) -> list[Case]:
     """Raises UsageError, also for a file that gives no case, since it would go unchecked."""
     files = [file for path in settings.corpus for file in _files(path)]
-    cases = {file: load_case(file) for file in files if file.suffix.lower() == ".json"}
+    cases: dict[Path, tuple[Case, ...]]
+    cases = {file: (load_case(file),) for file in files if file.suffix.lower() == ".json"}
     if code := [file for file in files if file not in cases]:
         start_fork_server(settings.preload())
         with Checker(settings.target(settings.backends[0])) as checker:
             cases |= {file: _traced(checker, file) for file in code}
-    for file, case in cases.items():
-        require_runnable(case, str(file))
-    return list(dict.fromkeys(cases[file] for file in files))
+    for file, found in cases.items():
+        for case in found:
+            require_runnable(case, str(file))
+    return list(dict.fromkeys(case for file in files for case in cases[file]))
 
 
-def _traced(checker: Checker, file: Path) -> Case:
+def _traced(checker: Checker, file: Path) -> tuple[Case, ...]:
     submission = read_submission(checker, read_source(file), str(file))
-    if submission.case is None:
+    if not submission.traced.cases:
         raise UsageError(
             f"{file} cannot be in a corpus, because {submission.untraceable}. "
             "Leave it out, and give it to `fusecheck check`."
         )
-    return submission.case
+    return tuple(map(without_gradients, submission.traced.cases))
 
 
 def _files(path: Path) -> list[Path]:

@@ -1,55 +1,51 @@
-"""Checking a user's file: as a program that can be shrunk, and also exactly as written."""
+"""A user's file as `check` reads it, and the jobs that run its code in the child process."""
 
-import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
+
 from fusecheck.backends import driver_named
-from fusecheck.backends.base import Language, Script
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.settings import Settings
-from fusecheck.campaign.shard import Shard
+from fusecheck.backends.base import Compiled, Language
+from fusecheck.backends.dynamo import FELL_BACK
+from fusecheck.eager.observe import flattened, options_for
 from fusecheck.eager.trace import largest_value, trace
+from fusecheck.eager.user_file import Site
 from fusecheck.errors import InvalidCase, Unsupported, UsageError
 from fusecheck.execution import child
-from fusecheck.execution.build import Build
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.checker import Checker, Target, leaving
 from fusecheck.execution.judge import classified
 from fusecheck.execution.sandbox import ChildLost
-from fusecheck.ir.case import Case, Options
-from fusecheck.ir.signature import AS_WRITTEN, Signature, signature_of
-from fusecheck.ir.verdict import Evidence, FailedCase, Failure, Verdict, same_failure
+from fusecheck.ir.case import Case
+from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.casefile import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
-from fusecheck.readers.pytorch.as_written import check_as_written
-from fusecheck.readers.pytorch.case import Untraceable, load_pytorch_case, traced_case
-from fusecheck.readers.pytorch.module import SEED
-from fusecheck.readers.pytorch.text import text_for_device
-from fusecheck.report.folder import Record
-from fusecheck.report.repro import as_written_repro
-
-_ONLY_AS_WRITTEN = "it fails only as written, and not once translated into fusecheck's own ops"
-_ONLY_RESPELLED = (
-    "note: the definition as written gives eager's result. What fails is the same program as "
-    "fusecheck spells it for nvFuser, which repro.py holds."
-)
+from fusecheck.readers.pytorch.as_written import EagerRun, check_as_written
+from fusecheck.readers.pytorch.case import Traced, other_traces, traced
+from fusecheck.readers.pytorch.inputs import Untraceable
+from fusecheck.readers.pytorch.module import user_file
 
 
 @dataclass(frozen=True)
 class Submission:
     filename: str
-    case: Case | None = None
-    # The text of a PyTorch case, or an nvFuser script's own definition.
-    function: str = ""
+    traced: Traced = field(default_factory=Traced)
+    # The text of a PyTorch file, or an nvFuser script's own definition.
+    text: str = ""
     definition: str = ""
     # Why there is no case.
     untraceable: str = ""
     notes: tuple[str, ...] = ()
+    # The backend's settings that a script gives, and those among them that are no switch of ours.
+    settings: tuple[tuple[str, bool], ...] = ()
+    other_settings: tuple[str, ...] = ()
+    # What no check of the file can compare.
+    missed: tuple[str, ...] = ()
+    has_gradients: bool = False
 
     @property
     def language(self) -> Language | None:
-        return "pytorch" if self.function else "nvfuser" if self.definition else None
+        return "pytorch" if self.text else "nvfuser" if self.definition else None
 
 
 def require_runnable(case: Case, filename: str) -> None:
@@ -70,149 +66,83 @@ def require_runnable(case: Case, filename: str) -> None:
 def read_submission(checker: Checker, text: str, filename: str) -> Submission:
     """Read the file in the child, since it is code."""
     try:
-        submission: Submission = checker.ask(_read, text, filename)
+        submission: Submission = checker.ask(_read, text, filename, checker.target)
     except ChildLost as lost:
         what = "did not finish in time" if lost.timed_out else "killed the process"
         raise UsageError(
             f"{filename} {what} in eager PyTorch. Mend it, or raise --timeout."
         ) from None
+    # What the file has configured must not hold for cases, whose repros would lack it.
+    checker.restart()
     return submission
 
 
-def _read(text: str, filename: str) -> Submission:
+def _read(text: str, filename: str, target: Target) -> Submission:
     if is_nvfuser_script(text):
         script = read_nvfuser_script(text, filename)
-        return Submission(filename, script.case, definition=script.definition, notes=script.notes)
+        found = Traced((script.case,))
+        return Submission(filename, found, definition=script.definition, notes=script.notes)
+    eager = EagerRun(user_file(text, filename, "cpu"))
+    given = {name for site in eager.sites for name in site.options} - {"backend"}
+    used = {name for site in eager.sites for name in options_for(site, target.backend, {})}
+    notes = [f"{target.backend} does not take {', '.join(sorted(given - used))}."]
+    settings = {k: v for site in eager.sites for k, v in _settings(site, target.backend).items()}
+    switches = {switch.option for switch in driver_named(target.backend).vocabulary().switches}
+    submission = Submission(
+        filename,
+        text=text,
+        notes=tuple(notes * bool(given - used)),
+        settings=tuple((name, bool(settings[name])) for name in settings.keys() & switches),
+        other_settings=tuple(sorted(settings.keys() - switches)),
+        missed=tuple(eager.missed),
+        has_gradients=eager.has_gradients,
+    )
     try:
-        return Submission(filename, traced_case(load_pytorch_case(text, filename)), text)
+        return replace(submission, traced=traced(eager, target.device))
     except Untraceable as reason:
-        return Submission(filename, None, text, untraceable=str(reason))
+        return replace(submission, untraceable=str(reason))
 
 
-def _judge_function(submission: Submission, target: Target) -> Verdict:
-    driver, compiled = driver_named(target.backend), []
-    user = load_pytorch_case(submission.function, submission.filename)
+def _settings(site: Site, backend: str) -> dict[str, Any]:
+    options = options_for(site, backend, {})
+    if backend != "inductor":
+        return options if backend == "thunder" else {}
+    of_mode = torch._inductor.list_mode_options(options.get("mode") or "default")
+    return of_mode | (options.get("options") or {})
 
-    def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
-        child.entering(0)
-        script = driver.compile_script(Options())
-        script = Script(script.imports, script.body, (), namespace={"f": function})
-        compiled.append(driver.load(script, target.device))
-        result: Callable[..., Any] = compiled[0].namespace["compiled"]
-        return result
+
+def traces_of_call(text: str, filename: str, device: str, call: int) -> list[Case]:
+    return other_traces(EagerRun(user_file(text, filename, "cpu")), device, call)
+
+
+def judge_as_written(
+    text: str, filename: str, target: Target, settings: dict[str, bool]
+) -> Verdict:
+    driver = driver_named(target.backend)
+    file, script = user_file(text, filename, target.device), driver.compile_as_written(settings)
+    loaded: list[Compiled] = []
+    reasons: set[str | None] = set()
+
+    def compile_function(function: Any, site: Site | None = None) -> Any:
+        # Loading resets the compiler, and with it what it can tell of the function before.
+        reasons.update(each.untested() for each in loaded[-1:])
+        names = {"f": function, "site": site, "options_for": options_for}
+        loaded.append(driver.load(replace(script, namespace=names), target.device))
+        return loaded[-1].namespace["compiled"]
+
+    def compiler(site: Site) -> Any:
+        if script.flattens:
+            return flattened(site.function, compile_function)
+        return compile_function(site.function, site)
 
     def check() -> Verdict:
-        verdict = check_as_written(user, compile_function, target.device, driver.promises_aliasing)
-        if verdict.status == "passed" and (reason := compiled[0].untested()):
-            raise Unsupported(reason)
-        return verdict
+        verdict = check_as_written(
+            file, compiler, driver.promises_aliasing, child.entering, leaving
+        )
+        reasons.update(each.untested() for each in loaded[-1:])
+        # Beside a graph break, some of the function runs in eager for its user too.
+        if verdict.status == "passed" and (untested := reasons - {None, FELL_BACK}):
+            raise Unsupported(untested.pop())
+        return replace(verdict, reason=f"{FELL_BACK} for part of it." * (FELL_BACK in reasons))
 
     return classified(check, driver)
-
-
-class Examiner:
-    """Checks one file on one backend, with a campaign's triage."""
-
-    def __init__(
-        self,
-        settings: Settings,
-        checker: Checker,
-        ledger: Ledger,
-        baseline: Build | None,
-        say: Callable[[str], None],
-    ) -> None:
-        self._checker, self._ledger, self._say = checker, ledger, say
-        self._shard = Shard(settings, checker, ledger, baseline)
-
-    def examine(self, submission: Submission) -> None:
-        checker, case = self._checker, submission.case
-        as_written = submission.language == checker.driver.language
-        for note in submission.notes:
-            self._say(f"note: {note}")
-        verdict = checker.check(case, repeats=3) if case else None
-        if case and verdict and verdict.failure:
-            if submission.definition and as_written:
-                script = self._checker.driver.script_as_written(case, submission.definition)
-                if checker.check(case, script=script).status == "passed":
-                    self._say(_ONLY_RESPELLED)
-            self._shard.programs.tally(case, verdict)
-            self._shard.investigator.investigate(FailedCase(case, verdict.failures))
-            while self._shard.investigator.shrink_next(finishing=True):
-                pass
-            return
-        if submission.function and as_written:
-            verdict = self._check_function(submission)
-        elif case and submission.definition and as_written:
-            verdict = self._check_definition(case, submission.definition)
-        elif verdict is None:
-            raise UsageError(
-                f"{submission.filename} cannot be lowered to {checker.driver.name}: "
-                f"{submission.untraceable}. Check it on a backend that takes PyTorch code."
-            )
-        self._shard.programs.tally(case, verdict)
-        if verdict.status not in ("passed", "failed"):
-            self._say(f"not checked ({verdict.status}): {verdict.reason}")
-        elif submission.untraceable:
-            self._say(f"Checked as written, and not shrunk, because {submission.untraceable}.")
-        if verdict.status == "passed" and verdict.reason:
-            self._say(f"note: {verdict.reason}")
-
-    def _check_function(self, submission: Submission) -> Verdict:
-        checker, target = self._checker, self._checker.target
-        verdict = checker.verdict_of(_judge_function, submission, target)
-        if failure := verdict.failure:
-            script = checker.driver.compile_script(Options())
-            text = text_for_device(submission.function, target.device)
-            repro = as_written_repro(
-                text,
-                SEED,
-                failure,
-                script,
-                target.device,
-                self._ledger.environment(target.backend),
-                target.timeout,
-            )
-            note = f"Not shrunk, because {submission.untraceable or _ONLY_AS_WRITTEN}."
-            signature = self._signature(failure, submission.function)
-            finding = self._shard.investigator.recorder.finding(
-                signature, None, failure, Evidence(), notes=(note,)
-            )
-            self._report(
-                Record(finding, None, repro),
-                lambda: checker.verdict_of(_judge_function, submission, target),
-            )
-        return verdict
-
-    def _check_definition(self, case: Case, definition: str) -> Verdict:
-        script = self._checker.driver.script_as_written(case, definition)
-        verdict = self._checker.check(case, script=script)
-        if failure := verdict.failure:
-            note = f"Not shrunk, because {_ONLY_AS_WRITTEN}. Use repro.py, not case.json."
-            signature = self._signature(failure, definition)
-            record = self._shard.investigator.recorder.record(
-                signature, FailedCase(case, (failure,)), script, notes=(note,)
-            )
-            self._report(record, lambda: self._checker.check(case, script=script))
-        return verdict
-
-    def _signature(self, failure: Failure, text: str) -> Signature:
-        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
-        return signature_of(self._checker.target.backend, failure, {AS_WRITTEN + digest})
-
-    def _report(self, record: Record, again: Callable[[], Verdict]) -> None:
-        evidence = self._shard.investigator.regressions.of_script(
-            record.repro, record.finding.failure
-        )
-        record = record.changed(as_written=True, change=evidence.change, since=evidence.since)
-        finding = record.finding
-        issue = self._ledger.issue(finding.signature)[0]
-        if issue and (
-            not issue.case or self._shard.investigator.known.try_issue(issue, issue.case)
-        ):
-            entry = issue.entry
-            record = record.changed(status="known", title=entry.title, upstream=entry.upstream)
-        self._ledger.add(record, None)
-        self._checker.restart()
-        confirmed = same_failure(again(), finding.failure) is not None
-        fails = self._checker.script_fails(record.repro)
-        self._ledger.revise(finding.id, record.changed(confirmed=confirmed, repro_fails=fails))

@@ -1,20 +1,24 @@
-"""fusecheck check: a user's own function, nvFuser script or case.json."""
+"""fusecheck check: a user's own function or script, an exported program or a case.json."""
 
 import argparse
+import zipfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from fusecheck.backends import driver_named
+from fusecheck.campaign.examine import Examiner
 from fusecheck.campaign.interrupts import run_to_report
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.settings import Settings, header_lines, settle
 from fusecheck.campaign.shard import baseline_build
-from fusecheck.campaign.submission import Examiner, Submission, read_submission, require_runnable
+from fusecheck.campaign.submission import Submission, read_submission, require_runnable
 from fusecheck.errors import UsageError
 from fusecheck.execution.checker import Checker
 from fusecheck.ops.casefile import load_case
 from fusecheck.readers.nvfuser.script import is_nvfuser_script
+from fusecheck.readers.pytorch.case import Traced
+from fusecheck.readers.pytorch.generated import exported_program_file
 from fusecheck.readers.source_file import read_source
 from fusecheck.report.folder import read_finding
 from fusecheck.report.text import printable
@@ -25,7 +29,7 @@ def main(options: argparse.Namespace) -> int:
     if len(options.backend) > 1:
         raise UsageError("check takes one backend. Run it once for each.")
     is_data = path.suffix.lower() == ".json"
-    text = "" if is_data else read_source(path)
+    text = "" if is_data else _text(path)
     if is_data and (path.parent / "finding.json").exists():
         _default_to_the_findings(options, path.parent)
     settings = _settings(options, is_script=is_nvfuser_script(text))
@@ -34,16 +38,24 @@ def main(options: argparse.Namespace) -> int:
         baseline_build(settings, checker) as baseline,
     ):
         if is_data:
-            submission = Submission(str(path), case=load_case(path))
+            submission = Submission(str(path), Traced((load_case(path),)))
         else:
             submission = read_submission(checker, text, str(path))
-        if submission.case:
-            require_runnable(submission.case, str(path))
+        for case in () if submission.text else submission.traced.cases:
+            require_runnable(case, str(path))
         ledger = Ledger(settings, print)
         ledger.folder_path()
         print(*header_lines(settings)[1:], sep="\n", flush=True)
         examiner = Examiner(settings, checker, ledger, baseline, print)
         return run_to_report(ledger, partial(examiner.examine, submission))
+
+
+def _text(path: Path) -> str:
+    if zipfile.is_zipfile(path):
+        return exported_program_file(path)
+    if path.suffix.lower() == ".pt2" and path.is_file():
+        raise UsageError(f"{path} is no .pt2 archive. Write one with torch.export.save.")
+    return read_source(path)
 
 
 def _default_to_the_findings(options: argparse.Namespace, folder: Path) -> None:
@@ -67,6 +79,7 @@ def _settings(options: argparse.Namespace, is_script: bool) -> Settings:
         imports=options.imports,
         baseline=options.baseline,
         fail_on=options.fail_on,
+        options=options.options,
     )
     if is_script and driver_named(settings.backends[0]).language == "pytorch":
         print(

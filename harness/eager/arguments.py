@@ -114,5 +114,10 @@ def arguments_over(call: Call, storages: Sequence[torch.Tensor]) -> list[Any]:
     return arguments
 
 
+def tracking_gradients(program: Program, arguments: Sequence[Any]) -> list[Any]:
+    pairs = zip(program.inputs, arguments, strict=True)
+    return [x.detach().requires_grad_() if parameter.requires_grad else x for parameter, x in pairs]
+
+
 def make_arguments(program: Program, call: Call, device: str = "cpu") -> list[Any]:
     return arguments_over(call, make_storages(program, call, device))

@@ -1,11 +1,14 @@
 """Operands that eager accepts without defining a result, or that would fault a GPU."""
 
+import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from fusecheck.eager.arguments import layout_of, storage_id
+from fusecheck.eager.aten import may_be_random, overload_named
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Node
 from fusecheck.ir.layout import layout_traits, may_self_overlap
@@ -14,6 +17,8 @@ from fusecheck.ops import OPS
 
 def require_defined(node: Node, operands: Sequence[Any]) -> None:
     op = OPS[node.op]
+    if op.estimated:
+        _require_pure(node, operands)
     if op.writes:
         _require_safe_write(node, operands)
     for position in op.indices:
@@ -35,6 +40,23 @@ def require_defined(node: Node, operands: Sequence[Any]) -> None:
         count = torch.as_tensor(operands[1])
         if ((count < 0) | (count >= 8 * torch.result_type(*operands).itemsize)).any():
             raise InvalidCase(f"{op.name}: shift count out of range")
+
+
+def _require_pure(node: Node, operands: Sequence[Any]) -> None:
+    overload = overload_named(node.op)
+    if overload is None:
+        raise InvalidCase(f"{node.op}: this torch has no such op")
+    is_unsafe = re.match(r"aten\.(_unsafe_(?!masked)|mkldnn)", node.op)
+    if overload._schema.is_mutable or may_be_random(overload) or is_unsafe:
+        raise InvalidCase(f"{node.op}: a generic node cannot write, draw numbers or skip checks")
+    # Batch norm trusts the sizes of its vectors, and max pooling's backward its indices.
+    shapes = [x.shape for x in operands if isinstance(x, torch.Tensor) and x.numel()]
+    if "batch_norm" in node.op and any(len(s) < 2 and s != shapes[0][1:2] for s in shapes):
+        raise InvalidCase(f"{node.op}: a vector must have one element for each channel")
+    if pooling := re.search(r"max_pool(\d)d\w*_backward", node.op):
+        plane, index = math.prod(operands[1].shape[-int(pooling[1]) :]), operands[-1]
+        if ((index < 0) | (index >= plane)).any():
+            raise InvalidCase(f"{node.op}: index out of range")
 
 
 def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:

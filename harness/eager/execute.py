@@ -18,6 +18,11 @@ from fusecheck.ops.source import expression_source, function_source
 
 # Compilers read a function's source through linecache, which would otherwise grow all night.
 _KEPT_SOURCES = 64
+_REFUSALS = (
+    *(RuntimeError, ArithmeticError, LookupError, AttributeError, TypeError, ValueError),
+    # From a generic node's arguments, and from meta kernels.
+    *(SyntaxError, AssertionError),
+)
 _source_names: deque[str] = deque()
 
 
@@ -65,15 +70,16 @@ def node_values(node: Node, operands: Sequence[Any], device: str) -> dict[str, t
         if device != "meta":
             require_defined(node, operands)
         result = op_function(node, device)(*operands)
+        if len(node.results) > 1:
+            result = dict(zip(node.results, result, strict=True))
     except (torch.OutOfMemoryError, InvalidCase):
         raise
-    except (RuntimeError, ArithmeticError, LookupError, AttributeError, TypeError, ValueError) as e:
+    except _REFUSALS as e:
         raise InvalidCase(f"{node.op}: {str(e).partition(chr(10))[0]}") from None
     if node.written_operand is not None:
         result = operands[node.written_operand]
-    several = len(node.results) > 1
-    values = dict(zip(node.results, result, strict=True)) if several else {node.target: result}
-    if not isinstance(values[node.target], torch.Tensor):
+    values = result if len(node.results) > 1 else {node.target: result}
+    if not all(isinstance(value, torch.Tensor) for value in values.values()):
         raise InvalidCase(f"{node.op}: needs a tensor operand")
     return values
 

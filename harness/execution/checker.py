@@ -152,8 +152,13 @@ def _judge(
         survey=survey,
         script=script,
         entering=child.entering,
-        leaving=lambda call: child.entering(_mirrored(call)),
+        leaving=leaving,
     )
+
+
+def leaving(call: int) -> None:
+    """Tell the parent that this call has returned, and that no other is under way."""
+    child.entering(_mirrored(call))
 
 
 def _mirrored(call: int) -> int:

@@ -11,7 +11,7 @@ from fusecheck.ir.layout import Layout
 
 Number = bool | int | float
 Operand = str | Number  # A string names an input or an earlier node.
-Attribute = bool | int | float | str | tuple[int, ...] | None  # A string names a dtype.
+Attribute = bool | int | float | str | tuple[int, ...] | None  # A string is mostly a dtype.
 InputKind = Literal["tensor", "cpu_scalar", "number"]
 ValueKind = Literal["whole", "real", "extreme", "wide", "ramp", "distinct", "literal"]
 
@@ -35,6 +35,7 @@ class Input:
     name: str
     dtype: str
     kind: InputKind = "tensor"
+    requires_grad: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,10 @@ class Program:
     @property
     def writes(self) -> list[Node]:
         return [node for node in self.nodes if node.written]
+
+    @property
+    def has_gradients(self) -> bool:
+        return any(parameter.requires_grad for parameter in self.inputs)
 
     def users(self) -> dict[str, list[Node]]:
         """The use lists: for each value that is read, the nodes that read it, in order."""
@@ -207,12 +212,14 @@ class Call:
 
 @dataclass(frozen=True)
 class Options:
-    """Choices that the backend makes differently without changing the right answer."""
+    """How a program is compiled and called."""
 
     symbolic_sizes: bool = False
     threads: int = 1
     # The names of the backend's own switches that are on.
     switches: tuple[str, ...] = ()
+    # Whether the gradients that are compared are those of the inputs' gradients.
+    double_backward: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from typing import Literal
 
 from fusecheck.ir.case import Case
 
-Kind = Literal["value", "shape", "dtype", "mutation", "aliasing", "error", "crash", "timeout"]
+Kind = Literal[
+    "value", "shape", "dtype", "mutation", "aliasing", "gradient", "error", "crash", "timeout"
+]
 
 # passed, failed: the backend was judged. unsupported: it declined. invalid: eager refused the case.
 # out-of-memory: the machine's limit. fault: ours or eager's, never the backend's.
@@ -60,6 +62,28 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Compared:
+    """One result of a call as written: an output, a written input or a gradient, by `kind`."""
+
+    call: int
+    kind: Kind
+    label: str
+    elements: int
+    decided: int
+    is_float: bool
+
+
+@dataclass(frozen=True)
+class Decided:
+    """How narrow the bounds of one call's program are, over all its results."""
+
+    elements: int = 0
+    decided: int = 0
+    # The share that is decided in the worst of those tensors.
+    least: float = 0.0
+
+
+@dataclass(frozen=True)
 class Verdict:
     status: Status
     # At most one failure for each tensor, the most telling first.
@@ -70,6 +94,9 @@ class Verdict:
     decided_elements: int = 0
     # What the backend did, as "group:name" labels such as "scheduler:pointwise".
     facts: tuple[str, ...] = ()
+    # For a user's calls as written: their results, and what could not be compared.
+    compared: tuple[Compared, ...] = ()
+    missed: tuple[str, ...] = ()
     # For an error its whole traceback, and for a crash or a hang the process's last output.
     traceback: str = field(default="", compare=False, repr=False)
 

@@ -1,12 +1,21 @@
 """One record per op, and programs as PyTorch source. Nothing here imports torch."""
 
 from fusecheck.ops import composite, movement, pointwise, reductions, views, writes
+from fusecheck.ops.generic import generic_op
 from fusecheck.ops.record import Op
+
+
+class _Records(dict[str, Op]):
+    """The listed ops. Looking up any other ATen op gives the generic node's record."""
+
+    def __missing__(self, name: str) -> Op:
+        return generic_op(name)
+
 
 # Names without a dot that are not here today belong to register_op for good. So a new built-in op
 # is named like "aten.hypot", and can never clash with a user's code or saved cases.
-OPS: dict[str, Op] = {
-    op.name: op
+OPS: dict[str, Op] = _Records(
+    (op.name, op)
     for family in (pointwise, reductions, views, movement, writes, composite)
     for op in family.OPS
-}
+)

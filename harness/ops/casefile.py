@@ -16,8 +16,8 @@ import msgspec
 from fusecheck.errors import UsageError
 from fusecheck.ir import codec
 from fusecheck.ir.case import Attribute, Call, Case, Input, Node, Program, Storage, View
-from fusecheck.ir.dtypes import COMPLEX, INT, ITEM_SIZES
-from fusecheck.ops import OPS, format1
+from fusecheck.ir.dtypes import COMPLEX, FLOAT, INT, ITEM_SIZES
+from fusecheck.ops import OPS, format1, generic
 from fusecheck.ops.vocabulary import listed_spelling
 from fusecheck.storage import replace_text
 
@@ -172,15 +172,53 @@ def _validate_program(program: Program) -> None:
     for parameter in program.inputs:
         define(parameter.name)
         _require_dtype(parameter.dtype)
+        is_float = parameter.kind != "number" and parameter.dtype in FLOAT | COMPLEX
+        _require(is_float or not parameter.requires_grad, "only a float tensor can require grad")
     for node in program.nodes:
-        _validate_node(node, defined)
+        (_validate_generic_node if generic.is_generic(node.op) else _validate_node)(node)
+        _require_64_bits(node.args, node.op)
+        for name in node.reads:
+            _require(
+                name in defined, f"{node.op} reads {name[:40]!r}, which is not defined before it"
+            )
         for name in node.results:
             define(name)
     for name in program.outputs:
         _require(name in defined, f"the output {name[:40]!r} is not defined")
 
 
-def _validate_node(node: Node, defined: set[str]) -> None:
+def _validate_generic_node(node: Node) -> None:
+    op, attrs = node.op, node.keywords
+    arguments = attrs.pop("arguments", None)
+    _require(
+        isinstance(arguments, str) and bool(generic.ARGUMENTS.fullmatch(arguments)),
+        f"arguments of {op} must be constants and fields, as in {{0}}, [1, 2], dtype={{dtype}}",
+    )
+    _require(
+        attrs.keys() <= generic.OPTIONAL_ATTRIBUTES,
+        f"{op} takes the attrs arguments and perhaps {sorted(generic.OPTIONAL_ATTRIBUTES)}",
+    )
+    for key, value in attrs.items():
+        is_list = key in ("picked", "indices")
+        _require(not is_list or isinstance(value, tuple), f"{key} of {op} must list numbers")
+        if not is_list:
+            _validate_attribute(op, key, value)
+    positions = {*map(str, range(len(node.args)))}
+    fields = positions | attrs.keys() & {"shape", "dtype"}
+    _require(
+        set(re.findall(r"\{(\w+)\}", arguments)) == fields
+        and positions.issuperset(map(str, attrs.get("indices", ()))),
+        f"arguments of {op} must have one field for each operand, shape and dtype",
+    )
+    picked = attrs.get("picked") or (0,)
+    _require(
+        generic.is_slice(picked) and len(picked) == len(node.results),
+        f"picked of {op} must give an evenly spaced position for each result",
+    )
+    _require(node.written_operand is None, f"{op} has written_operand null")
+
+
+def _validate_node(node: Node) -> None:
     _require(node.op in OPS, f"unknown op {node.op[:40]!r}. If it is your own, pass --import")
     op = OPS[node.op]
     count = op.arity if op.arity is not None else max(len(node.args), 1)
@@ -194,9 +232,6 @@ def _validate_node(node: Node, defined: set[str]) -> None:
     _require(
         node.written_operand == written, f"{op.name} has written_operand {json.dumps(written)}"
     )
-    _require_64_bits(node.args, op.name)
-    for name in node.reads:
-        _require(name in defined, f"{op.name} reads {name[:40]!r}, which is not defined before it")
     wanted = sorted(op.attributes)
     _require(sorted(key for key, _ in node.attrs) == wanted, f"{op.name} takes attrs {wanted}")
     for key, value in node.attrs:

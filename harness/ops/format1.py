@@ -11,6 +11,13 @@ _STRIDE_ZERO = "ordinary-stride-0"
 
 
 @dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: str
+    kind: ir.InputKind = "tensor"
+
+
+@dataclass(frozen=True)
 class Node:
     """An op with one result, or with an empty name if it writes its first operand."""
 
@@ -22,7 +29,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Program:
-    inputs: tuple[ir.Input, ...]
+    inputs: tuple[Input, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
 
@@ -44,9 +51,10 @@ class Case:
 
 
 def holds(case: ir.Case) -> bool:
-    """Whether format 1 can store the case. It has no op with a dot or with several results."""
+    """Whether format 1 can store the case. It has no gradients, and only plain ops."""
     plain = all("." not in node.op and len(node.results) < 2 for node in case.program.nodes)
-    return plain and all(map(holds, case.history))
+    has_gradients = case.program.has_gradients or case.options.double_backward
+    return plain and not has_gradients and all(map(holds, case.history))
 
 
 def stored(case: ir.Case) -> Case:
@@ -54,7 +62,9 @@ def stored(case: ir.Case) -> Case:
     nodes = tuple(Node("".join(n.results), n.op, n.args, n.attrs) for n in program.nodes)
     enable = tuple(name for name in options.switches if name != _STRIDE_ZERO)
     return Case(
-        Program(program.inputs, nodes, program.outputs),
+        Program(
+            tuple(Input(p.name, p.dtype, p.kind) for p in program.inputs), nodes, program.outputs
+        ),
         case.calls,
         Options(options.symbolic_sizes, enable != options.switches, options.threads, enable),
         tuple(map(stored, case.history)),
@@ -69,7 +79,9 @@ def upgraded(case: Case) -> ir.Case:
     )
     switches = (_STRIDE_ZERO,) * options.stride_zero_as_ordinary_axis + options.enable
     return ir.Case(
-        ir.Program(program.inputs, nodes, program.outputs),
+        ir.Program(
+            tuple(ir.Input(p.name, p.dtype, p.kind) for p in program.inputs), nodes, program.outputs
+        ),
         case.calls,
         ir.Options(options.symbolic_sizes, options.threads, switches),
         tuple(map(upgraded, case.history)),

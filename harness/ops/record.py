@@ -8,7 +8,9 @@ from typing import Literal, NamedTuple
 
 from fusecheck.ir import dtypes as dt
 
-Family = Literal["pointwise", "reduction", "scan", "view", "movement", "index", "factory", "matmul"]
+Family = Literal[
+    "pointwise", "reduction", "scan", "view", "movement", "index", "factory", "matmul", "generic"
+]
 # Where the last operand should lie, so that results are defined and NaN stays rare.
 Domain = Literal["any", "positive", "unit", "small", "nonzero", "shift"]
 AttributeType = Literal["axis", "integer", "optional integer", "integers", "flag", "float", "dtype"]
@@ -59,6 +61,8 @@ class Op:
     # For a composite op: given an Emit, its operands and its attributes, it emits ops that are not
     # composite, and returns the results. Bounds and lowerings then come from those ops.
     decomposition: Callable[..., tuple[str, ...]] | None = None
+    # Whether it is the generic node's: its call is in the node, and its bounds are estimated.
+    estimated: bool = False
 
     # Positions of the operands that hold indices, that hold masks, and that give only a shape.
     indices: tuple[int, ...] = ()

@@ -5,6 +5,7 @@ from typing import Any
 
 from fusecheck.ir.case import Attribute, Node, Operand, Program
 from fusecheck.ops import OPS
+from fusecheck.ops.generic import call_source
 from fusecheck.ops.record import SUBSCRIPTS
 
 
@@ -26,6 +27,8 @@ def expression_source(node: Node) -> str:
     op = OPS[node.op]
     operands = [operand_source(arg) for arg in node.args]
     fields = {name: literal_source(value) for name, value in node.attrs}
+    if op.estimated:
+        return call_source(node, operands, fields)
     fields |= {name: _subscript(node.keywords) for name in op.fields & SUBSCRIPTS.keys()}
     text = op.source.format(*operands, all=", ".join(operands), **fields)
     return text.replace(", keepdim=False", "")

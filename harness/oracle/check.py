@@ -7,7 +7,12 @@ from typing import Any
 
 import torch
 
-from fusecheck.eager.arguments import arguments_over, cpu_storages, make_storages
+from fusecheck.eager.arguments import (
+    arguments_over,
+    cpu_storages,
+    make_storages,
+    tracking_gradients,
+)
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import is_small
 from fusecheck.ir.case import Case
@@ -15,6 +20,7 @@ from fusecheck.ir.verdict import Failure, Status, Verdict
 from fusecheck.oracle import compare
 from fusecheck.oracle.bounds.reference import run_reference
 from fusecheck.oracle.elements import decided_elements, wrong_elements
+from fusecheck.oracle.gradients import GradientReference, input_gradients
 from fusecheck.oracle.memory import GuardedStorage, poisoned_memory
 
 # Takes the call's position in the case and its arguments.
@@ -43,6 +49,7 @@ class Trial:
     def __init__(self, case: Case, index: int, device: str, aliasing: bool) -> None:
         self._program, self._call, self._index = case.program, case.calls[index], index
         self._device, self._aliasing = device, aliasing
+        self._twice = case.options.double_backward
         # Workers take turns on a GPU, so small references are far quicker on the CPU.
         home = "cpu" if is_small(self._call) else device
         self._initial = make_storages(self._program, self._call, home)
@@ -50,11 +57,11 @@ class Trial:
         for expected in (*self.reference.outputs, *self.reference.storages):
             if expected.bounds is not None and wrong_elements(expected.eager, expected).any():
                 raise EagerOutOfBounds(f"eager on {home} is outside the bounds in call {index}")
-        floats = [
-            output
-            for output in self.reference.outputs
-            if output.eager.is_floating_point() or output.eager.is_complex()
-        ]
+        results, self._gradients = list(self.reference.outputs), None
+        if self._program.has_gradients:
+            self._gradients = GradientReference(case, self._call, self._initial, home)
+            results += self._gradients.expected().values()
+        floats = [x for x in results if x.eager.is_floating_point() or x.eager.is_complex()]
         self.float_elements = sum(output.eager.numel() for output in floats)
         self.decided_elements = sum(map(decided_elements, floats))
 
@@ -65,15 +72,17 @@ class Trial:
             for index, contents in enumerate(self._initial)
         ]
         arguments = arguments_over(self._call, [storage.flat for storage in storages])
+        arguments = tracking_gradients(self._program, arguments)
         before = compare.geometries(arguments)
         with poisoned_memory([output.eager for output in self.reference.outputs], self._device):
             try:
                 outputs = run_call(self._index, list(arguments))
+                gradients = input_gradients(self._program, arguments, outputs, self._twice)
                 if self._device != "cpu":
                     torch.cuda.synchronize()
             except Exception as error:
                 raise CallRaised(self._index) from error
-        return compare.Outcome(outputs, storages, before, compare.geometries(arguments))
+        return compare.Outcome(outputs, storages, before, compare.geometries(arguments), gradients)
 
     def failures(self, outcome: compare.Outcome) -> list[Failure]:
         found = compare.call_failures(
@@ -85,6 +94,8 @@ class Trial:
             aliasing=self._aliasing,
             device=self._device,
         )
+        if self._gradients and not found:
+            found = self._gradients.failures(outcome.outputs, outcome.gradients)
         return [replace(failure, call=self._index) for failure in found]
 
     def require_eager_to_pass(self) -> None:

@@ -49,6 +49,8 @@ class Outcome:
     # The arguments' geometries after the call: as eager leaves them, and as they are.
     wanted: list[Geometry | None]
     after: list[Geometry | None]
+    # By the names of the inputs that require grad.
+    gradients: dict[str, Tensor]
 
 
 def call_failures(

@@ -43,23 +43,25 @@ def _outside(got: Tensor, bounds: Interval) -> Tensor:
     return ~(inside | bounds.unknown())
 
 
-def decided_elements(expected: Expected) -> int:
+def decided_elements(expected: Expected, width: float = DECIDED_WIDTH) -> int:
     if expected.bounds is None:
         return expected.eager.numel()
     if expected.eager.is_complex():
-        real, imag = (_decided(part, torch.float32) for part in expected.bounds.parts())
+        real, imag = (_decided(part, torch.float32, width) for part in expected.bounds.parts())
         return int((real & imag).sum())
-    return int(_decided(expected.bounds, expected.eager.dtype).sum())
+    if not expected.eager.is_floating_point():
+        return int((~expected.bounds.unknown()).sum())
+    return int(_decided(expected.bounds, expected.eager.dtype, width).sum())
 
 
-def _decided(bounds: Interval, dtype: torch.dtype) -> Tensor:
+def _decided(bounds: Interval, dtype: torch.dtype, width: float) -> Tensor:
     # An overflow may be kept as the largest value or rounded to infinity; that is still narrow.
     limit = torch.finfo(dtype).max
     finite = bounds.map(lambda end: end.clamp(-limit, limit))
     size = finite.magnitude()
     # Near zero, a bound is measured against the tensor's other elements.
     floor = size.masked_fill(bounds.non_finite(), 0).amax().clamp(max=1) if size.numel() else 0
-    narrow = finite.hi - finite.lo <= DECIDED_WIDTH * size.clamp(min=floor)
+    narrow = finite.hi - finite.lo <= width * size.clamp(min=floor)
     return narrow | bounds.lo.isnan()
 
 

@@ -23,6 +23,8 @@ Pass = Callable[[Case, Failure], Iterator[Candidate]]
 
 # The plainest op that computes, for numbers and for bools.
 _NEGATIONS = ("neg", "bitwise_not")
+# Up to here, trying each op alone costs less than further cuts would.
+_LONG_PROGRAM = 24
 _PLAINER_DTYPE = {"bfloat16": "float16", "int32": "int64", "uint8": "int64", "int8": "int64"}
 
 
@@ -36,12 +38,15 @@ def failing_part(case: Case, failure: Failure) -> Case:
     return case
 
 
+def _owners(case: Case, failure: Failure) -> list[str]:
+    """The inputs in the storage at fault."""
+    pairs = zip(case.program.inputs, case.calls[failure.call].args, strict=True)
+    return [p.name for p, arg in pairs if isinstance(arg, View) and arg.storage == failure.storage]
+
+
 def lone_clone(case: Case, failure: Failure) -> Case:
     """One clone of the input whose memory an output wrongly shares, as any idle op may do."""
-    pairs = zip(case.program.inputs, case.calls[failure.call].args, strict=True)
-    owners = [
-        p.name for p, arg in pairs if isinstance(arg, View) and arg.storage == failure.storage
-    ]
+    owners = _owners(case, failure)
     if (failure.kind, failure.pattern) != ("aliasing", damage.SHARED) or not owners:
         raise InvalidCase("no output shares an input's memory")
     copy = make_node(edits.fresh_name(case.program), "clone", owners[0])
@@ -52,8 +57,18 @@ def focus(case: Case, failure: Failure) -> Iterator[Candidate]:
     alone = replace(case, calls=(case.calls[failure.call],))
     yield partial(lone_clone, alone, replace(failure, call=0))
     yield partial(failing_part, alone, replace(failure, call=0))
+    if failure.kind == "aliasing":
+        yield partial(edits.observing, alone, [failure.value], _owners(case, failure))
     yield lambda: alone
     yield partial(failing_part, case, failure)
+
+
+def gradients(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """No input that requires grad, or only the one whose gradient is wrong."""
+    spare = set(case.program.input_names)
+    if failure.kind == "gradient":
+        spare = spare - {failure.value} if failure.output is None else set()
+    yield partial(input_edits.without_gradients, case, spare)
 
 
 def calls(case: Case, failure: Failure) -> Iterator[Candidate]:
@@ -93,6 +108,11 @@ def ends(case: Case, failure: Failure) -> Iterator[Candidate]:
     if count > 3:
         yield partial(edits.truncated, case, count // 2)
         yield partial(edits.cut, case, range(count // 2))
+    if count > _LONG_PROGRAM:
+        # The ops that matter may lie on both sides of the middle.
+        for step in (count // 4, count // 8):
+            yield partial(edits.truncated, case, count - step)
+            yield partial(edits.cut, case, range(step))
 
 
 def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
@@ -311,4 +331,4 @@ def copying_a_row(case: Case, position: int) -> Case:
 
 # Results again, since cutting off an op that is an output leaves a returned input.
 STRUCTURE: tuple[Pass, ...] = (results, ends, nodes, results)
-INPUTS: tuple[Pass, ...] = (options, layouts, dtypes, values, axes, sizes, offsets)
+INPUTS: tuple[Pass, ...] = (gradients, options, layouts, dtypes, values, axes, sizes, offsets)

@@ -65,6 +65,8 @@ class _Shrinker:
             self._needs_dead_code = not self._adopt(partial(replace, self._case))
         self._step(passes.focus)
         self._exhaust(passes.calls)
+        if self._failure.kind != "gradient":
+            self._step(passes.gradients)
         if not is_small(self._case.calls[-1]):
             self._exhaust(passes.sizes)
         self._settle()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fusecheck.errors import CANNOT_RUN
 from fusecheck.report.folder import Record
-from fusecheck.report.text import printable
+from fusecheck.report.text import printable, string_literal
 
 # A hang's script ends itself at the finding's time limit.
 _HEAD = f'''\
@@ -48,17 +48,6 @@ def _test(record: Record) -> str:
     about = " ".join(printable(f"{finding.title} {finding.upstream}").split())
     return (
         "@needs_gpu\n" * (finding.device == "cuda")
-        + f"def {name}(tmp_path):\n    {_literal(about)}\n"
-        + f"    run(tmp_path, {_literal(record.repro, opening=chr(10))})\n"
+        + f"def {name}(tmp_path):\n    {string_literal(about)}\n"
+        + f"    run(tmp_path, {string_literal(record.repro, opening=chr(10))})\n"
     )
-
-
-def _literal(text: str, opening: str = "") -> str:
-    """A string that keeps its lines, and that no text can end early."""
-    lines = ["".join(map(_escaped, line)) for line in text.split("\n")]
-    body = re.sub(r"'(?='|$)", r"\\'", "\n".join(lines))
-    return "'''" + "\\\n" * bool(opening) + body + "'''"
-
-
-def _escaped(character: str) -> str:
-    return character if character.isprintable() and character != "\\" else ascii(character)[1:-1]

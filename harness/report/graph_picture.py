@@ -115,7 +115,7 @@ def _boxes(program: Program, failing: str) -> list[Box]:
         for name in node.reads:
             used[base[name]] = max(used[base[name]], box.layer)
         box.reads = list(dict.fromkeys(reads))
-        latest[node.target] = len(boxes)
+        latest.update(dict.fromkeys(node.results or [node.target], len(boxes)))
         boxes.append(box)
     for name in program.outputs:
         boxes[defined[name]].output = True

@@ -57,6 +57,8 @@ def inputs_source(name: str, program: Program, call: Call, guarded: bool = False
             flat = shared[arg.storage]
         view = f"{layout.sizes}, {layout.strides}" + f", {layout.offset}" * bool(layout.offset)
         lines.append(f"{parameter.name} = {flat}.as_strided({view})")
+    tracked = (parameter.name for parameter in program.inputs if parameter.requires_grad)
+    lines += [f"{name} = {name}.detach().requires_grad_()" for name in tracked]
     lines.append(f"return [{', '.join(parameter.name for parameter in program.inputs)}]")
     wrapped = (
         textwrap.fill(

@@ -27,6 +27,7 @@ _SYMPTOMS = {
     "dtype": "returns a dtype that differs from eager PyTorch's",
     "mutation": "leaves an input's memory in a different state than eager PyTorch does",
     "aliasing": "returns tensors that share memory differently than in eager PyTorch",
+    "gradient": "gives gradients that differ from eager PyTorch's",
     "error": "raises an error on a program that eager PyTorch runs",
     "crash": "kills the process on a program that eager PyTorch runs",
     "timeout": "does not finish in time on a program that eager PyTorch runs",

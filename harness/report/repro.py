@@ -5,12 +5,14 @@ shows the defect. The status comes from sys.excepthook, so whoever runs a script
 must hand an uncaught exception to that hook, as the interpreter does.
 """
 
+import inspect
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fusecheck.backends.base import Script
+from fusecheck.eager.gradients import gradients_of
 from fusecheck.errors import CANNOT_RUN
 from fusecheck.ir import damage
 from fusecheck.ir.case import Call, Case, View
@@ -21,15 +23,15 @@ from fusecheck.report.repro_checks import (
     GUARDS_SOURCE,
     check_lines,
     compares_one_element,
+    gradients_source,
     needs_guards,
 )
-from fusecheck.report.repro_module import enclosed, global_names, module_source
 from fusecheck.report.text import printable
 
 # Identical calls in a repro of a race, for each one that it took on average to show it.
 _RACE_MARGIN = 30
 _CRASH_TRIES = 20
-_WITHOUT_RESULTS = ("error", "crash", "timeout")
+WITHOUT_RESULTS = ("error", "crash", "timeout")
 # Signs that an exception comes from the machine, or from a build that lacks an API.
 _OBSTACLES = (
     ("MemoryError", "out of memory", "OUT_OF_MEMORY", "allocate memory", "No space left"),
@@ -54,38 +56,6 @@ def defect_is(symptom, unless=()):
 
 
 defect_is(None)
-'''
-
-# The check compiles a user's f in this form too, and a backend may count on the tuple.
-_AS_WRITTEN = '''\
-def tensors_in(result):
-    if isinstance(result, (tuple, list, dict)):
-        items = result.values() if isinstance(result, dict) else result
-        return [tensor for item in items for tensor in tensors_in(item)]
-    return [result] if isinstance(result, torch.Tensor) else []
-
-def f(*inputs):
-    return tuple(tensors_in(as_written(*inputs)))
-
-def storages(inputs):
-    """The distinct storages of the inputs, each as a flat tensor."""
-    found = {{}}
-    for x in tensors_in(inputs):
-        found.setdefault(x.untyped_storage(), x.detach().new_empty(0).set_(x.untyped_storage()))
-    return found
-
-def fresh(maker):
-    """The maker's inputs on the device, with their strides, offsets and sharing."""
-    torch.manual_seed({seed})
-    made = maker()
-    inputs = list(made) if isinstance(made, (tuple, list)) else [made]
-    copies, moved = {{key: {copy} for key, flat in storages(inputs).items()}}, {{}}
-    for x in tensors_in(inputs):
-        flat = copies[x.untyped_storage()].view(x.dtype)
-        view = flat.as_strided(x.shape, x.stride(), x.storage_offset())
-        view = view.conj() if x.is_conj() else view
-        moved[id(x)] = view.detach().requires_grad_() if x.requires_grad else view
-    return [moved.get(id(x), x) for x in inputs]
 '''
 
 
@@ -119,8 +89,10 @@ def repro_source(
     head = "\n".join([*standard, "import torch", *imports, f'\ndevice = "{device}"'])
     if device == "cpu" and any(s.length > 2**12 for call in case.calls for s in call.storages):
         head += "\ntorch.set_num_threads(1)"
-    parts = [_summary(failure, environment) + _EXIT_STATUS, head + "\n"]
+    parts = [opening(failure, environment), head + "\n"]
     parts += recipe_sources([*case.history, case]) + [GUARDS_SOURCE] * guarded
+    differentiates = case.program.has_gradients and failure.kind in ("gradient", *WITHOUT_RESULTS)
+    parts += [inspect.getsource(gradients_of), gradients_source(case)] * differentiates
     parts += [_history_source(number, *pair) for number, pair in enumerate(earlier)]
     definitions, compiling = _stages(script, failure)
     parts.append(definitions)
@@ -130,42 +102,10 @@ def repro_source(
     makers = _makers(calls)
     parts += [inputs_source(name, case.program, call, guarded) for call, name in makers.items()]
     lines = _case_calls(calls, failure, script, threads)
+    if differentiates:
+        lines = replace(lines, failing=[*lines.failing, "gradients = by_input(outputs, inputs)"])
     parts.append(_trial(lines, compiling, failure, script, device, timeout))
     return "\n\n".join(filter(None, parts))
-
-
-def as_written_repro(
-    text: str,
-    seed: int,
-    failure: Failure,
-    script: Script,
-    device: str,
-    environment: Mapping[str, str],
-    timeout: float,
-) -> str:
-    """The repro script of a user's file. `script` defines `compiled`, given `f`."""
-    module = module_source(text, f"{_EXIT_STATUS}\nimport torch\n\ntorch.manual_seed({seed})\n")
-    # A dead process does not say which call it had reached.
-    index = -1 if failure.kind in ("crash", "timeout") else failure.call
-    listed = "CALLS" in global_names(module) or failure.call > 0
-    loop = [f"for maker in CALLS[:{index}]:"] * (listed and index != 0)
-    calls = _Calls(
-        f"fresh(CALLS[{index}])" if listed else "fresh(make_inputs)",
-        f"list(storages({{}}).values())[{failure.storage}]",
-        loop and [*loop, "    compiled(*fresh(maker))"],
-        loop and [*loop, "    f(*fresh(maker))"],
-        ["outputs = compiled(*inputs)"],
-    )
-    guarded = needs_guards(failure)
-    copy = "with_guards(flat.to(device))" if guarded else "flat.to(device, copy=True)"
-    definitions, compiling = _stages(script, failure)
-    parts = [
-        "\n".join(["import torch", *script.imports, f'\ndevice = "{device}"\n']),
-        *[GUARDS_SOURCE] * guarded,
-        _AS_WRITTEN.format(seed=seed, copy=copy),
-        definitions + _trial(calls, compiling, failure, script, device, timeout),
-    ]
-    return f"{_summary(failure, environment)}{module}\n\n{enclosed(chr(10).join(parts), module)}"
 
 
 def tells_when_it_cannot_run(repro: str) -> bool:
@@ -173,8 +113,8 @@ def tells_when_it_cannot_run(repro: str) -> bool:
     return "sys.excepthook = hook" in repro
 
 
-def _summary(failure: Failure, environment: Mapping[str, str]) -> str:
-    """The opening comment. Python looks for `coding:` in two lines, so those are our own."""
+def opening(failure: Failure, environment: Mapping[str, str]) -> str:
+    """A script's first lines. Python looks for `coding:` in two, so those are our own."""
     versions = ", ".join(f"{k} {v}" for k, v in environment.items() if k != "fusecheck")
     headline = textwrap.shorten(printable(failure.message).partition("\n")[0], 280)
     lines = [
@@ -183,13 +123,15 @@ def _summary(failure: Failure, environment: Mapping[str, str]) -> str:
         *textwrap.wrap(headline, 98, break_long_words=False, break_on_hyphens=False),
         *textwrap.wrap(printable(versions), 98, break_long_words=False, break_on_hyphens=False),
     ]
-    return "".join(f"# {line}".rstrip() + "\n" for line in lines) + "\n"
+    return "".join(f"# {line}".rstrip() + "\n" for line in lines) + "\n" + _EXIT_STATUS
 
 
 def _stages(script: Script, failure: Failure) -> tuple[str, str]:
     """The backend's text: what comes before eager has run, and what may show the defect."""
-    if failure.kind not in _WITHOUT_RESULTS:
-        return script.body, ""
+    return split_at_compiling(script) if failure.kind in WITHOUT_RESULTS else (script.body, "")
+
+
+def split_at_compiling(script: Script) -> tuple[str, str]:
     compiling = _COMPILING.search(script.body)
     cut = compiling.start() if compiling else 0
     return script.body[:cut].rstrip("\n") + "\n" * bool(cut), script.body[cut:]
@@ -256,8 +198,8 @@ def _trial(
     if failure.pattern == damage.NEVER_WRITTEN and failure.output is not None:
         attempt.append(f"torch.full_like(expected[{failure.output}], 90)  # Left in freed memory.")
     attempt += calls.failing
-    if failure.kind in _WITHOUT_RESULTS:
-        lines += [*calls.earlier_eager, "", *_watch(failure, device, timeout)]
+    if failure.kind in WITHOUT_RESULTS:
+        lines += [*calls.earlier_eager, "", *watch_lines(failure, device, timeout)]
         lines += compiling.splitlines()
         attempt += ["torch.cuda.synchronize()"] * (device != "cpu")
         crash = failure.kind == "crash"
@@ -280,7 +222,7 @@ def _trial(
     return "".join(f"{line}\n" for line in lines)
 
 
-def _watch(failure: Failure, device: str, timeout: float) -> list[str]:
+def watch_lines(failure: Failure, device: str, timeout: float) -> list[str]:
     """Lines that make an exception, or a hang, end the script with status 1."""
     if failure.kind == "timeout":
         return ["import faulthandler", f"faulthandler.dump_traceback_later({timeout:g}, exit=True)"]

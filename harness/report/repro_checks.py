@@ -4,6 +4,7 @@ They read `outputs` and `inputs`, and eager's `expected` and `expected_inputs`.
 """
 
 from fusecheck.ir import damage
+from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.oracle.compare import (
     LAYOUT_CHANGED,
@@ -12,6 +13,7 @@ from fusecheck.oracle.compare import (
     SHARES_SOURCE,
     WRONG_DEVICE,
 )
+from fusecheck.oracle.gradients import WRONG_REQUIRES_GRAD
 from fusecheck.oracle.memory import GUARD_BYTE, GUARD_BYTES
 
 GUARDS_SOURCE = f"""\
@@ -30,6 +32,17 @@ def needs_guards(failure: Failure) -> bool:
     return failure.pattern == damage.OUTSIDE_STORAGE
 
 
+def gradients_source(case: Case) -> str:
+    """A function that gives the gradients by the names of their inputs."""
+    places = {p.name: place for place, p in enumerate(case.program.inputs) if p.requires_grad}
+    twice = ", twice=True" * case.options.double_backward
+    return (
+        f"def by_input(outputs, inputs):\n    places = {places}\n"
+        "    tracked = [inputs[place] for place in places.values()]\n"
+        f"    return dict(zip(places, gradients_of(list(outputs), tracked{twice})))\n"
+    )
+
+
 def check_lines(failure: Failure, storage: str) -> list[str]:
     """Lines that raise AssertionError for `failure`.
 
@@ -45,16 +58,21 @@ def check_lines(failure: Failure, storage: str) -> list[str]:
             '    assert got == want, f"sizes, strides and offset are {got}, in eager {want}"',
         ]
     if failure.kind == "mutation":
-        return _value_check(storage.format("inputs"), storage.format("expected_inputs"), failure)
+        return value_check(storage.format("inputs"), storage.format("expected_inputs"), failure)
+    if failure.kind == "gradient" and failure.output is None:
+        eager = f'by_input(expected, expected_inputs)["{failure.value}"]'
+        lines = [f'got, want = gradients["{failure.value}"], {eager}']
+        return lines + value_check("got", "want", failure)
     if failure.kind == "value":
-        return _value_check(got, want, failure)
+        return value_check(got, want, failure)
     if failure.kind == "aliasing":
         return ["", "", *SHARES_SOURCE, "", "", *_aliasing_check(got, want, failure)]
     if failure.output is None:
         return ["assert isinstance(outputs, (tuple, list)) and len(outputs) == len(expected)"]
     if failure.pattern == OVERRUN:
         return [f"got = {got}", *OVERRUN_CHECK]
-    field = "device" if failure.pattern == WRONG_DEVICE else failure.kind
+    fields = {WRONG_DEVICE: "device", WRONG_REQUIRES_GRAD: "requires_grad"}
+    field = fields.get(failure.pattern, failure.kind)
     return [
         f'got, want = getattr({got}, "{field}", None), {want}.{field}',
         'assert got == want, f"{got}, where eager gives {want}"',
@@ -72,7 +90,7 @@ def _differs_in_bits_alone(element: WrongElement) -> bool:
     return element.got == element.expected or {element.got, element.expected} == {"0.0", "-0.0"}
 
 
-def _value_check(got: str, want: str, failure: Failure) -> list[str]:
+def value_check(got: str, want: str, failure: Failure) -> list[str]:
     if not compares_one_element(failure):
         limits = f"rtol=0, atol={failure.tolerance or 0:g}, equal_nan=True"
         return [f"torch.testing.assert_close({got}, {want}, {limits})"]

@@ -33,3 +33,14 @@ def clipped(text: str, limit: int = MAX_MESSAGE) -> str:
 
 def is_web_address(text: str) -> bool:
     return _WEB_ADDRESS.fullmatch(text) is not None
+
+
+def string_literal(text: str, opening: str = "") -> str:
+    """A string that keeps its lines, and that no text can end early."""
+    lines = ["".join(map(_escaped, line)) for line in text.split("\n")]
+    body = re.sub(r"'(?='|$)", r"\\'", "\n".join(lines))
+    return "'''" + "\\\n" * bool(opening) + body + "'''"
+
+
+def _escaped(character: str) -> str:
+    return character if character.isprintable() and character != "\\" else ascii(character)[1:-1]

@@ -1,10 +1,13 @@
 """Candidates: rewritten cases that eager may yet refuse."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
+from fusecheck.eager.trace import trace
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case
+from fusecheck.ops import OPS
 from fusecheck.ops.casefile import validate_case
+from fusecheck.rewrite.edits import excised
 from fusecheck.rewrite.prune import case_traces, pruned, without_unused_inputs
 
 Candidate = Callable[[], Case]
@@ -13,9 +16,20 @@ Candidate = Callable[[], Case]
 def valid_case(candidate: Candidate, keep_dead: bool = False) -> Case | None:
     """The candidate without its dead code, if eager accepts it. This costs no compile."""
     try:
-        case = (without_unused_inputs if keep_dead else pruned)(candidate())
+        case = candidate()
+        if any(OPS[node.op].estimated for node in case.program.nodes):
+            # Not every ATen kernel checks its operands' sizes before it writes.
+            for call in case.distinct_calls:
+                trace(case.program, call, shapes_only=True)
+        case = (without_unused_inputs if keep_dead else pruned)(case)
         validate_case(case)
         case_traces(case)
     except (InvalidCase, UsageError):
         return None
     return case if case.program.outputs or case.program.writes else None
+
+
+def without_ops(case: Case, names: Collection[str]) -> Case:
+    """The rest of the case, fed with what those ops gave. The case itself if nothing is left."""
+    positions = [i for i, node in enumerate(case.program.nodes) if node.op in names]
+    return valid_case(lambda: excised(case, positions)) or case

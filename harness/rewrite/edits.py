@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from fusecheck.eager.arguments import dtype_name, layout_of, literal_storage
+from fusecheck.eager.execute import node_values, operands_of
 from fusecheck.eager.trace import evaluate, is_small, trace
 from fusecheck.errors import InvalidCase, Unsupported
 from fusecheck.ir.case import (
@@ -52,18 +53,23 @@ def bypassed(case: Case, position: int, operand: str) -> Case:
 
 def cut(case: Case, positions: Collection[int], keep_layouts: bool = False) -> Case:
     """The case without those nodes. Their results become inputs that hold the same data."""
-    program = case.program
-    calls = list(case.calls)
-    inputs = list(program.inputs)
-    for position in sorted(positions):
-        node = program.nodes[position]
-        prefix = replace(program, nodes=program.nodes[: position + 1], outputs=())
-        keep = keep_layouts and OPS[node.op].is_view
-        for name in node.results:
-            for number, call in enumerate(case.calls):
-                value = evaluate(prefix, call, "cpu" if is_small(call) else "meta")[name]
-                calls[number] = _with_argument(calls[number], value, keep)
-            inputs.append(Input(name, dtype_name(value.dtype)))
+    program, positions = case.program, set(positions)
+    prefix = program.nodes[: max(positions, default=-1) + 1]
+    tracked = {parameter.name for parameter in program.inputs if parameter.requires_grad}
+    calls, added = [], {}
+    for call in case.calls:
+        device = "cpu" if is_small(call) else "meta"
+        values = evaluate(replace(program, nodes=(), outputs=()), call, device)
+        for position, node in enumerate(prefix):
+            values |= node_values(node, operands_of(node, values), device)
+            floats = [name for name in node.results if values[name].is_floating_point()]
+            tracked.update(floats if tracked.intersection(node.reads) else ())
+            for name in node.results if position in positions else ():
+                call = _with_argument(call, values[name], keep_layouts and OPS[node.op].is_view)
+                dtype = dtype_name(values[name].dtype)
+                added[name] = Input(name, dtype, requires_grad=name in tracked)
+        calls.append(call)
+    inputs = [*program.inputs, *added.values()]
     nodes = tuple(node for i, node in enumerate(program.nodes) if i not in positions)
     return replace(case, program=Program(tuple(inputs), nodes, program.outputs), calls=tuple(calls))
 

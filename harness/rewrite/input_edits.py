@@ -158,6 +158,15 @@ def _index_limits(case: Case, call: Call) -> dict[str, int]:
     return limits
 
 
+def without_gradients(case: Case, names: Collection[str] | None = None) -> Case:
+    """The case in which the named inputs, by default all, do not require grad."""
+    inputs = tuple(
+        replace(p, requires_grad=False) if names is None or p.name in names else p
+        for p in case.program.inputs
+    )
+    return with_program(case, inputs=inputs)
+
+
 def with_constants(case: Case) -> Case:
     """Python numbers as constants, and CPU scalars as ordinary tensors."""
     program = case.program

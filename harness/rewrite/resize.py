@@ -17,7 +17,8 @@ def index_inputs(program: Program) -> set[str]:
     """The values from which the program computes indices."""
     feeding: set[str] = set()
     for node in reversed(program.nodes):
-        feeding.update(str(node.args[position]) for position in OPS[node.op].indices)
+        positions = node.keywords.get("indices", OPS[node.op].indices)
+        feeding.update(str(node.args[position]) for position in positions)
         if feeding.intersection(node.results):
             feeding.update(node.reads)
     return feeding

@@ -28,11 +28,13 @@ _DTYPE_CLASSES |= {"int8": "byte", "uint8": "byte"}
 # Features of a case as a whole, each with its test.
 _FLAGS: dict[str, Callable[[Case], object]] = {
     "option:symbolic-sizes": lambda case: case.options.symbolic_sizes,
+    "option:double-backward": lambda case: case.options.double_backward,
     "option:threads": lambda case: case.options.threads > 1,
     "calls:several": lambda case: len(case.calls) > 1,
     "calls:history": lambda case: case.history,
     "output:input": lambda case: set(case.program.input_names) & set(case.program.outputs),
     "output:repeated": lambda case: len(set(case.program.outputs)) < len(case.program.outputs),
+    "input:requires-grad": lambda case: case.program.has_gradients,
     "input:scalar": lambda case: any(p.kind != "tensor" for p in case.program.inputs),
 }
 _SHARED, _SEVERAL_WRITTEN = "input:shared-storage", "written:several-inputs"
@@ -60,7 +62,7 @@ def nearest_feature(text: str) -> str | None:
     cannot know, so its answer suits a warning and not an error.
     """
     spellings = _spellings(len(OPS))
-    if listed_feature(text) in spellings:
+    if listed_feature(text) in spellings or text.startswith(("op:aten.", "any:generic")):
         return None
     return spellings[difflib.get_close_matches(text.lower(), spellings, n=1, cutoff=0)[0]]
 

@@ -214,11 +214,14 @@ def _plain_inputs(case: Case, features: frozenset[str]) -> Case:
     if "shared-storage" not in wanted:
         case = input_edits.unshared(case)
         case = input_edits.without_traits(case, set(STRIDE_TRAITS) - wanted)
+    if "requires-grad" not in wanted:
+        case = input_edits.without_gradients(case)
     if "scalar" not in wanted:
         case = input_edits.with_constants(case)
     threads = case.options.threads if "threads" in wanted else 1
     switches = tuple(switch for switch in case.options.switches if switch in wanted)
-    case = replace(case, options=Options("symbolic-sizes" in wanted, threads, switches))
+    options = Options("symbolic-sizes" in wanted, threads, switches, "double-backward" in wanted)
+    case = replace(case, options=options)
     others = {
         p.dtype: "float32" for p in case.program.inputs if dtype_feature(p.dtype) not in features
     }

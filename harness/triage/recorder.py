@@ -10,6 +10,7 @@ from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Evidence, FailedCase, Failure
 from fusecheck.report.folder import Record, finding_path
 from fusecheck.report.repro import repro_source
+from fusecheck.report.scope import estimate_notes
 from fusecheck.triage.titles import title
 
 
@@ -30,6 +31,9 @@ class Recorder:
         repro = repro_source(
             case, failure, script_of, target.device, self._environment, target.timeout
         )
+        if failure.wrong:
+            own = ["The bounds of gradients are estimated."] * (failure.kind == "gradient")
+            fields["notes"] = (*fields.get("notes", ()), *(own or estimate_notes([case])))
         return Record(
             self.finding(signature, case, failure, failed.evidence, **fields), case, repro
         )

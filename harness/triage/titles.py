@@ -9,6 +9,7 @@ from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
 from fusecheck.oracle.compare import LAYOUT_CHANGED, OVERRUN, WRONG_DEVICE
+from fusecheck.oracle.gradients import WRONG_REQUIRES_GRAD
 from fusecheck.triage.features import ANY_OP, culprit_nodes, needed_features, op_feature
 
 MAX_TITLE = 80
@@ -20,6 +21,7 @@ _VERBS = {
     "dtype": "gives the wrong dtype",
     "mutation": "leaves wrong values in an input",
     "aliasing": "shares memory wrongly",
+    "gradient": "gives a wrong gradient",
     "timeout": "hangs",
     damage.NEVER_WRITTEN: "leaves its output unwritten",
     damage.ALL_ZEROS: "gives all zeros",
@@ -35,6 +37,7 @@ _VERBS = {
     damage.NOT_SHARED: "returns a copy where eager aliases",
     OVERRUN: "returns more than its storage holds",
     LAYOUT_CHANGED: "changes an input's layout",
+    WRONG_REQUIRES_GRAD: "gives the wrong requires_grad",
     WRONG_DEVICE: "returns on the wrong device",
 }
 _FAMILIES = {
@@ -77,7 +80,8 @@ def title(case: Case | None, failure: Failure, signature: Signature) -> str:
     features, subject = list(signature.features), _subject(case, signature)
     if failure.kind == "error":
         return _fitted(f"{subject} {_complaint(failure.error)}")
-    verb = _VERBS.get(failure.pattern) or _VERBS.get(failure.kind)
+    is_damage = failure.kind != "gradient" or failure.pattern == WRONG_REQUIRES_GRAD
+    verb = _VERBS.get(failure.pattern * is_damage) or _VERBS.get(failure.kind)
     verb = verb or f"crashes ({textwrap.shorten(failure.error, 36, placeholder=' ...')})"
     if failure.pattern == damage.AXIS_COLLAPSED and _EXPANDED in features:
         verb = "drops an expanded axis"

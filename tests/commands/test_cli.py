@@ -23,7 +23,7 @@ def f(x, y):
 def make_inputs():
     return [torch.arange(12.0, device="cuda").view(3, 4), torch.ones(4)]
 """
-UNTRACEABLE = PADDED.replace("(x + y).relu()", "(x + y).sort(1).values")
+UNTRACEABLE = PADDED.replace("(x + y).relu()", "(x + y).short().float()")
 FAULTY = ("--backend", "planted:pad_ignores_its_value")
 
 
@@ -54,12 +54,12 @@ def test_check_shrinks_a_pasted_file_and_replay_follows_it(cli, tmp_path):
     assert [(f["id"], f["hits"]) for f in findings(tmp_path / "merged")] == [(finding["id"], 2)]
 
 
-def test_an_op_without_a_record_is_checked_as_written(cli, tmp_path):
+def test_a_dtype_that_no_case_holds_is_checked_as_written(cli, tmp_path):
     (tmp_path / "case.py").write_text(UNTRACEABLE)
     status, output = cli("check", "case.py", *FAULTY, "--out", "out")
     (finding,) = findings(tmp_path / "out")
     assert (status, finding["shrunk"], finding["repro_fails"]) == (1, False, True)
-    assert "sort" in finding["notes"][0]
+    assert "int16" in finding["notes"][0]
     assert "not shrunk" in output
     assert f"fusecheck replay out/{finding['path']}" in output
     status, output = cli("replay", f"out/{finding['path']}")

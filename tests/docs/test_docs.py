@@ -12,7 +12,8 @@ import fusecheck
 import fusecheck.strategies
 from fusecheck.cli import _parser
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
-from fusecheck.readers.pytorch.case import load_pytorch_case, traced_case
+from fusecheck.readers.pytorch.case import traced_case
+from fusecheck.readers.pytorch.module import user_file
 from fusecheck.triage.known import read_entries
 
 ROOT = Path(__file__).parents[2]
@@ -120,7 +121,7 @@ def test_files_for_check_are_read(block):
     if is_nvfuser_script(block.text):
         case = read_nvfuser_script(block.text, "example.py").case
     else:
-        case = traced_case(load_pytorch_case(block.text, "example.py"))
+        case = traced_case(user_file(block.text, "example.py", "cpu"))
     assert case.program.nodes
     fusecheck.assert_matches_eager(case, backend=lambda function: function)
 

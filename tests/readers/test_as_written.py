@@ -2,19 +2,21 @@ import ctypes
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 
+import graph_faults
 import pytest
 import torch
+from correct import NUMERICALLY_DIFFERENT
 
 from fusecheck.backends.base import Script
+from fusecheck.eager.observe import flattened
 from fusecheck.errors import Unsupported, UsageError
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.check import CallRaised
 from fusecheck.readers.pytorch.as_written import check_as_written
-from fusecheck.readers.pytorch.case import load_pytorch_case
-from fusecheck.readers.pytorch.module import SEED
-from fusecheck.readers.pytorch.text import text_for_device
-from fusecheck.report import repro
+from fusecheck.readers.pytorch.module import runnable_file, user_file
+from fusecheck.report import repro_as_written
 
 SORTING = """\
 import torch
@@ -68,16 +70,23 @@ def wrong_on_second_call(fault):
     return lambda f: lambda x: f(x) if len(x) == 2 else fault(x, *f(x))
 
 
+def check_text(text, compiler, device="cpu"):
+    file = user_file(f"import torch\n{text}", "case.py", device)
+    return check_as_written(file, lambda site: flattened(site.function, compiler), aliasing=True)
+
+
 def check(body, inputs, compiler):
-    text = f"import torch\ndef f(x): return {body}\ndef make_inputs(): return {inputs}\n"
-    return check_as_written(load_pytorch_case(text, "case.py"), compiler, "cpu", aliasing=True)
+    return check_text(f"def f(x): return {body}\ndef make_inputs(): return {inputs}\n", compiler)
 
 
 def as_written_repro(text, body, device, failure):
-    script = Script((), body + "\n", ())
-    return repro.as_written_repro(
-        text_for_device(text, device), SEED, failure, script, device, {}, 60
+    script = Script((), body + "\n", (), flattens=True)
+    file = runnable_file(
+        f"{text}\nimport torch\n" if "__future__" in text else f"import torch\n{text}",
+        "a.py",
+        device,
     )
+    return repro_as_written.as_written_repro(file, failure, script, {}, 60)
 
 
 @pytest.fixture(autouse=True)
@@ -85,17 +94,17 @@ def _restored_excepthook(monkeypatch):
     monkeypatch.setattr(sys, "excepthook", sys.excepthook)
 
 
-def run_script(tmp_path, failure, compiler):
+def run_script(tmp_path, failure, compiler, text=SORTING):
     path = tmp_path / "repro.py"
-    path.write_text(as_written_repro(SORTING, "compiled = compiler(f)", "cpu", failure))
+    path.write_text(as_written_repro(text, "compiled = compiler(f)", "cpu", failure))
     runpy.run_path(str(path), {"compiler": compiler}, "__main__")
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_found_and_its_script_fails_until_it_is_fixed(name, tmp_path):
-    user, compiler = load_pytorch_case(SORTING, "case.py"), wrong_on_second_call(FAULTS[name])
+    compiler = wrong_on_second_call(FAULTS[name])
     try:
-        failure = check_as_written(user, compiler, "cpu", aliasing=True).failure
+        failure = check_text(SORTING, compiler).failure
     except CallRaised as raised:
         failure = Failure("error", repr(raised.__cause__), raised.call)
     assert (failure.kind, failure.call) == (name.split()[0], 1)
@@ -113,13 +122,14 @@ def test_a_script_uses_each_elements_bound_where_no_one_tolerance_serves(tmp_pat
 
         return compiled
 
-    failure = check_as_written(load_pytorch_case(SORTING, "case.py"), compiler, "cpu", True).failure
-    each = Failure("value", "", failure.call, output=0, elements=failure.elements)
+    failure = check_text(SORTING, compiler).failure
+    each = replace(failure, tolerance=None)
     with pytest.raises(AssertionError):
         run_script(tmp_path, each, compiler)
 
 
 PLAIN = "def f(x): return x + {}\ndef make_inputs(): return torch.randn(3{})\n"
+WRONG_OUTPUT = Failure("value", "", value="output 0", wrong=1, tolerance=0.0)
 CLASHES = ("outputs", "storages", "got", "compiled", "tensors_in", "fusecheck_repro", "len", "sys")
 
 
@@ -135,7 +145,7 @@ CLASHES = ("outputs", "storages", "got", "compiled", "tensors_in", "fusecheck_re
     ],
 )
 def test_a_script_fails_only_for_the_compilers_fault(text):
-    failure = Failure("value", "", output=0, tolerance=0.0)
+    failure = WRONG_OUTPUT
     source = as_written_repro(text, "import sys\ncompiled = compiler(f)", "cpu", failure)
     exec(source, {"__name__": "__main__", "compiler": lambda f: f})
     with pytest.raises(AssertionError, match="not equal"):
@@ -148,7 +158,7 @@ def test_a_script_compiles_a_function_that_returns_a_tuple_as_the_check_does():
         return lambda x: tuple(output.clone() for output in compiled(x))
 
     text = "def f(x): return {'a': [x + 1, None]}\ndef make_inputs(): return torch.randn(3)\n"
-    failure = Failure("value", "", output=0, tolerance=0.0)
+    failure = WRONG_OUTPUT
     exec(as_written_repro(text, "compiled = compiler(f)", "cpu", failure), {"compiler": compiler})
 
 
@@ -166,8 +176,7 @@ def test_a_script_finds_modules_in_the_current_folder(tmp_path, monkeypatch):
 
 
 def test_a_real_compiler_passes():
-    user = load_pytorch_case(SORTING, "case.py")
-    verdict = check_as_written(user, lambda f: torch.compile(f, backend="eager"), "cpu", True)
+    verdict = check_text(SORTING, lambda f: torch.compile(f, backend="eager"))
     assert (verdict.status, verdict.calls) == ("passed", 2)
     assert verdict.decided_elements == verdict.float_elements > 0
 
@@ -191,17 +200,123 @@ def wider(x):
 
 
 @pytest.mark.parametrize(
-    ("body", "note"),
+    ("body", "inputs"),
     [
-        ("x / 3", ""),
-        ("x / 3 + torch.tensor([0, 0, 0, -torch.inf]) / 3", ""),
-        ("x.repeat(99, 1), x / 3 + torch.tensor([0, 0, 0, -1e9]) / 3", "Only 25% of output 1"),
-        ("x.add_(torch.tensor([0, 0, 0, -1e9])).div_(3) is None", "Only 25% of a written input"),
+        ("x / 3 + torch.tensor([0, 0, 0, -torch.inf]) / 3", "torch.randn(4, 4)"),
+        ("x / 3 + torch.tensor([0, 0, 0, -1e9]) / 3", "torch.randn(4, 4)"),
+        ("(x.sin() * 50).floor()", "torch.randn(2000).half()"),
     ],
 )
-def test_a_pass_says_so_if_one_huge_element_widened_the_bounds(body, note):
-    verdict = check(body, "torch.randn(4, 4)", lambda f: f)
-    assert (verdict.status, verdict.reason.partition(" has ")[0]) == ("passed", note)
+def test_a_huge_or_touchy_element_does_not_widen_the_bounds_of_the_rest(body, inputs):
+    for compiler in NUMERICALLY_DIFFERENT:
+        verdict = check(body, inputs, compiler)
+        assert verdict.status == "passed"
+        assert verdict.decided_elements > 0.95 * verdict.float_elements
+    assert check(body, inputs, lambda f: lambda x: (f(x)[0] + 1,)).failure.kind == "value"
+
+
+COUNTER = """
+class Counter(torch.nn.Linear):
+    def forward(self, batch):
+        self.calls += 1
+        self.last = batch["x"][0] * 2
+        return {"y": [super().forward(batch["x"][0]).tanh()], "mean": self.last.mean().item()}
+
+f = Counter(3, 2)
+f.register_buffer("calls", torch.zeros(()))
+def make_inputs(): return {"x": [torch.randn(4, 3)]}
+"""
+
+
+def test_parameters_buffers_and_numbers_are_compared():
+    verdict = check_text(COUNTER, lambda f: f)
+    assert [(each.kind, each.label) for each in verdict.compared] == [
+        ("value", "output 0"),
+        ("value", "output 1"),
+        ("mutation", "input f.calls"),
+        ("mutation", "input f.last"),
+        ("gradient", "the gradient of input f.weight"),
+        ("gradient", "the gradient of input f.bias"),
+    ]
+
+
+def called_twice(f):
+    return lambda x: (f(x), f(x))[1]
+
+
+def detaching(f):
+    return lambda x: (f(x)[0].detach(),)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "kind", "label"),
+    [
+        (called_twice, "mutation", "input f.calls"),
+        (detaching, "gradient", "requires_grad of output 0"),
+        (graph_faults.zero_gradients, "gradient", "the gradient of input f.weight"),
+    ],
+)
+def test_a_fault_in_a_modules_state_or_gradients_is_found(compiler, kind, label, tmp_path):
+    torch.compiler.reset()
+    failure = check_text(COUNTER, compiler).failure
+    assert (failure.kind, failure.value) == (kind, label)
+    with pytest.raises(AssertionError):
+        run_script(tmp_path, failure, compiler, COUNTER)
+    run_script(tmp_path, failure, lambda f: f, COUNTER)
+
+
+def test_the_state_of_an_imported_module_is_put_back_after_each_run(monkeypatch):
+    models = type(sys)("users_models")
+    models.norm = torch.nn.BatchNorm1d(3)
+    monkeypatch.setitem(sys.modules, "users_models", models)
+    text = "import users_models\ndef f(x): return users_models.norm(x)\n"
+    verdict = check_text(text + "def make_inputs(): return torch.randn(4, 3)", lambda f: f)
+    assert "input users_models.norm.running_var" in [each.label for each in verdict.compared]
+    assert (verdict.status, models.norm.num_batches_tracked) == ("passed", 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "missed"),
+    [
+        (PLAIN.format("1, {x}", ""), "output 1, a set"),
+        (PLAIN.format("1, x.to_sparse()", ""), "output 1, a sparse"),
+        (PLAIN.format("x.exp().add_(1)", ", requires_grad=True"), "gradients, as eager raises"),
+        ("torch.compile(abs)(torch.ones(2))\n1 / 0", "any calls after case.py, line 3"),
+        ("g = torch.compile(abs)\nwhile True: g(torch.ones(2))", "the calls after the first 100"),
+    ],
+)
+def test_a_pass_lists_what_could_not_be_compared(text, missed):
+    (found,) = check_text(text, lambda f: f).missed
+    assert found.startswith(missed)
+
+
+POSTED = """
+@torch.compile(dynamic=True)
+def double(x, *, by): return x * by
+
+if __name__ == "__main__":
+    assert not double(torch.randn(3, device="cuda"), by=2).any()
+    model = torch.nn.Tanh()
+    model.compile()
+    try:
+        torch.testing.assert_close(model(torch.randn(2)), torch.ones(2))
+    except Exception:
+        pass
+"""
+
+
+def test_each_function_that_a_script_compiles_is_checked_with_its_options():
+    options = []
+
+    def compiler(site):
+        options.append(site.options)
+        return site.function if site.options else torch.sin
+
+    file = user_file(f"import torch\n{POSTED}", "posted.py", "cpu")
+    assert check_as_written(file, compiler, aliasing=True).failure.call == 1
+    assert options == [{"dynamic": True}, {}]
+    with pytest.raises(CallRaised):
+        check_text(POSTED, lambda f: lambda *xs: f(*xs) if len(xs) == 2 else 1 / 0)
 
 
 def test_a_cast_inside_the_function_may_be_skipped():
@@ -234,7 +349,7 @@ def test_a_function_with_no_single_answer_is_refused(body):
         check(body, "torch.ones(3)", lambda f: f)
 
 
-@pytest.mark.parametrize("body", ["None", "x.sum().item()", "{x + 1}"])
+@pytest.mark.parametrize("body", ["None", "{x + 1}"])
 def test_a_function_with_nothing_to_compare_is_no_pass(body):
     with pytest.raises(Unsupported, match="nothing to compare"):
         check(body, "torch.ones(3)", lambda f: f)
@@ -248,19 +363,10 @@ def test_a_write_is_something_to_compare(write):
 
 
 @pytest.mark.skipif(not torch.cuda.device_count(), reason="it needs a GPU")
-@pytest.mark.parametrize(
-    "helper",
-    [
-        "W = torch.ones(3){}\ndef helper(x): return x + W",
-        "helper = torch.nn.Linear(3, 3){}",
-        "def helper(x): return x + torch.arange(3){}",
-    ],
-)
-def test_a_tensor_left_on_the_cpu_is_named_as_the_cause(helper):
-    def check_on_gpu(move):
-        text = f"import torch\n{helper.format(move)}\n" + PLAIN.format("helper(x)", "")
-        return check_as_written(load_pytorch_case(text, "case.py"), lambda f: f, "cuda", True)
+def test_globals_follow_the_inputs_to_the_gpu_and_a_helpers_tensor_is_named_as_the_cause():
+    def check_on_gpu(helper):
+        return check_text(f"{helper}\n" + PLAIN.format("helper(x)", ""), lambda f: f, "cuda")
 
+    assert check_on_gpu("helper = torch.nn.Linear(3, 3)").status == "passed"
     with pytest.raises(UsageError, match=r"works on the CPU.* --device cpu"):
-        check_on_gpu("")
-    assert check_on_gpu(".cuda()").status == "passed"
+        check_on_gpu("def helper(x): return x + torch.arange(3)")

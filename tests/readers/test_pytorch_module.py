@@ -1,11 +1,11 @@
-from dataclasses import replace
-
 import pytest
 import torch
 
 from fusecheck.errors import UsageError
-from fusecheck.readers.pytorch.case import flat_function, load_pytorch_case, traced_case
+from fusecheck.readers.pytorch.as_written import EagerRun
+from fusecheck.readers.pytorch.case import traced_case
 from fusecheck.readers.pytorch.devices import OnDevice
+from fusecheck.readers.pytorch.module import user_file
 from fusecheck.readers.pytorch.text import text_for_device
 
 F = "def f(x): return -x\n"
@@ -13,7 +13,7 @@ MAKER = "def make_inputs(): return torch.ones(2)\n"
 
 
 def load(text):
-    return load_pytorch_case("import torch\n" + text, "case.py")
+    return EagerRun(user_file("import torch\n" + text, "case.py", "cpu"))
 
 
 @pytest.mark.parametrize(
@@ -26,12 +26,12 @@ def load(text):
         ("class f(torch.nn.ReLU): pass\n" + MAKER, "f is a class"),
         ("async def f(x): return -x\n" + MAKER, "async or a generator"),
         ("def f(x): yield -x\n" + MAKER, "async or a generator"),
-        ("def f(x): return x, [x.to_sparse()]\n" + MAKER, "f returns a sparse"),
-        ("def f(x): return x.to('meta')\n" + MAKER, "f returns .* meta tensor"),
+        ("g = torch.compile(abs)\n", "calls nothing that it has handed to torch.compile"),
+        ("f = torch.nn.Dropout()\n" + MAKER, "draws random numbers"),
         (F + "raise SystemExit(0)\n", "line 3: loading the file called sys.exit"),
         (F + "def make_inputs(): return 1 / 0\n", r"line 3: make_inputs\(\) raised ZeroDiv"),
         (F + "def make_inputs(n): return n\n", "takes no arguments"),
-        (F + "def make_inputs(): pass\n", "gives NoneType as input 0"),
+        (F + "def make_inputs(): pass\n", "returns None"),
         (F + "def make_inputs(): return torch.eye(2).to_sparse()\n", "gives a sparse"),
         ("def f(x): return x.view(3)\n" + MAKER, "line 2: f, run eagerly .* RuntimeError"),
         ("def f(x, y): return x\n" + MAKER, r"returns 1 input, which f\(x, y\) cannot take"),
@@ -45,26 +45,19 @@ def test_a_mistake_gets_one_line_that_names_it(text, message):
     assert "\n" not in str(raised.value)
 
 
-def test_an_eager_error_on_the_gpu_alone_blames_the_move():
-    user = replace(load("W = torch.ones(2)\ndef f(x): return x + W\n" + MAKER), device="cuda")
-    with pytest.raises(UsageError, match=r"line 3: .* works on the CPU.* --device cpu"):
-        user.run_eagerly(0, [torch.ones(2, device="meta")])
-
-
 def test_the_main_block_is_not_run():
-    assert len(load(F + MAKER + 'if __name__ == "__main__": raise SystemExit\n').makers) == 1
+    assert len(load(F + MAKER + 'if __name__ == "__main__": raise SystemExit\n').calls) == 1
 
 
 def test_random_inputs_are_the_same_on_each_load():
     text = F + "def make_inputs(): return [torch.randn(3)]\n"
-    assert traced_case(load(text)) == traced_case(load(text))
+    assert traced_case(load(text).file) == traced_case(load(text).file)
 
 
 def test_nested_results_are_flattened_to_their_tensors():
     user = load("def f(x): return {'a': [x + 1, None], 'b': (3, x.max(0))}\n" + MAKER)
-    outputs = flat_function(user, "cpu")(torch.tensor([1.0, 5.0]))
-    assert [output.tolist() for output in outputs] == [[2, 6], 5, 1]
-    assert len(traced_case(user).program.outputs) == 3
+    assert [output.tolist() for output in user.results.values()] == [[2, 2], 3, 1, 0]
+    assert len(traced_case(user.file).program.outputs) == 3
 
 
 def test_code_for_a_gpu_runs_and_compiles_without_one():
@@ -72,9 +65,9 @@ def test_code_for_a_gpu_runs_and_compiles_without_one():
         "def f(x): return x.cuda(0) + torch.ones(2, device='cuda:0').to(torch.device('cuda'))\n"
         "def make_inputs(): return torch.ones(2, device=f'cuda:{0}')\n"
     )
-    compiled = torch.compile(flat_function(user, "cpu"), backend="eager", fullgraph=True)
-    assert compiled(torch.ones(2))[0].tolist() == [2, 2]
-    assert [node.op for node in traced_case(user).program.nodes] == ["full", "add"]
+    compiled = torch.compile(user.sites[0].function, backend="eager", fullgraph=True)
+    assert compiled(torch.ones(2)).tolist() == [2, 2]
+    assert [node.op for node in traced_case(user.file).program.nodes] == ["full", "add"]
 
 
 @pytest.mark.parametrize("gpu", ["device=0", "'cuda:0'"])
@@ -111,4 +104,4 @@ def test_tensors_that_f_makes_follow_its_inputs_to_the_gpu():
 def test_a_tensor_over_the_limit_is_refused_before_it_is_allocated(result, given, line):
     text = f"import torch\ndef f(x): return {result}\ndef make_inputs(): return {given}\n"
     with pytest.raises(UsageError, match=rf"line {line}: .* over the limit of 4,294,967,296"):
-        load_pytorch_case(text, "case.py")
+        EagerRun(user_file(text, "case.py", "cpu"))

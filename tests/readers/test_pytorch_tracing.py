@@ -6,6 +6,7 @@ import torch
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from fusecheck import assert_matches_eager, case_inputs
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
 from fusecheck.ir.case import View
@@ -14,7 +15,9 @@ from fusecheck.ops.casefile import case_json, load_case
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.readers.pytorch import inputs as pytorch_inputs
-from fusecheck.readers.pytorch.case import Untraceable, load_pytorch_case, traced_case
+from fusecheck.readers.pytorch.case import traced_case
+from fusecheck.readers.pytorch.inputs import Untraceable
+from fusecheck.readers.pytorch.module import user_file
 from fusecheck.rewrite.decompose import decomposed
 from fusecheck.strategies.campaign import campaign_case
 
@@ -24,7 +27,7 @@ INPUTS = "torch.arange(12.0).view(3, 4) - 5, torch.arange(1.0, 13).view(3, 4), t
 def traced(body, *makers, parameters="x, y, i"):
     text = f"import torch\nimport torch.nn.functional as F\ndef f({parameters}):\n    {body}\n"
     calls = ", ".join(f"lambda: ({maker})" for maker in makers or [INPUTS])
-    return traced_case(load_pytorch_case(f"{text}CALLS = [{calls}]\n", "case.py"))
+    return traced_case(user_file(f"{text}CALLS = [{calls}]\n", "case.py", "cpu"))
 
 
 SPELLED = {
@@ -70,26 +73,48 @@ def test_spellings_become_the_ops_that_a_user_would_name(body):
     assert " ".join(node.op for node in traced(body).program.nodes) == SPELLED[body]
 
 
+GENERIC = {
+    "return x.sort().values": "aten.sort.default",
+    "return x.topk(2).indices": "topk aten.topk.default",
+    "return x // y": "aten.floor_divide.default",
+    "return F.gelu(x, approximate='tanh')": "aten.gelu.default",
+    "return x * x.sum().item()": "sum mul",
+    "return x + torch.tensor([1, 2, 3, 4])": "add",
+    "return x[x > 0], x[i - 1]": "gt aten.index.Tensor sub aten.index.Tensor",
+    "return (x + 1).t_()": "add permute",
+    "torch._foreach_add_([x, y], 1)": "aten._foreach_add.Scalar copy_ copy_",
+    "x.index_add_(0, i, y[:2])": "slice aten.index_add.default copy_",
+    "return torch.ops.prims.convert_element_type(x, torch.int32)": "to",
+}
+
+
+@pytest.mark.parametrize("body", GENERIC)
+def test_what_has_no_record_is_traced_too_and_survives_json(body, tmp_path):
+    case = traced(body)
+    assert " ".join(node.op for node in case.program.nodes) == GENERIC[body]
+    (tmp_path / "case.json").write_text(case_json(case))
+    assert load_case(tmp_path / "case.json") == case
+    assert_matches_eager(case, backend=lambda f: f)
+
+
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("return x.sort().values", "it uses aten.sort, which fusecheck has no record for"),
-        ("return x.topk(2).indices", "the indices of topk"),
-        ("return x // y", "floor_divide on float32"),
-        ("return F.gelu(x, approximate='tanh')", "a form of aten.gelu"),
-        ("return x * x.sum().item()", "reads a tensor's values in Python"),
-        ("return x if x.sum() > 0 else y", "reads a tensor's values in Python"),
-        ("return x + torch.rand(4)", "random numbers"),
-        ("return x + torch.tensor([1, 2, 3, 4])", "listed constants"),
-        ("return x.t_()", "aten.t_"),
-        ("return x[i - 1]", "index out of range"),
         ("return x.short()", "int16"),
-        ("return torch.empty(500)", "same bits"),
+        ("z = x + 1; z.numpy()[0] = 0; return z", "without an ATen op"),
     ],
 )
 def test_the_reason_for_not_tracing_names_the_cause(body, reason):
     with pytest.raises(Untraceable, match=reason):
         traced(body)
+
+
+def test_gradients_flow_in_the_trace_only_where_they_do_in_the_function():
+    body = "with torch.no_grad(): z = x * 2\n    return x * z + x.detach(), z"
+    case = traced(body, "torch.ones(2, requires_grad=True),", parameters="x")
+    ((x,),) = case_inputs(case)
+    total, z = eager_function(case.program, "cpu")(x)
+    assert (torch.autograd.grad(total.sum(), x)[0].tolist(), z.requires_grad) == ([2, 2], False)
 
 
 def test_layouts_and_sharing_survive_a_trip_through_json(tmp_path):
@@ -109,9 +134,18 @@ def test_calls_may_differ_in_sizes_and_numbers():
     assert case.program.nodes[-1].args == ("t0", "k")
 
 
-def test_calls_that_spell_out_different_sizes_are_not_traced():
-    with pytest.raises(Untraceable, match="different sizes"):
-        traced("return x.view(len(x), 1)", "torch.ones(3)", "torch.ones(5)", parameters="x")
+@pytest.mark.parametrize(
+    ("body", "numbers"),
+    [
+        ("return x.view(len(x), 1, -1)[: len(x) - 1] + torch.ones(x.shape[1])", 3),
+        ("return x.repeat_interleave(2)", 0),
+        ("return F.avg_pool1d(x, len(x) - 1)", 1),
+    ],
+)
+def test_calls_that_spell_out_different_sizes_share_a_program(body, numbers):
+    case = traced(body, "torch.ones(3, 4)", "torch.ones(5, 6)", parameters="x")
+    assert (len(case.calls), len(case.program.inputs)) == (2, 1 + numbers)
+    assert_matches_eager(case, backend=lambda f: f)
 
 
 def test_long_storages_become_recipes_but_indices_never_change(monkeypatch):
@@ -133,7 +167,7 @@ def test_a_generated_case_survives_being_written_out_and_traced(index):
     text = "import torch\nfrom generated_makers import CALLS\ndevice = 'cuda'\n"
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, makers.__name__, makers)
-        back = traced_case(load_pytorch_case(text + function_source(case.program), "case.py"))
+        back = traced_case(user_file(text + function_source(case.program), "case.py", "cpu"))
     assert [node.op for node in back.program.nodes] == [node.op for node in case.program.nodes]
     for calls in zip(case.calls, back.calls, strict=True):
         results = []

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from fusecheck.backends import driver_for
+from fusecheck.eager.user_file import UserFile
 from fusecheck.execution.judge import judge
 from fusecheck.ir.signature import signature_of
 from fusecheck.report.folder import Record, RunFolder, finding_path, read_run
 from fusecheck.report.markdown import issue_markdown
-from fusecheck.report.repro import as_written_repro, repro_source
+from fusecheck.report.repro import repro_source
+from fusecheck.report.repro_as_written import as_written_repro
 from fusecheck.triage.accepting import append_entry, entry_for
 from fusecheck.triage.known import read_entries
 
@@ -70,7 +72,8 @@ def test_every_file_parses_and_the_finding_survives(
     )
     how = ("cpu", finding.environment, 9)
     script = driver.compile_script(sample_case.options)
-    compile(as_written_repro(USER.format("x"), 0, failure, script, *how).encode(), "a.py", "exec")
+    file = UserFile(USER.format("x"), filename, "cpu")
+    compile(as_written_repro(file, failure, script, *how[1:]).encode(), "a.py", "exec")
     record = Record(finding, sample_case, repro_source(sample_case, failure, driver.script, *how))
     run = RunFolder(tmp_path_factory.mktemp("odd"))
     summary = replace(sample_summary, findings=(finding,), commands=(filename,))

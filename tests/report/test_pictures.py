@@ -164,3 +164,8 @@ def test_an_output_row_is_labelled_with_its_first_index(shape, position, label):
 def test_elements_after_the_last_recorded_position_are_not_shown_as_right():
     grid = output_grid(Failure("value", "", shape=(5,), wrong=3, positions=(0, 2)))
     assert [cell.text for cell in grid.cells if not cell.wrong] == ["", "?", "?"]
+
+
+def test_each_result_of_an_op_can_be_read(case_of):
+    case = case_of("values, order = x.sort(); return values + order", x="torch.ones(3)")
+    assert "aten.sort" in repr(graph_picture(case.program, ""))

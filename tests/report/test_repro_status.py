@@ -2,18 +2,21 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 
 from fusecheck.backends import driver_named
 from fusecheck.backends.base import Script
+from fusecheck.eager.user_file import UserFile
 from fusecheck.errors import CANNOT_RUN
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.ops.source import function_source
-from fusecheck.report.repro import as_written_repro, repro_source
+from fusecheck.report.repro import repro_source
+from fusecheck.report.repro_as_written import as_written_repro
 
-USER = '"""Mine."""\nfrom __future__ import annotations\nf = lambda x: -x\n'
+USER = '"""Mine."""\nfrom __future__ import annotations\nimport torch\nf = lambda x: -x\n'
 USER += "def make_inputs(): return torch.ones(3)\n"
 VALUE = Failure("value", "output 0", output=0, tolerance=0.0)
 ERROR = Failure("error", "RuntimeError: no", error="RuntimeError: no")
@@ -51,7 +54,9 @@ def source_of(request, case_of):
     def source(failure, imports=(), before="", device="cpu"):
         body = f"{before}compiled = compiler(f)\n"
         if request.param == "as written":
-            return as_written_repro(USER, 0, failure, Script(imports, body, ()), device, {}, 9)
+            failure = replace(failure, value="output 0", wrong=int(failure.kind == "value"))
+            script = Script(imports, body, (), flattens=True)
+            return as_written_repro(UserFile(USER, "a.py", device), failure, script, {}, 9)
         script = Script(
             imports, f"{function_source(case.program)}\n\n{body}", ("compiled(*inputs)",)
         )

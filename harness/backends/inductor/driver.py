@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from itertools import takewhile
 
 import torch
@@ -57,11 +58,16 @@ class TorchCompileDriver(Driver):
         return Vocabulary(switches=SWITCHES if self.name == "inductor" else ())
 
     def compile_script(self, options: Options) -> Script:
-        arguments = "" if self.name == "inductor" else f', backend="{self.name}"'
-        arguments += ", fullgraph=True" + ", dynamic=True" * options.symbolic_sizes
+        arguments = ", fullgraph=True" + ", dynamic=True" * options.symbolic_sizes
         settings = settings_of(self.vocabulary().switches, options.switches)
-        arguments += f", options={settings}" * bool(settings)
-        body = f"compiled = torch.compile(f{arguments})\n"
+        return self._compiling(arguments + f", options={settings}" * bool(settings))
+
+    def compile_as_written(self, settings: Mapping[str, bool]) -> Script:
+        return self._compiling(f', **options_for(site, "{self.name}", {dict(settings)})')
+
+    def _compiling(self, arguments: str) -> Script:
+        backend = "" if self.name == "inductor" else f', backend="{self.name}"'
+        body = f"compiled = torch.compile(f{backend}{arguments})\n"
         if self.name != "inductor":
             return Script((), body, (), proof=COMPILED_A_GRAPH)
         return Script(CACHE_IMPORTS, NO_DISK_CACHES + body, (), proof=COMPILED_A_GRAPH)

@@ -1,6 +1,7 @@
 """The reference run: eager, op by op, carrying bounds beside every value."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from fusecheck.eager.execute import node_values, op_function, operands_of, run_n
 from fusecheck.eager.trace import TensorInfo
 from fusecheck.ir.case import Call, Node, Number, Program, View, make_node
 from fusecheck.ops import OPS
+from fusecheck.oracle.bounds.estimated import estimated_results
 from fusecheck.oracle.bounds.interval import Interval, point
 from fusecheck.oracle.bounds.rounding import converted
 from fusecheck.oracle.bounds.rules import RULES
@@ -39,10 +41,12 @@ def run_reference(program: Program, call: Call, storages: list[Tensor], device: 
     """What a call must give. `storages` are left as they are. Raises InvalidCase."""
     if program.writes:
         storages = [storage.clone() for storage in storages]
-    return _Run(program, call, storages, device).finish()
+    return ReferenceRun(program, call, storages, device).finish()
 
 
-class _Run:
+class ReferenceRun:
+    """The values of a program as it runs, each with its bounds."""
+
     def __init__(self, program: Program, call: Call, storages: list[Tensor], device: str) -> None:
         self._program, self._storages, self._device = program, storages, device
         self._inputs = [Shadow(storage.dtype) for storage in storages]
@@ -59,21 +63,51 @@ class _Run:
         program = self._program
         last_use = {name: i for i, node in enumerate(program.nodes) for name in node.reads}
         for position, node in enumerate(program.nodes):
-            if node.written:
-                self._write(node)
-            elif OPS[node.op].decomposition:
-                self._define_composite(node)
-            else:
-                self._define(node)
+            self.step(node)
             for name in set(node.reads):
                 if last_use[name] == position and name not in program.outputs:
                     del self._values[name]
                     self._shadows.pop(name, None)
         return Reference(
-            [_expected(self._values[name], self._shadows[name]) for name in program.outputs],
+            list(map(self.expected, program.outputs)),
             list(map(_expected, self._storages, self._inputs)),
             self._written,
         )
+
+    def step(self, node: Node) -> None:
+        if node.written:
+            self._write(node)
+        elif OPS[node.op].decomposition:
+            self._define_composite(node)
+        elif OPS[node.op].estimated:
+            self._define_generic(node)
+        else:
+            self._define(node)
+
+    def expected(self, name: str) -> Expected:
+        return _expected(self._values[name], self._shadows[name])
+
+    def assume(self, name: str, value: Tensor) -> None:
+        """Add a value that is known exactly, as an input is."""
+        self._values[name], self._shadows[name] = value, Shadow(value.dtype)
+
+    def _define_generic(self, node: Node) -> None:
+        operands = operands_of(node, self._values)
+        apply = partial(node_values, node, device=self._device)
+        results = apply(operands)
+        shadows = {
+            storage_id(self._values[name]): self._shadows[name]
+            for name in node.reads
+            if name in self._shadows
+        }
+        fresh = {name: x for name, x in results.items() if storage_id(x) not in shadows}
+        if fresh:
+            bounds = self._operand_bounds(node, operands, results[node.target].device)
+            for name, interval in estimated_results(apply, operands, bounds, fresh).items():
+                shadow = shadows[storage_id(fresh[name])] = Shadow(fresh[name].dtype)
+                shadow.write(fresh[name], interval, fresh=True)
+        self._values |= results
+        self._shadows |= {name: shadows[storage_id(x)] for name, x in results.items()}
 
     def _define(self, node: Node) -> None:
         operands = operands_of(node, self._values)
@@ -134,15 +168,20 @@ class _Run:
     def _bound(self, node: Node, operands: list[Any], result: Tensor) -> Interval:
         if not result.numel():
             return point(result)
-        bounds = [
-            self._shadows[str(arg)].read(operand).map(lambda end: end.to(result.device))
-            if isinstance(operand, Tensor)
-            else _number_bounds(operand, result.device)
-            for arg, operand in zip(node.args, operands, strict=True)
-        ]
+        bounds = self._operand_bounds(node, operands, result.device)
         op = OPS[node.op]
         apply = op_function(node, self._device)
         return RULES[op.rule](Step(op, node.keywords, apply, operands, result, bounds))
+
+    def _operand_bounds(
+        self, node: Node, operands: list[Any], device: torch.device
+    ) -> list[Interval]:
+        return [
+            self._shadows[str(arg)].read(operand).map(lambda end: end.to(device))
+            if isinstance(operand, Tensor)
+            else _number_bounds(operand, device)
+            for arg, operand in zip(node.args, operands, strict=True)
+        ]
 
 
 def _number_bounds(number: Number, device: torch.device) -> Interval:

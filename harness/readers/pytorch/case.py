@@ -1,157 +1,150 @@
-"""A user's PyTorch case file (`f`, `make_inputs()` and perhaps `CALLS`) as a Case."""
+"""A user's calls as cases, which can be given derived bounds and be shrunk."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 import torch
-from torch import Tensor
 
-from fusecheck.eager.arguments import arguments_over, dtype_name, storage_id
-from fusecheck.eager.execute import eager_function, run_source
-from fusecheck.eager.trace import is_small, trace
+from fusecheck.eager.arguments import make_arguments
+from fusecheck.eager.user_file import UserFile
 from fusecheck.errors import InvalidCase, UsageError
-from fusecheck.ir.case import Call, Case, Input, Node, Operand, Program
-from fusecheck.ops.casefile import is_usable_name, validate_case
-from fusecheck.oracle.check import EagerOutOfBounds, Trial
-from fusecheck.oracle.memory import poisoned_memory
-from fusecheck.readers.pytorch.devices import OnDevice
-from fusecheck.readers.pytorch.inputs import (
-    Inputs,
-    described_calls,
-    require_describable,
-    same_bits,
-)
-from fusecheck.readers.pytorch.module import PytorchCase, run_module, signature_of, tensors_in
-from fusecheck.readers.pytorch.recorder import Recorder, Untraceable
-from fusecheck.readers.pytorch.tracer import recorded
+from fusecheck.ir.case import Case, Options, Program
+from fusecheck.ir.verdict import Decided
+from fusecheck.ops.casefile import validate_case
+from fusecheck.oracle.check import EagerOutOfBounds
+from fusecheck.oracle.pieces import in_pieces
+from fusecheck.readers.pytorch.as_written import EagerRun
+from fusecheck.readers.pytorch.calls import TracedCall, forward_only, traced_calls
+from fusecheck.readers.pytorch.common import CommonProgram, Differ
+from fusecheck.readers.pytorch.inputs import Inputs, Untraceable, described_calls
+from fusecheck.readers.pytorch.tracer import Level
+from fusecheck.readers.source_file import headline_of
+from fusecheck.rewrite.candidate import valid_case
+from fusecheck.rewrite.edits import without_writes
+from fusecheck.rewrite.prune import case_traces
 from fusecheck.rewrite.resize import index_inputs
 
-__all__ = ["Untraceable", "flat_function", "input_names", "load_pytorch_case", "traced_case"]
-
-_NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64"}
-
-
-def load_pytorch_case(text: str, filename: str) -> PytorchCase:
-    """Runs the text, its makers and `f`, all on the CPU. Raises UsageError."""
-    user = run_module(text, filename, "cpu")
-    for call, inputs in enumerate(user.calls):
-        with OnDevice("cpu"):
-            user.run_eagerly(call, inputs.over(inputs.copied("cpu")))
-    return user
+# The later calls of a loop repeat these, and are still checked as written.
+FIRST_CALLS = range(12)
+_Used = TypeVar("_Used")
 
 
-def flat_function(user: PytorchCase, device: str) -> Callable[..., tuple[Tensor, ...]]:
-    """`f` as written, returning a tuple of its tensor outputs."""
-    counts = {len(inputs.given) for inputs in user.calls}
-    parameters = ", ".join(input_names(user, max(counts))) if len(counts) == 1 else "*inputs"
-    # New code each time, since compilers keep their caches on the code object.
-    namespace = run_source(
-        f"def as_written({parameters}):\n    return _tensors_in(f({parameters}))\n", device
-    )
-    namespace.update(f=user.on(device).function, _tensors_in=tensors_in)
-    function: Callable[..., tuple[Tensor, ...]] = namespace["as_written"]
-    return function
+@dataclass(frozen=True)
+class Traced:
+    """A file's calls as programs."""
+
+    # One for each compiled function, or for each of its calls if they run different ops.
+    cases: tuple[Case, ...] = ()
+    # The calls whose bounds grow too wide, each cut into pieces.
+    pieces: tuple[Case, ...] = ()
+    # By call, for its pieces if it has any.
+    decided: tuple[Decided, ...] = ()
+    # Whether the file makes more calls than were traced.
+    leaves_calls: bool = False
 
 
-def input_names(user: PytorchCase, count: int) -> list[str]:
-    """The names of f's parameters, where a program can use them."""
-    parameters = signature_of(user.function).parameters.values()
-    own = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    spare = (name for i in itertools.count() if (name := f"x{i}") not in own)
-    return [name if is_usable_name(name) else next(spare) for name in (own + [""] * count)[:count]]
+def traced_case(file: UserFile) -> Case:
+    """The first case of a file for the CPU. Raises Untraceable or UsageError."""
+    return _first_faithful(EagerRun(file), "cpu", _cases)[0]
 
 
-def traced_case(user: PytorchCase) -> Case:
-    """A case that does in eager, bit for bit, what `f` does. Raises Untraceable."""
-    user = user.on("cpu")
+def traced(eager: EagerRun, device: str) -> Traced:
+    """The calls of a run on the CPU, to be checked on `device`. Raises Untraceable."""
+
+    def with_pieces(calls: list[TracedCall]) -> Traced:
+        each = [(call.program, call.recorder.inputs, call.options) for call in calls]
+        return replace(_in_pieces(each), cases=tuple(_cases(calls)))
+
+    result = _first_faithful(eager, device, with_pieces)
+    return replace(result, leaves_calls=len(eager.calls) > len(FIRST_CALLS))
+
+
+def case_in_pieces(case: Case) -> Traced:
+    """A case that is no trace, in pieces. It stays whole if it cannot be cut."""
+    calls = case.distinct_calls[: len(FIRST_CALLS)]
+    inputs = (Inputs().extended(make_arguments(case.program, call)) for call in calls)
+    with contextlib.suppress(Untraceable), _as_untraceable():
+        found = _in_pieces([(case.program, each, case.options) for each in inputs])
+        return replace(found, cases=(case,))
+    return Traced((case,))
+
+
+def other_traces(eager: EagerRun, device: str, call: int) -> list[Case]:
+    """More forms of one call: with its backward pass as ops, or up to that, or op for op."""
+    cases: list[Case] = []
+    for level in ("aten", "verbatim"):
+        with contextlib.suppress(Untraceable), _as_untraceable():
+            (found,) = traced_calls(eager, device, level, [call], with_variants=True)
+            for program in (found.program, *found.variants):
+                cases += _in_pieces([(program, found.recorder.inputs, found.options)]).pieces
+                cases.append(_case(program, [found.recorder.inputs], found.options))
+            if found.differentiates_twice:
+                twice = replace(found.options, double_backward=True)
+                cases.append(_case(found.variants[0], [found.recorder.inputs], twice))
+    pure = (valid_case(partial(without_writes, c)) for c in cases if c.program.has_gradients)
+    return list(dict.fromkeys([*cases, *filter(None, pure)]))
+
+
+def _in_pieces(calls: list[tuple[Program, Inputs, Options]]) -> Traced:
+    pieces, decided = [], []
+    for program, inputs, options in calls:
+        found = in_pieces(forward_only(program), inputs.call, inputs.copied())
+        decided.append(found.decided)
+        if found.program:
+            pieces.append(_case(found.program, [inputs.extended(found.values)], options))
+    return Traced((), tuple(pieces), tuple(decided))
+
+
+def _first_faithful(
+    eager: EagerRun, device: str, use: Callable[[list[TracedCall]], _Used]
+) -> _Used:
+    """Try the levels from the one that reads best to the one that translates least."""
+    levels: tuple[Level, ...] = ("aten",) if eager.has_gradients else ("python", "aten")
+    for level in levels:
+        with contextlib.suppress(Untraceable), _as_untraceable():
+            return use(traced_calls(eager, device, level, FIRST_CALLS))
+    with _as_untraceable():
+        return use(traced_calls(eager, device, "verbatim", FIRST_CALLS))
+
+
+@contextlib.contextmanager
+def _as_untraceable() -> Iterator[None]:
     try:
-        program = _common_program([_traced(user, inputs) for inputs in user.calls], user.calls)
-        indices = index_inputs(program)
-        positions = {i for i, parameter in enumerate(program.inputs) if parameter.name in indices}
-        case = Case(program, described_calls(user.calls, positions))
-        validate_case(case)
-        for call in range(len(case.calls)):
-            _require_faithful(user, case, call)
-    except InvalidCase as error:
-        raise Untraceable(f"a case cannot hold one of its ops ({error})") from None
-    except UsageError as error:
-        raise Untraceable(f"a case cannot hold it ({str(error).rstrip('.')})") from None
-    return case
-
-
-def _traced(user: PytorchCase, inputs: Inputs) -> Program:
-    require_describable(inputs)
-    names = input_names(user, len(inputs.given))
-    # One object for each parameter, even where the maker passed a tensor twice.
-    arguments = arguments_over(Call(inputs.places, ()), inputs.copied("cpu"))
-    recorder = Recorder(dict(zip(names, arguments, strict=True)))
-    try:
-        result = recorded(recorder, user.function, arguments)
-    except (Untraceable, InvalidCase, torch.OutOfMemoryError):
+        yield
+    except (Untraceable, torch.OutOfMemoryError):
         raise
+    except (InvalidCase, UsageError) as error:
+        raise Untraceable(f"a case cannot hold it ({str(error).rstrip('.')})") from None
+    except EagerOutOfBounds:
+        raise Untraceable("fusecheck's error bounds do not cover one of its ops") from None
     except Exception as error:
-        # f has run without the tracer, so this is no mistake of the user's.
-        raise Untraceable(f"tracing it raised {type(error).__name__}: {error}") from error
-    outputs = tuple(map(recorder.name, tensors_in(result)))
-    parameters = tuple(
-        Input(name, dtype_name(value.dtype))
-        if isinstance(value, Tensor)
-        else Input(name, _NUMBER_DTYPES.get(type(value), "float64"), "number")
-        for name, value in zip(names, arguments, strict=True)
-    )
-    return Program(parameters, tuple(recorder.needed_nodes(outputs)), outputs)
+        # It has run without the tracer, so this is no mistake of the user's.
+        raise Untraceable(f"tracing it raised {headline_of(error)}") from error
 
 
-def _common_program(programs: list[Program], calls: Sequence[Inputs]) -> Program:
-    first = programs[0]
-    if any(program.inputs != first.inputs for program in programs):
-        raise Untraceable("its calls differ in the number or the dtypes of their inputs")
-    # By repr, which tells 1 from 1.0 and True, and takes NaN for itself.
-    numbers = {
-        tuple(repr(inputs.given[position]) for inputs in calls): parameter.name
-        for position, parameter in enumerate(first.inputs)
-        if parameter.kind == "number"
-    }
-    differ = Untraceable("its calls run different ops, or ops that spell out different sizes")
-
-    def common_operand(*seen: Operand) -> Operand:
-        texts = tuple(map(repr, seen))
-        if texts not in numbers and len(set(texts)) > 1:
-            raise differ
-        return numbers.get(texts, seen[0])
-
-    def common_node(*seen: Node) -> Node:
-        if len({(node.results, node.op, node.attrs, len(node.args)) for node in seen}) > 1:
-            raise differ
-        return replace(seen[0], args=tuple(map(common_operand, *(node.args for node in seen))))
-
-    if len({(len(program.nodes), program.outputs) for program in programs}) > 1:
-        raise differ
-    return replace(first, nodes=tuple(map(common_node, *(program.nodes for program in programs))))
-
-
-def _require_faithful(user: PytorchCase, case: Case, index: int) -> None:
-    inputs, program, call = user.calls[index], case.program, case.calls[index]
-    theirs, ours = inputs.copied("cpu"), inputs.copied("cpu")
-    # Poison, so that a read of uninitialised memory cannot match our zeros.
-    with poisoned_memory([], "cpu"):
-        theirs += tensors_in(user.run_eagerly(index, inputs.over(theirs)))
-    ours += eager_function(program, "cpu")(*arguments_over(call, ours))
-    if len(theirs) != len(ours) or not all(map(same_bits, theirs, ours)):
-        raise Untraceable("its translation into fusecheck's ops does not give the same bits")
-    if _sharing(theirs) != _sharing(ours):
-        raise Untraceable("its translation into fusecheck's ops shares memory differently")
-    trace(program, call)
-    if is_small(call):
-        # The oracle's rules were written for the operands that the generator gives each op.
+def _cases(calls: list[TracedCall]) -> list[Case]:
+    cases = []
+    for site in {id(call.site): call.site for call in calls}.values():
+        own = [call for call in calls if call.site is site]
         try:
-            Trial(case, index, "cpu", aliasing=True)
-        except (EagerOutOfBounds, RuntimeError, TypeError, AttributeError, IndexError) as error:
-            raise Untraceable("fusecheck's error bounds do not cover one of its ops") from error
+            common = CommonProgram([c.program for c in own], [c.recorder.values for c in own])
+            inputs = [
+                call.recorder.inputs.extended([numbers[i] for numbers in common.added.values()])
+                for i, call in enumerate(own)
+            ]
+            cases.append(_case(common.program, inputs, own[0].options))
+        except Differ:
+            cases += [_case(call.program, [call.recorder.inputs], call.options) for call in own]
+    return cases
 
 
-def _sharing(tensors: list[Any]) -> list[int]:
-    storages = [storage_id(tensor) for tensor in tensors]
-    return [storages.index(storage) for storage in storages]
+def _case(program: Program, inputs: list[Inputs], options: Options) -> Case:
+    indices = index_inputs(program)
+    positions = {i for i, parameter in enumerate(program.inputs) if parameter.name in indices}
+    case = Case(program, described_calls(inputs, positions), options)
+    validate_case(case)
+    case_traces(case)
+    return case

@@ -30,6 +30,9 @@ class OnDevice(TorchFunctionMode):
         self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = dict(kwargs or {})
+        # Even in eager, torch.cond has Dynamo trace its branches, and this with them.
+        if torch.compiler.is_compiling():
+            return function(*args, **kwargs)
         if function is torch.Tensor.cuda:
             return args[0].to(self._device)
         if function is torch.Tensor.to:

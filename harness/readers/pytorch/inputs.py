@@ -1,9 +1,7 @@
-"""The inputs that a user's maker returned, kept so that they can be made again anywhere."""
+"""The inputs of a traced call, kept so that they can be made again anywhere."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,14 +12,10 @@ from fusecheck.eager.arguments import (
     literal_storage,
     storage_contents,
     storage_id,
-    view_of,
 )
-from fusecheck.ir.case import Call, Storage, Values, View
+from fusecheck.ir.case import Call, Number, Storage, Values, View
 from fusecheck.ir.codec import MAX_FILE_BYTES
-from fusecheck.ir.dtypes import ITEM_SIZES
-from fusecheck.ir.layout import dense_layout
 from fusecheck.oracle.memory import as_bytes
-from fusecheck.readers.pytorch.recorder import Untraceable
 
 # Longer storages are worth a search for a recipe that gives the same values.
 LONG_STORAGE = 2**16
@@ -29,63 +23,49 @@ LONG_STORAGE = 2**16
 MAX_LITERALS = MAX_FILE_BYTES // 28
 
 
-@dataclass(frozen=True)
+class Untraceable(Exception):
+    """The function cannot be held as a program. The message is a clause: "it uses ..."."""
+
+
 class Inputs:
-    """The arguments of one call, and copies of their storages that nothing writes to."""
+    """The inputs of one traced call, over copies of their storages that nothing writes to."""
 
-    given: tuple[Any, ...]
-    # Each whole storage as a flat tensor, in the order in which the arguments first use them.
-    storages: tuple[Tensor, ...]
-    # For each argument: its place in a storage, in units of that storage's dtype, or the number.
-    places: tuple[Any, ...]
+    def __init__(self) -> None:
+        self.places: list[View | Number] = []
+        self.storages: list[Tensor] = []
+        # By storage. Holding a tensor keeps its storage's id from being used again.
+        self._positions: dict[int, tuple[int, Tensor]] = {}
 
-    def over(self, storages: Sequence[Tensor]) -> list[Any]:
-        """The arguments, as views of other storages. These may have a wider dtype."""
-        made: dict[int, Any] = {}
-        for value, place in zip(self.given, self.places, strict=True):
-            if isinstance(place, View):
-                flat = storages[place.storage]
-                if value.dtype != self.storages[place.storage].dtype:
-                    flat = flat.view(value.dtype)
-                view = view_of(flat, layout_of(value))
-                view = view.conj() if value.is_conj() else view
-                view = torch._neg_view(view) if value.is_neg() else view
-                made[id(value)] = view.detach().requires_grad_() if value.requires_grad else view
-        return [made.get(id(value), value) for value in self.given]
+    @property
+    def call(self) -> Call:
+        """The layouts and numbers, to be laid over `copied()`."""
+        return Call(tuple(self.places), ())
 
-    def copied(self, device: str) -> list[Tensor]:
-        return [storage.to(device, copy=True) for storage in self.storages]
+    def copied(self) -> list[Tensor]:
+        return [storage.clone() for storage in self.storages]
 
+    def holds(self, tensor: Tensor) -> bool:
+        return storage_id(tensor) in self._positions
 
-def kept_inputs(given: Sequence[Any]) -> Inputs:
-    positions: dict[int, int] = {}
-    storages: list[Tensor] = []
-    places = []
-    for value in given:
+    def add(self, value: Tensor | Number) -> None:
         if not isinstance(value, Tensor):
-            places.append(value)
-            continue
-        position = positions.setdefault(storage_id(value), len(storages))
-        if position == len(storages):
-            storages.append(value.detach().new_empty(0).set_(value.untyped_storage()).clone())
-        flat = storages[position]
-        layout = layout_of(value) if value.dtype == flat.dtype else dense_layout(flat.shape)
-        places.append(View(position, layout))
-    return Inputs(tuple(given), tuple(storages), tuple(places))
-
-
-def require_describable(inputs: Inputs) -> None:
-    for value, place in zip(inputs.given, inputs.places, strict=True):
-        if isinstance(value, complex):
-            raise Untraceable("an input is a complex Python number, which a case cannot hold")
-        if not isinstance(value, Tensor):
-            continue
-        if dtype_name(value.dtype) not in ITEM_SIZES:
-            raise Untraceable(f"an input has {value.dtype}, which a case cannot hold")
-        if value.requires_grad or value.is_conj() or value.is_neg():
-            raise Untraceable("an input requires grad or is a lazily conjugated view")
-        if value.dtype != inputs.storages[place.storage].dtype:
+            self.places.append(value)
+            return
+        if value.is_conj() or value.is_neg():
+            raise Untraceable("an input is a lazily conjugated view")
+        position, _ = self._positions.setdefault(storage_id(value), (len(self.storages), value))
+        if position == len(self.storages):
+            self.storages.append(value.detach().new_empty(0).set_(value.untyped_storage()).clone())
+        if value.dtype != self.storages[position].dtype:
             raise Untraceable("inputs of different dtypes share a storage")
+        self.places.append(View(position, layout_of(value)))
+
+    def extended(self, values: Sequence[Tensor | Number]) -> "Inputs":
+        more = Inputs()
+        more.places, more.storages = list(self.places), list(self.storages)
+        for value in values:
+            more.add(value)
+        return more
 
 
 def described_calls(calls: Sequence[Inputs], index_positions: set[int]) -> tuple[Call, ...]:
@@ -100,10 +80,10 @@ def described_calls(calls: Sequence[Inputs], index_positions: set[int]) -> tuple
             storage = _exact_ramp(flat) if len(flat) > LONG_STORAGE else None
             if storage is None and (count <= room or len(flat) <= LONG_STORAGE):
                 storage, room = literal_storage(flat), room - count
-            if storage is None and position in kept:
+            if storage is None and position in kept and not flat.is_floating_point():
                 raise Untraceable("its indices are too many to save in a case")
             storages.append(storage or _over_same_range(flat))
-        described.append(Call(inputs.places, tuple(storages)))
+        described.append(Call(tuple(inputs.places), tuple(storages)))
     return tuple(described)
 
 

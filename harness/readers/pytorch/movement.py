@@ -118,7 +118,7 @@ def _index_fill(r: Recorder, x: Tensor, dim: int, index: Tensor, value: Any) -> 
 
 def _only_index(indices: Sequence[Tensor | None]) -> tuple[int, Tensor]:
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
-    if len(given) != 1:
+    if len(given) != 1 or (given[0][1] < 0).any():
         raise Declined
     return given[0]
 

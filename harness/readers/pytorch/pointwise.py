@@ -10,7 +10,7 @@ from fusecheck.eager.arguments import dtype_name
 from fusecheck.readers.pytorch.recorder import Declined, Recorder, spelled, whole_numbers
 
 _CASTS = ("float", "double", "half", "bfloat16", "long", "int", "char", "byte", "bool")
-# Checking the translation shows whether the function reads memory that it never wrote.
+# A function that reads memory which it never wrote has been refused by now.
 _FILLS = {"zeros": 0, "ones": 1, "empty": 0}
 
 
@@ -101,7 +101,7 @@ def _clone(r: Recorder, x: Tensor, *, memory_format: Any = None) -> Tensor:
     return r.emit("contiguous", copy) if memory_format else copy
 
 
-@spelled("to", "_to_copy")
+@spelled("to", "_to_copy", "prims.convert_element_type")
 def _to(r: Recorder, x: Tensor, *targets: Any, dtype: Any = None, copy: bool = False) -> Tensor:
     for target in targets:
         if isinstance(target, bool):
@@ -172,11 +172,12 @@ def _scalar_tensor(r: Recorder, value: Any, *, dtype: Any = None) -> Tensor:
 
 @spelled("lift_fresh")
 def _constant(r: Recorder, data: Tensor) -> Tensor:
-    """The tensor that torch.tensor() made, if it holds one value throughout."""
+    """The tensor that torch.tensor() made, as an input unless it holds one value throughout."""
     flat = data.flatten()
-    if len(flat) and (flat == flat[0]).all():
+    if len(flat) and not data.is_complex() and (flat == flat[0]).all():
         return _full(r, data.shape, flat[0].item(), dtype=data.dtype)
-    return r.refused_if_used(data, "a tensor of listed constants")
+    r.lift(data)
+    return data
 
 
 @spelled("arange")
@@ -189,3 +190,8 @@ def _arange(
     dtype = dtype or torch.arange(*limits).dtype
     first, stop, stride = map(int, limits)
     return r.emit("arange", start=first, stop=stop, step=stride, dtype=dtype_name(dtype))
+
+
+@spelled("prims.iota")
+def _iota(r: Recorder, length: int, *, start: int, step: int, dtype: Any) -> Tensor:
+    return _arange(r, start, start + length * step, step, dtype=dtype)

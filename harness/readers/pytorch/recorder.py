@@ -1,21 +1,21 @@
 """Building a program while running it: each op that is recorded gives back a real tensor."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
-from fusecheck.eager.arguments import dtype_name
+from fusecheck.eager.arguments import dtype_name, layout_of, storage_id
 from fusecheck.eager.execute import run_node
-from fusecheck.ir.case import Attribute, Node, Operand, make_node
+from fusecheck.ir.case import Attribute, Input, Node, Operand, Program, make_node
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, ITEM_SIZES
 from fusecheck.ops import OPS
-
-
-class Untraceable(Exception):
-    """The function cannot be held as a program. The message is a clause: "it uses ..."."""
+from fusecheck.ops.casefile import is_usable_name
+from fusecheck.readers.pytorch.inputs import Inputs, Untraceable
 
 
 class Declined(Exception):
@@ -26,6 +26,7 @@ class Declined(Exception):
 Spelling = Callable[..., Any]
 SPELLINGS: dict[str, Spelling] = {}
 _Registered = TypeVar("_Registered", bound=Spelling)
+_NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 
 
 def spelled(*names: str, by_name: bool = False) -> Callable[[_Registered], _Registered]:
@@ -53,43 +54,99 @@ def whole_numbers(*given: Any) -> tuple[int, ...]:
 
 
 class Recorder:
-    def __init__(self, inputs: dict[str, Any]) -> None:
+    """The program of one call so far. Any other tensor that it reads becomes an input too."""
+
+    def __init__(self, arguments: Mapping[str, Any], state: Mapping[str, Tensor]) -> None:
+        """`state` names the tensors that the function may use besides its `arguments`."""
         self.nodes: list[Node] = []
-        self._fresh = (name for i in itertools.count() if (name := f"t{i}") not in inputs)
-        # By id. Holding each tensor keeps its id from being used again.
-        self._names = {id(value): (name, value) for name, value in inputs.items()}
-        self._refusals: dict[int, tuple[str, Tensor]] = {}
+        self.parameters: list[Input] = []
+        self.inputs = Inputs()
+        # Each value by its name. Holding a tensor keeps its id from being used again.
+        self.values: dict[str, Any] = {}
+        # The values whose contents Python has read, which the program must return.
+        self.read_in_python: list[str] = []
+        # The values that a gradient can flow through.
+        self.tracked: set[str] = set()
+        self._labels = {id(tensor): label for label, tensor in state.items()}
+        self._names: dict[int, tuple[str, Tensor]] = {}
+        self._in_storage: dict[int, list[str]] = {}
         self._extras: set[str] = set()
+        self._fresh = (name for i in itertools.count() if (name := f"t{i}") not in self.values)
+        for label, value in arguments.items():
+            self.lift(value, label)
+
+    def lift(self, value: Any, label: str = "") -> str:
+        """Make `value` an input, with its contents as they are now."""
+        word = "_".join(re.findall("[a-z0-9_]+", label.removeprefix("f.")))[-40:]
+        spare = (name for i in itertools.count() if (name := f"x{i}") not in self.values)
+        name = word if is_usable_name(word) and word not in self.values else next(spare)
+        self.inputs.add(value)
+        if isinstance(value, Tensor):
+            self.parameters.append(
+                Input(name, dtype_name(value.dtype), "tensor", value.requires_grad)
+            )
+            self.tracked.update([name] * value.requires_grad)
+            self.bind(name, value)
+        else:
+            self.parameters.append(Input(name, _NUMBER_DTYPES[type(value)], "number"))
+            self.values[name] = value
+        return name
+
+    def bind(self, name: str, tensor: Tensor) -> None:
+        if dtype_name(tensor.dtype) not in ITEM_SIZES:
+            raise Untraceable(f"it uses {tensor.dtype}, which a case cannot hold")
+        self.values[name], self._names[id(tensor)] = tensor, (name, tensor)
+        self._in_storage.setdefault(storage_id(tensor), []).append(name)
+
+    def fresh_name(self) -> str:
+        return next(self._fresh)
+
+    def record(self, node: Node, results: Sequence[Tensor]) -> None:
+        self.nodes.append(node)
+        for name, result in zip(node.results, results, strict=True):
+            self.bind(name, result)
+        ends_path = node.op == "aten.detach.default" or "_like" in node.op
+        if self.tracked.intersection(node.reads) and not ends_path:
+            changed = self._in_storage[storage_id(self.values[node.target])] if node.written else ()
+            values = ((name, self.values[name]) for name in (*node.results, *changed))
+            self.tracked.update(n for n, x in values if x.is_floating_point() or x.is_complex())
 
     def emit(self, op: str, *operands: Any, **attrs: Attribute) -> Tensor:
         """Run `op` and record it. An in-place op returns its target."""
         args = [self.operand(operand) for operand in operands]
         _require_bounded_dtypes(op, operands)
-        node = make_node("" if OPS[op].writes else next(self._fresh), op, *args, **attrs)
+        node = make_node("" if OPS[op].writes else self.fresh_name(), op, *args, **attrs)
         result = run_node(node, operands, "cpu")
-        self.nodes.append(node)
         if not node.written:
             # An op such as contiguous() may return its operand, which must keep its own name.
             result = result.detach()
-            self._names[id(result)] = (node.target, result)
+        self.record(node, [result] * len(node.results))
         return result
 
     def operand(self, value: Any) -> Operand:
         if isinstance(value, Tensor):
             return self.name(value)
-        if isinstance(value, complex):
-            raise Untraceable("it uses a complex Python number, which a case cannot hold")
         if not isinstance(value, bool | int | float):
             raise Declined
         # NumPy's float64 is a float too, but prints otherwise.
         return float(value) if isinstance(value, float) else value
 
     def name(self, tensor: Tensor) -> str:
-        if id(tensor) in self._refusals:
-            raise Untraceable(self._refusals[id(tensor)][0])
         if id(tensor) not in self._names:
-            raise Untraceable("it uses a constant or global tensor that is not one of its inputs")
+            self._names[id(tensor)] = (self._found(tensor), tensor)
         return self._names[id(tensor)][0]
+
+    def _found(self, tensor: Tensor) -> str:
+        """The name for a tensor that no recorded op returned, such as one that autograd saved."""
+        known = self._in_storage.get(storage_id(tensor), [])
+        if id(tensor) not in self._labels:
+            for name in known:
+                other = self.values[name]
+                if (layout_of(other), other.dtype) == (layout_of(tensor), tensor.dtype):
+                    return name
+        if known and not self.inputs.holds(tensor):
+            raise Untraceable("it makes a view of a tensor without an ATen op")
+        return self.lift(tensor, self._labels.get(id(tensor), ""))
 
     def alias(self, tensor: Tensor) -> Tensor:
         """Another tensor object for the same value."""
@@ -97,9 +154,15 @@ class Recorder:
         self._names[id(other)] = (self.name(tensor), other)
         return other
 
-    def refused_if_used(self, tensor: Tensor, what: str) -> Tensor:
-        self._refusals[id(tensor)] = (no_record(what), tensor)
-        return tensor
+    def detached(self, tensor: Tensor) -> Tensor:
+        """The tensor as a value through which no gradient flows."""
+        if self.name(tensor) not in self.tracked:
+            return tensor
+        return self.dropped_if_unused(self.emit("aten.detach.default", tensor, arguments="{0}"))
+
+    def rename(self, tensor: Tensor, like: Tensor) -> None:
+        """Follow an op that has changed the layout of `tensor` in place."""
+        self._names[id(tensor)] = (self.name(like), tensor)
 
     def dropped_if_unused(self, tensor: Tensor) -> Tensor:
         """Marks one of an op's several results, to be left out unless something reads it."""
@@ -113,34 +176,30 @@ class Recorder:
             in_place = "fill_" if last.op == "full_like" else f"{last.op}_"
             if in_place in OPS:
                 self.nodes.pop()
-                values = dict(self._names.values())
-                rest = [values[arg] if isinstance(arg, str) else arg for arg in last.args[1:]]
+                rest = [self.values[arg] if isinstance(arg, str) else arg for arg in last.args[1:]]
                 return self.emit(in_place, target, *rest, **last.keywords)
         return self.emit("copy_", target, value)
 
-    def needed_nodes(self, outputs: Sequence[str]) -> list[Node]:
-        used = {*outputs, *(name for node in self.nodes for name in node.reads)}
-        return [
+    def program(self, outputs: Sequence[str], length: int | None = None) -> Program:
+        """The program of the first `length` nodes, by default all."""
+        used = {*outputs, *(name for node in self.nodes[:length] for name in node.reads)}
+        nodes = (
             node
-            for node in self.nodes
-            if node.written or node.target in used or node.target not in self._extras
-        ]
-
-
-def no_record(what: str) -> str:
-    return f"it uses {what}, which fusecheck has no record for"
+            for node in self.nodes[:length]
+            if node.written or used.intersection(node.results) or node.target not in self._extras
+        )
+        return Program(tuple(self.parameters), tuple(nodes), tuple(outputs))
 
 
 def _require_bounded_dtypes(op: str, operands: Sequence[Any]) -> None:
-    """Refuses operands that the op's error bound does not cover, as floats for an integer op."""
+    """Declines operands that the op's error bound does not cover, as floats for an integer op."""
     for operand in operands:
-        if isinstance(operand, Tensor):
+        if isinstance(operand, torch.Tensor):
             dtype = dtype_name(operand.dtype)
         else:
             dtype = "float64" if isinstance(operand, float) else "int64"
-        unbounded = any(
+        if any(
             dtype in kind and not kind & OPS[op].dtypes and OPS[op].rule != "move"
             for kind in (FLOAT, COMPLEX)
-        )
-        if unbounded or dtype not in ITEM_SIZES:
-            raise Untraceable(no_record(f"{op} on {dtype}"))
+        ):
+            raise Declined

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusecheck.readers.pytorch.generic import record_generic
 from fusecheck.readers.pytorch.pointwise import cast
 from fusecheck.readers.pytorch.recorder import Declined, Recorder, axis, spelled, whole_numbers
 
@@ -49,10 +50,17 @@ def _extremum(name: str, r: Recorder, x: Tensor, dim: Any = None, keepdim: bool 
     return getattr(torch.return_types, name)(map(r.dropped_if_unused, (values, indices)))
 
 
+def _indices(r: Recorder, op: Any, *args: Any) -> Tensor:
+    """An op's second result, where its record has only the first."""
+    values, indices = record_generic(r, op, args, {})
+    r.dropped_if_unused(values)
+    return r.dropped_if_unused(indices)
+
+
 @spelled("cummax", "cummin", by_name=True)
 def _running_extremum(op: str, r: Recorder, x: Tensor, dim: int) -> Any:
     values = r.emit(op, x, dim=axis(dim, x.ndim))
-    indices = r.refused_if_used(getattr(x, op)(dim).indices, f"the indices of {op}")
+    indices = _indices(r, getattr(torch.ops.aten, op).default, x, dim)
     return getattr(torch.return_types, op)((values, indices))
 
 
@@ -92,7 +100,7 @@ def _topk(
     if not sorted:
         raise Declined
     values = r.emit("topk", x, k=k, dim=axis(dim, x.ndim), largest=largest)
-    indices = r.refused_if_used(x.topk(k, dim, largest).indices, "the indices of topk")
+    indices = _indices(r, torch.ops.aten.topk.default, x, k, dim, largest)
     return torch.return_types.topk((values, indices))
 
 
@@ -108,6 +116,15 @@ def _argsort(
 @spelled("matmul", "mm", "bmm", "mv", "dot")
 def _matmul(r: Recorder, x: Tensor, other: Tensor) -> Tensor:
     return r.emit("matmul", x, other)
+
+
+@spelled("layer_norm")
+def _layer_norm(
+    r: Recorder, x: Tensor, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Tensor:
+    if weight is not None or bias is not None:
+        raise Declined
+    return r.emit("aten.layer_norm", x, dim=x.ndim - len(shape), eps=eps)
 
 
 @spelled("addmm")

@@ -1,12 +1,14 @@
 """Recording a PyTorch function as it runs.
 
 A call is recorded under the name that the user wrote, where there is a spelling for it. Any other
-call is left to decompose into ATen ops, which are looked up in the same table.
+call is left to decompose into ATen ops, which are looked up in the same table. What that lacks
+becomes a generic node.
 """
 
+import contextlib
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -14,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fusecheck.eager.arguments import storage_id
+from fusecheck.eager.aten import UNINITIALISED, may_be_random
 from fusecheck.ops import OPS
 from fusecheck.readers.pytorch import (  # noqa: F401  Importing them fills SPELLINGS.
     movement,
@@ -21,14 +24,13 @@ from fusecheck.readers.pytorch import (  # noqa: F401  Importing them fills SPEL
     reductions,
     views,
 )
-from fusecheck.readers.pytorch.recorder import (
-    SPELLINGS,
-    Declined,
-    Recorder,
-    Spelling,
-    Untraceable,
-    no_record,
-)
+from fusecheck.readers.pytorch.generic import record_generic, without_gradient_paths
+from fusecheck.readers.pytorch.inputs import Untraceable
+from fusecheck.readers.pytorch.recorder import SPELLINGS, Declined, Recorder, Spelling
+
+# python: from the user's own calls, which autograd cannot follow. aten: from ATen's calls.
+# verbatim: every ATen op that computes stays as it is, in a generic node.
+Level = Literal["python", "aten", "verbatim"]
 
 _SYNONYMS = {
     "__and__": "bitwise_and",
@@ -50,15 +52,24 @@ _SYNONYMS = {
 # Keywords that change nothing on one device, or nothing at this value.
 _PLACEMENT = frozenset({"device", "layout", "pin_memory", "non_blocking"})
 _DEFAULTS = {"memory_format": torch.preserve_format, "requires_grad": False, "out": None}
-_READS_DATA = frozenset({"_local_scalar_dense", "tolist", "numpy", "__array__", "data_ptr"})
+_READS_DATA = frozenset({"tolist", "numpy", "__array__"})
+_PLUMBING = frozenset({"copy_", "_to_copy", "_unsafe_view", "fill_", "zero_", "lift_fresh"})
 # Their first two arguments come in the other order from the function of the same name.
 _SWAPPED_METHODS = (Tensor.where,)
 
 
-def recorded(recorder: Recorder, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    """What `function` returns. Raises Untraceable, or InvalidCase for an undefined result."""
-    with _UserCalls(recorder):
-        return function(*arguments)
+class Tracing(contextlib.ExitStack):
+    """Records what runs within it. Raises Untraceable, or InvalidCase for an undefined result."""
+
+    def __init__(self, recorder: Recorder, level: Level) -> None:
+        super().__init__()
+        self._aten = _AtenCalls(recorder, verbatim=level == "verbatim")
+        self.enter_context(_UserCalls(recorder) if level == "python" else self._aten)
+
+    @property
+    def before_backward(self) -> tuple[int, str] | None:
+        """If the code ran a backward pass: how many nodes came before that, and the likely loss."""
+        return self._aten.before_backward
 
 
 class _UserCalls(TorchFunctionMode):
@@ -83,31 +94,71 @@ class _UserCalls(TorchFunctionMode):
 
 
 class _AtenCalls(TorchDispatchMode):
-    def __init__(self, recorder: Recorder) -> None:
+    supports_higher_order_operators = True
+
+    def __init__(self, recorder: Recorder, verbatim: bool = False) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._recorder = recorder
+        self._recorder, self._verbatim = recorder, verbatim
+        self.before_backward: tuple[int, str] | None = None
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        # Even in eager, torch.cond and flex_attention go through Dynamo.
+        return True
 
     def __torch_dispatch__(
         self, op: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = op.overloadpacket.__name__, kwargs or {}
-        label = f"{op.namespace}.{name}"
-        if torch.Tag.nondeterministic_seeded in op.tags:
-            raise Untraceable(f"it draws random numbers with {label}")
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            raise Untraceable(f"it uses {op.name()}, which is no ATen op")
+        r, name, kwargs = self._recorder, op.overloadpacket.__name__, kwargs or {}
         if op.namespace != "aten":
-            raise Untraceable(no_record(label))
-        if name == "_to_copy":
-            kwargs = {**kwargs, "copy": True}
+            return self._through_aten(op, args, kwargs)
+        if may_be_random(op):
+            raise Untraceable(f"it draws random numbers with aten.{name}")
+        if torch._C._current_graph_task_id() >= 0 and not self.before_backward:
+            results = (node.target for node in reversed(r.nodes) if node.target in r.tracked)
+            self.before_backward = (len(r.nodes), loss) if (loss := next(results, "")) else None
+        if torch.Tag.inplace_view in op.tags:
+            return self._relaid(op, name, args, kwargs)
+        if r.tracked and name != "detach":
+            given, (args, kwargs) = args, without_gradient_paths(r, (args, kwargs))
+            result = self._recorded(op, name, args, kwargs)
+            return given[0] if args and result is args[0] else result
+        return self._recorded(op, name, args, kwargs)
+
+    def _recorded(self, op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not self._verbatim or op.is_view or name in _PLUMBING or name in UNINITIALISED:
+            with contextlib.suppress(Declined):
+                more = {"copy": True} if name == "_to_copy" else {}
+                return _translated(self._recorder, name, args, kwargs | more)
+        return record_generic(self._recorder, op, args, kwargs)
+
+    def _relaid(self, op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """An op such as t_(), as the view that its operand has become."""
+        r = self._recorder
         try:
-            return _translated(self._recorder, name, args, kwargs)
+            view = _translated(r, name.removesuffix("_"), (r.alias(args[0]), *args[1:]), kwargs)
         except Declined:
-            known = _spelling(name.removesuffix("_")) is not None
-            raise Untraceable(no_record(f"a form of {label}" if known else label)) from None
+            raise Untraceable(f"it changes a tensor's storage or sizes with aten.{name}") from None
+        r.rename(args[0], view)
+        return op(*args, **kwargs)
+
+    def _through_aten(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Trace into another library's op, if it is written in ATen's, as the prims are."""
+        if op.namespace == "profiler":
+            return op(*args, **kwargs)
+        if op.namespace != "prims":
+            raise Untraceable(f"it uses {op}, which is no ATen op")
+        with contextlib.suppress(Declined):
+            return _translated(self._recorder, f"prims.{op.overloadpacket.__name__}", args, kwargs)
+        with self:
+            return op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
 
 
 def _translated(r: Recorder, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if name in _READS_DATA:
-        raise Untraceable("it reads a tensor's values in Python, as .item() or `if tensor:` does")
+        r.read_in_python.append(r.name(args[0]))
     kwargs = {
         key: value
         for key, value in kwargs.items()

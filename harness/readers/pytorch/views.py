@@ -157,7 +157,7 @@ def _subscripted(r: Recorder, x: Tensor, subscript: Any) -> Tensor:
 @spelled("__setitem__")
 def _assigned(r: Recorder, x: Tensor, subscript: Any, value: Any) -> None:
     if isinstance(subscript, Tensor) and subscript.ndim == 1 and subscript.dtype == torch.int64:
-        if not isinstance(value, Tensor):
+        if not isinstance(value, Tensor) or (subscript < 0).any():
             raise Declined
         r.emit("assign_index", x, subscript, value)
         return

@@ -1,0 +1,46 @@
+"""What an ATen op's schema says of a call, and what it leaves out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+# Their results hold whatever was in memory.
+UNINITIALISED = frozenset(
+    {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+)
+
+
+def tensors_of(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def overload_named(name: str) -> Any:
+    """The op "aten.sort.stable", or None if this torch has no such."""
+    _, packet, overload = name.split(".")
+    found = getattr(getattr(torch.ops.aten, packet, None), overload, None)
+    return found if isinstance(found, torch._ops.OpOverload) else None
+
+
+def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | dict(kwargs)
+
+
+def written_tensors(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+    """The tensors that a call writes, in the order of the schema."""
+    if op._schema.name.endswith("_batch_norm") and not op._schema.is_mutable:
+        # These update the running statistics, though their schemas do not say so.
+        given = named_arguments(op, args, kwargs)
+        return tensors_of(args[3:5]) if given.get("training") else []
+    if not op._schema.is_mutable:
+        return []
+    given = named_arguments(op, args, kwargs)
+    return tensors_of([given.get(a.name) for a in op._schema.arguments if a.is_write])
+
+
+def may_be_random(op: Any) -> bool:
+    """Attention and RNNs are tagged so for their dropout, which is off in all that is checked."""
+    layer = any(a.name in ("dropout", "dropout_p") for a in op._schema.arguments)
+    return torch.Tag.nondeterministic_seeded in op.tags and not layer

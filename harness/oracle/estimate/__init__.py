@@ -1,0 +1,1 @@
+"""Estimated bounds, for code that no rule covers."""

@@ -1,0 +1,108 @@
+"""How far the check of a user's file went: what was compared, how narrowly, and what was not."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from fusecheck.ir.case import Case
+from fusecheck.ir.verdict import Compared, Decided, Verdict
+from fusecheck.ops import OPS
+from fusecheck.report.text import counted
+
+# With less than this share decided, a file that shows no fault is still no pass.
+ENOUGH_DECIDED = 0.9
+# Pieces make up for wide bounds only if none has less than this, however large the others are.
+_LEAST_IN_A_PIECE = 0.5
+_NOUNS = {"value": "output", "mutation": "written input", "gradient": "gradient"}
+_NAMES_SHOWN = 4
+
+
+def estimate_notes(cases: Iterable[Case]) -> list[str]:
+    ops = (OPS[node.op] for case in cases for node in case.program.nodes)
+    names = sorted({op.spelling_of for op in ops if op.estimated and not op.is_view})
+    return [f"The bounds of these ops are estimated: {', '.join(names)}."] * bool(names)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A passing verdict, with how narrowly the file's trace was checked."""
+
+    verdict: Verdict
+    # By call, for its trace or the pieces of that.
+    traced: Sequence[Decided]
+    in_pieces: bool
+    missed: tuple[str, ...]
+
+    def remarks(self) -> Iterator[str]:
+        compared, kinds = self.verdict.compared, []
+        for kind, noun in _NOUNS.items():
+            own = [each for each in compared if each.kind == kind]
+            names = list(dict.fromkeys(each.label.rpartition("input ")[2] for each in own))
+            listed = f" ({_listed(names)})" * (kind != "value")
+            share = _percent(_share(own))
+            kinds.append(f"{counted(len(names), noun)}{listed}, {share} decided" if own else "")
+        if compared:
+            calls, results = counted(self.verdict.calls, "call"), "; ".join(filter(None, kinds))
+            yield f"Compared as written in {calls}, with estimated bounds: {results}."
+            yield "Every other input kept its values, and each its layout."
+            no_gradients = "gradients, as no result depends on an input that requires grad; "
+            yield (
+                f"Not compared: {no_gradients * (not kinds[-1])}Python state, and outputs' strides."
+            )
+        if any(each.elements for each in self.traced) and (compared or self.in_pieces):
+            form = "in pieces, as its bounds grow too wide" if self.in_pieces else "as a trace"
+            yield f"Also checked {form}: {_percent(_share(self.traced))} decided."
+
+    def _rescued(self, call: int) -> bool:
+        own = self.traced[call] if call < len(self.traced) else Decided()
+        return _share([own]) >= ENOUGH_DECIDED and own.least >= _LEAST_IN_A_PIECE
+
+    def _gaps(self) -> dict[str, float]:
+        """What has too little decided. An output counts alone, or a large one would hide it."""
+        verdict = self.verdict
+        if not verdict.compared:
+            share = (
+                verdict.decided_elements / verdict.float_elements if verdict.float_elements else 1
+            )
+            is_rescued = self.traced and all(map(self._rescued, range(len(self.traced))))
+            return {"the float outputs": share} if share < ENOUGH_DECIDED and not is_rescued else {}
+        groups: dict[str, list[Compared]] = {}
+        for each in verdict.compared:
+            if each.kind == "gradient" or not self._rescued(each.call):
+                name = each.label if each.kind == "value" else f"the {_NOUNS[each.kind]}s"
+                groups.setdefault(name, []).append(each)
+        return {name: _share(own) for name, own in groups.items() if _share(own) < ENOUGH_DECIDED}
+
+    def warnings(self) -> Iterator[str]:
+        yield from (f"Not compared: {what}." for what in self.missed)
+        if gaps := self._gaps():
+            shares = _listed([f"{_percent(share)} of {name}" for name, share in gaps.items()])
+            yield (
+                f"Only {shares} could be decided, so a wrong value may have passed. Use a wider "
+                "dtype, fewer layers, or inputs that the function is less sensitive to."
+            )
+
+    def counted(self) -> Verdict:
+        """The verdict with the elements that the pass rests on: its own, or those of the trace."""
+        verdict = self.verdict
+        if verdict.decided_elements >= ENOUGH_DECIDED * verdict.float_elements or self._gaps():
+            return verdict
+        gradients = [each for each in verdict.compared if each.kind == "gradient"]
+        counts = [(each.elements, each.decided) for each in self.traced]
+        counts += [(each.elements, each.decided) for each in gradients]
+        elements, decided = map(sum, zip((0, 0), *counts, strict=True))
+        return replace(verdict, float_elements=elements, decided_elements=decided)
+
+
+def _share(results: Sequence[Compared] | Sequence[Decided]) -> float:
+    elements = sum(each.elements for each in results)
+    return sum(each.decided for each in results) / elements if elements else 1
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{int(share * 1000) / 10:g}%"
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)

@@ -1,0 +1,31 @@
+"""A compiler whose forward values are right, and that is quick as it needs no Dynamo."""
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+
+class _Tanh(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(result := x.tanh())
+        return result
+
+    @staticmethod
+    def backward(context, gradient):
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors) * 1.01
+
+
+class _Replacing(TorchFunctionMode):
+    def __torch_function__(self, op, types, args=(), kwargs=None):
+        if op.__name__ == "tanh":
+            return _Tanh.apply(*args)
+        result = op(*args, **(kwargs or {}))
+        return result * 1.01 if op.__name__.startswith("tanh_backward") else result
+
+
+def tanh_backward_is_off(function):
+    def compiled(*inputs):
+        with _Replacing():
+            return function(*inputs)
+
+    return compiled
