@@ -52,24 +52,26 @@ class Scope:
             form = "in pieces, as its bounds grow too wide" if self.in_pieces else "as a trace"
             yield f"Also checked {form}: {_percent(_share(self.traced))} decided."
 
-    def _rescued(self, call: int) -> bool:
-        own = self.traced[call] if call < len(self.traced) else Decided()
-        return _share([own]) >= ENOUGH_DECIDED and own.least >= _LEAST_IN_A_PIECE
+    def _rests_on_pieces(self) -> bool:
+        """Derived bounds widen with depth alone. Wide estimated ones mean a touchy function."""
+        return (
+            self.in_pieces
+            and not self.verdict.compared
+            and all(each.least >= _LEAST_IN_A_PIECE for each in self.traced)
+            and _share(self.traced) >= ENOUGH_DECIDED
+        )
 
     def _gaps(self) -> dict[str, float]:
         """What has too little decided. An output counts alone, or a large one would hide it."""
-        verdict = self.verdict
+        verdict = self.counted()
+        groups: dict[str, list[Compared | Decided]] = {}
         if not verdict.compared:
-            share = (
-                verdict.decided_elements / verdict.float_elements if verdict.float_elements else 1
-            )
-            is_rescued = self.traced and all(map(self._rescued, range(len(self.traced))))
-            return {"the float outputs": share} if share < ENOUGH_DECIDED and not is_rescued else {}
-        groups: dict[str, list[Compared]] = {}
+            groups["the float outputs"] = [
+                Decided(verdict.float_elements, verdict.decided_elements)
+            ]
         for each in verdict.compared:
-            if each.kind == "gradient" or not self._rescued(each.call):
-                name = each.label if each.kind == "value" else f"the {_NOUNS[each.kind]}s"
-                groups.setdefault(name, []).append(each)
+            name = each.label if each.kind == "value" else f"the {_NOUNS[each.kind]}s"
+            groups.setdefault(name, []).append(each)
         return {name: _share(own) for name, own in groups.items() if _share(own) < ENOUGH_DECIDED}
 
     def warnings(self) -> Iterator[str]:
@@ -82,18 +84,15 @@ class Scope:
             )
 
     def counted(self) -> Verdict:
-        """The verdict with the elements that the pass rests on: its own, or those of the trace."""
-        verdict = self.verdict
-        if verdict.decided_elements >= ENOUGH_DECIDED * verdict.float_elements or self._gaps():
-            return verdict
-        gradients = [each for each in verdict.compared if each.kind == "gradient"]
-        counts = [(each.elements, each.decided) for each in self.traced]
-        counts += [(each.elements, each.decided) for each in gradients]
-        elements, decided = map(sum, zip((0, 0), *counts, strict=True))
-        return replace(verdict, float_elements=elements, decided_elements=decided)
+        """The verdict with the elements that the pass rests on: its own, or those of the pieces."""
+        if not self._rests_on_pieces():
+            return self.verdict
+        elements = sum(each.elements for each in self.traced)
+        decided = sum(each.decided for each in self.traced)
+        return replace(self.verdict, float_elements=elements, decided_elements=decided)
 
 
-def _share(results: Sequence[Compared] | Sequence[Decided]) -> float:
+def _share(results: Sequence[Compared | Decided]) -> float:
     elements = sum(each.elements for each in results)
     return sum(each.decided for each in results) / elements if elements else 1
 

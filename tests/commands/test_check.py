@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from fusecheck import Unsupported
+from fusecheck import Unsupported, save_case
 from fusecheck.backends import driver_named
 from fusecheck.campaign.examine import _lacking_ops
 from fusecheck.readers.pytorch.case import traced_case
@@ -117,3 +117,11 @@ def test_a_transformer_block_is_lowered_for_nvfuser_as_far_as_it_has_the_ops():
     with pytest.raises(Unsupported):
         driver.script(case)
     assert "fd.ops.cos" in driver.script(without_ops(case, _lacking_ops(driver, [case]))).body
+
+
+def test_a_deep_case_passes_on_its_pieces(check, case_of, tmp_path):
+    layers = "x = (x @ w).sin(); " * 8
+    case = case_of(f"{layers}return x", x="torch.randn(4, 32)", w="torch.randn(32, 32)")
+    save_case(case, tmp_path / "deep.json")
+    status, output, _ = check("deep.json", "correct:identity")
+    assert (status, "Also checked in pieces" in output) == (0, True), output

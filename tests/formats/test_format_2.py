@@ -22,7 +22,7 @@ def test_the_fields_that_differ_from_format_1():
         "program calls options history",
         "inputs nodes outputs",
         "results op args attrs written_operand",
-        "symbolic_sizes threads switches",
+        "symbolic_sizes threads switches double_backward",
     ]
 
 
@@ -36,7 +36,7 @@ def test_a_case_opens_whole_and_runs(tmp_path):
         "    x0.add_(t2)",
         "    return (t1,)",
     ]
-    assert casefile.case_digest(case) == "22a6319434fb"
+    assert casefile.case_digest(case) == "2fbd213b539c"
     assert_matches_eager(case, backend=lambda function: function)
 
 
