@@ -68,6 +68,11 @@ def _parser() -> argparse.ArgumentParser:
         "--corpus", action="append", default=[], metavar="PATH", help="your cases, to run and vary"
     )
     _add_option(run)
+    run.add_argument(
+        "--gradients",
+        action=argparse.BooleanOptionalAction,
+        help="compare gradients in every program that has any, or in none",
+    )
     _add_triage(run)
 
     check = command(

@@ -125,6 +125,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fuzz-history", metavar="DIR", help="what earlier runs learnt; made if missing")
     add("--fuzz-corpus", action="append", default=[], metavar="PATH", help="cases to run and vary")
     add("--fuzz-option", action="append", default=[], metavar="NAME=VALUE", help="fixes a switch")
+    add("--fuzz-gradients", action="store_const", const=True, help="in every program that has any")
+    add("--fuzz-no-gradients", action="store_const", const=False, dest="fuzz_gradients")
     add("--fuzz-fail-on", type=str.lower, choices=("new", "regression"), help="default: new")
 
 
@@ -194,6 +196,7 @@ def _controller_from_options(config: pytest.Config) -> "Controller":
         history=option.fuzz_history,
         fail_on=option.fuzz_fail_on,
         corpus=option.fuzz_corpus,
+        gradients=option.fuzz_gradients,
         options=option.fuzz_option,
     )
 

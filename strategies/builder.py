@@ -113,7 +113,8 @@ class Builder:
     def append(self, op: str, *terms: Term, **attrs: Attribute) -> Value:
         """As `emit`, for an op that is given and not drawn."""
         record, name = OPS[op], f"t{len(self.nodes)}"
-        names = (name, *(f"{name}_{i}" for i in range(1, record.results)))
+        count = len(picked) if isinstance(picked := attrs.get("picked"), tuple) else record.results
+        names = (name, *(f"{name}_{i}" for i in range(1, count)))
         args = [t.name if isinstance(t, Value | Scalar) else t for t in terms]
         attrs = {key: self.choose.pick(values) for key, values in record.floats.items()} | attrs
         node = make_node("" if record.writes else names, op, *args, **attrs)

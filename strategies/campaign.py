@@ -7,7 +7,7 @@ from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies.choices import Drawn
 from fusecheck.strategies.examples import examples
 from fusecheck.strategies.generate import draw_campaign_case
-from fusecheck.strategies.variations import draw_variation
+from fusecheck.strategies.variations import draw_setting, draw_variation
 
 
 def fresh_cases(vocabulary: Vocabulary, slow: bool) -> st.SearchStrategy[Case]:
@@ -24,6 +24,14 @@ def varied_cases(vocabulary: Vocabulary, case: Case) -> st.SearchStrategy[Case]:
         return draw_variation(Drawn(draw), vocabulary, case)
 
     return variations()
+
+
+def set_among_ops(vocabulary: Vocabulary, case: Case) -> st.SearchStrategy[Case]:
+    @st.composite
+    def settings(draw: st.DrawFn) -> Case:
+        return draw_setting(Drawn(draw), vocabulary, case)
+
+    return settings()
 
 
 def campaign_case(seed: int, index: int, vocabulary: Vocabulary, slow: bool = False) -> Case:

@@ -2,7 +2,6 @@
 
 from fusecheck.eager.trace import largest_value, trace
 from fusecheck.ir.case import Case, Storage, View
-from fusecheck.ops import OPS
 from fusecheck.rewrite.input_edits import constrained_inputs
 from fusecheck.strategies.builder import Builder, Term, Value
 from fusecheck.strategies.motifs import derived
@@ -32,5 +31,5 @@ def embed(b: Builder, case: Case) -> None:
         operands = (terms[arg] if isinstance(arg, str) else arg for arg in node.args)
         b.append(node.op, *operands, **node.keywords)
         if not node.written:
-            terms.update(zip(node.results, b.values[-OPS[node.op].results :], strict=True))
+            terms.update(zip(node.results, b.values[-len(node.results) :], strict=True))
     b.returned += [v for name in program.outputs if isinstance(v := terms[name], Value)]

@@ -21,6 +21,7 @@ from fusecheck.strategies.calls import CallDrawer, changeable_sizes, draw_calls,
 from fusecheck.strategies.choices import Details, Drawn
 from fusecheck.strategies.embedding import embed
 from fusecheck.strategies.forms import add_op
+from fusecheck.strategies.gradients import with_gradients
 from fusecheck.strategies.motifs import READ_MOTIFS, SLOW_MOTIFS, WRITE_MOTIFS
 from fusecheck.strategies.rewritable import REWRITABLE_MOTIFS
 from fusecheck.strategies.swarm import draw_swarm
@@ -54,9 +55,15 @@ class Limits:
 
 def draw_campaign_case(choose: Drawn, vocabulary: Vocabulary, slow: bool) -> Case:
     if slow and choose.chance(0.15):
-        return draw_case(choose, vocabulary, Limits(USUAL_MAX_OPS, SLOW_MAX_OPS, slow=True))
-    longest = USUAL_MAX_OPS if slow else vocabulary.quick_max_ops
-    return draw_case(choose, vocabulary, Limits(3 if choose.chance(0.9) else 1, longest, slow=slow))
+        limits = Limits(USUAL_MAX_OPS, SLOW_MAX_OPS, slow=True)
+    else:
+        longest = USUAL_MAX_OPS if slow else vocabulary.quick_max_ops
+        limits = Limits(3 if choose.chance(0.9) else 1, longest, slow=slow)
+    return perhaps_with_gradients(choose, vocabulary, draw_case(choose, vocabulary, limits))
+
+
+def perhaps_with_gradients(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
+    return with_gradients(choose.step(), case) if choose.chance(vocabulary.gradient_share) else case
 
 
 def draw_case(

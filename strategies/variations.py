@@ -10,10 +10,11 @@ from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.rewrite import edits
 from fusecheck.rewrite.candidate import valid_case
-from fusecheck.rewrite.input_edits import constrained_inputs, unshared
+from fusecheck.rewrite.input_edits import constrained_inputs, unshared, without_gradients
 from fusecheck.strategies.calls import CallDrawer
 from fusecheck.strategies.choices import Details, Drawn
-from fusecheck.strategies.generate import Limits, draw_case, with_calls
+from fusecheck.strategies.generate import Limits, draw_case, perhaps_with_gradients, with_calls
+from fusecheck.strategies.gradients import with_gradients
 from fusecheck.strategies.memory_layouts import draw_layout
 from fusecheck.strategies.swarm import draw_swarm
 
@@ -22,6 +23,14 @@ _ADDED_OPS = 3
 
 def draw_variation(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
     """One or two changes, so that it likely reaches what `case` does."""
+    # A change may leave autograd a leaf that is written, so gradients are drawn anew.
+    varied = _changed(choose, vocabulary, without_gradients(case))
+    if case.program.has_gradients and vocabulary.gradient_share:
+        return with_gradients(choose.step(), varied)
+    return perhaps_with_gradients(choose, vocabulary, varied)
+
+
+def _changed(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
     limits = Limits(1, _ADDED_OPS)
     change = choose.weighted({"layouts": 1, "op": 2, "around": 3})
     if change == "layouts":
@@ -34,10 +43,25 @@ def draw_variation(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
 
 def draw_inputs(choose: Drawn, vocabulary: Vocabulary, limits: Limits, case: Case) -> Case:
     """The same program, on inputs with drawn layouts and data, and with drawn calls."""
+    relaid, layouts = _relaid(choose, vocabulary, case)
+    return with_calls(choose, vocabulary, limits, relaid, layouts)
+
+
+def draw_setting(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
+    """The case's ops on drawn layouts and among drawn ops, so that they are fused."""
+    relaid, _ = _relaid(choose, vocabulary, case)
+    drawn = draw_case(choose, vocabulary, Limits(1, _ADDED_OPS), relaid)
+    return perhaps_with_gradients(choose, vocabulary, drawn)
+
+
+def _relaid(choose: Drawn, vocabulary: Vocabulary, case: Case) -> tuple[Case, frozenset[str]]:
+    """The first call with other layouts, and the kinds of layout that were allowed."""
     details, case = choose.step(), _first_call(case)
     swarm = draw_swarm(choose, details, vocabulary, slow=False)
     program, (call,) = case.program, case.calls
     written, constrained = written_inputs(program, trace(program, call)), constrained_inputs(case)
+    # Nothing says what data an op without a record admits, so it keeps the values it came with.
+    constrained.update(n for node in program.nodes if OPS[node.op].estimated for n in node.reads)
     for position, view in CallDrawer(details, vocabulary, program, call).movable.items():
         name, storages = program.inputs[position].name, list(call.storages)
         layout = draw_layout(details, view.layout.sizes, swarm.layouts, writable=name in written)
@@ -48,7 +72,7 @@ def draw_inputs(choose: Drawn, vocabulary: Vocabulary, limits: Limits, case: Cas
         relaid = replace(case, calls=(fitted_call(args, storages),))
         # A view of an expanded input cannot be written, and a reshape may now copy.
         call = relaid.calls[0] if _runs(relaid) else call
-    return with_calls(choose, vocabulary, limits, replace(case, calls=(call,)), swarm.layouts)
+    return replace(case, calls=(call,)), swarm.layouts
 
 
 def _first_call(case: Case) -> Case:

@@ -20,6 +20,7 @@ def coverage_labels(case: Case) -> set[str]:
     labels.update(f"call:{_difference(first, call)}" for call in case.calls[1:])
     flags = {
         "call:symbolic sizes": options.symbolic_sizes,
+        "call:gradients": program.has_gradients,
         "call:several threads": options.threads > 1,
         "call:over 100 distinct inputs": len(case.distinct_calls) > 100,
         "layout:large": not is_small(first),

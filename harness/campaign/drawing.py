@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fusecheck.backends import driver_named
 from fusecheck.campaign.fixed_options import with_options
 from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.long_tail import LongTail
 from fusecheck.campaign.settings import Settings
 from fusecheck.campaign.steering import Steering, is_steered
 from fusecheck.campaign.work_queue import Assignment
@@ -18,6 +19,8 @@ from fusecheck.ops.casefile import case_digest
 from fusecheck.strategies.campaign import fresh_cases, varied_cases
 from fusecheck.strategies.examples import examples
 from fusecheck.triage.known import Entry
+
+_LONG_TAIL_ONE_IN, _LONG_TAIL_PLACE = 4, 2
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,12 @@ class Drawer:
         backend: str,
         ledger: Ledger,
         source: Source,
+        long_tail: LongTail,
         stands: Callable[[Signature], bool],
     ) -> None:
         self._seed, self._backend, self._ledger = settings.seed, backend, ledger
         self._source, self._vocabulary = source, settings.vocabulary(backend)
+        self._long_tail = long_tail if settings.slow and self._vocabulary.long_tail else None
         self._options = dict(settings.options)
         driver = driver_named(backend)
         # A short run would leave too few programs to meet a regression beside a known issue.
@@ -75,6 +80,9 @@ class Drawer:
         number, parent, given = assignment.number, assignment.parent, self._source.strategy
         if parent and not assignment.varied:
             return parent
+        turn, place = divmod(number, _LONG_TAIL_ONE_IN)
+        if self._long_tail and not parent and given is None and place == _LONG_TAIL_PLACE:
+            return self._long_tail.case(self._seed, turn, self._vocabulary)
         if parent or given is None:
             strategy = varied_cases(self._vocabulary, parent) if parent else self._fresh
             try:

@@ -5,7 +5,7 @@ import os
 import secrets
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fusecheck.backends import backend_name, default_backend, driver_named, usable_driver
@@ -56,6 +56,8 @@ class Settings:
     history: Path | None = None
     fail_on: FailOn = "new"
     corpus: tuple[Path, ...] = ()
+    # None leaves it to the backend.
+    gradients: bool | None = None
     # The backends' own settings that are fixed, each with its value.
     options: tuple[tuple[str, bool], ...] = ()
 
@@ -70,6 +72,8 @@ class Settings:
 
     def vocabulary(self, backend: str) -> Vocabulary:
         own = driver_named(backend).vocabulary()
+        if self.gradients is not None:
+            own = replace(own, gradient_share=float(self.gradients))
         return own.restricted(self.ops, self.dtypes, self.layouts)
 
     def environment(self, backend: str) -> dict[str, str]:
@@ -101,6 +105,7 @@ def settle(
     history: str | None = None,
     fail_on: FailOn | None = None,
     corpus: Sequence[str] = (),
+    gradients: bool | None = None,
     options: Sequence[str] = (),
 ) -> Settings:
     """Settings from what a user typed. Raises UsageError."""
@@ -138,7 +143,8 @@ def settle(
         default, remark = default_backend(device)
         backends = [default]
     for backend in backends:
-        usable_driver(backend, device)
+        if usable_driver(backend, device).language != "pytorch" and gradients:
+            raise UsageError(f"{backend} has no autograd. Leave out --gradients.")
     slow = slow or slow_from_environment()
     if programs is None and seconds is None:
         programs, seconds = (None, SLOW_SECONDS) if slow else (QUICK_PROGRAMS[device], None)
@@ -162,6 +168,7 @@ def settle(
         history=Path(history) if history else None,
         fail_on=fail_on or "new",
         corpus=tuple(map(Path, corpus)),
+        gradients=gradients,
         options=read_options(options, backends),
     )
     for backend in settings.backends:
@@ -202,6 +209,7 @@ def repeating_command(settings: Settings) -> str:
         filters = ((name, getattr(settings, name)) for name in ("ops", "dtypes", "layouts"))
         options += [(name, ",".join(names)) for name, names in filters if names]
         words += ["--slow"] * settings.slow
+        words += {True: ["--gradients"], False: ["--no-gradients"], None: []}[settings.gradients]
     options += [("timeout", settings.timeout)] * (settings.timeout != DEFAULT_TIMEOUT)
     known = ["shipped" if path == SHIPPED else path for path in settings.known]
     options += [("known", name) for name in known or ["none"]]

@@ -14,6 +14,7 @@ from fusecheck.campaign import budget
 from fusecheck.campaign.drawing import Drawer, Source
 from fusecheck.campaign.investigate import Investigator
 from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.long_tail import LongTail
 from fusecheck.campaign.programs import ProgramChecks
 from fusecheck.campaign.settings import Settings
 from fusecheck.eager.trace import META_IMPORT
@@ -91,7 +92,8 @@ class Shard:
         """Do all the work. Raises OutOfTime, once what was cut off has been saved."""
         self._checker.wait_until_ready()
         self._check_the_past()
-        self._check_new_programs(source)
+        with LongTail(self._checker.target, self._checker.deadline) as long_tail:
+            self._check_new_programs(source, long_tail)
         self._shrink_waiting(finishing=True)
         trials = self._trials
         while (trials.is_due() or trials.spent < budget.LEAST_TRIAL_SECONDS) and self._try_issue():
@@ -118,9 +120,9 @@ class Shard:
             self.investigator.investigate(failed)
         self._ledger.settle_saved_case(self._backend, saved.key, verdict.status == "passed")
 
-    def _check_new_programs(self, source: Source) -> None:
+    def _check_new_programs(self, source: Source, long_tail: LongTail) -> None:
         ledger, backend = self._ledger, self._backend
-        drawer = Drawer(self._settings, backend, ledger, source, self._stands)
+        drawer = Drawer(self._settings, backend, ledger, source, long_tail, self._stands)
         batcher = Batcher(self._checker.driver.batch)
         while (assignment := drawer.next()) is not None:
             if not (case := self._guarded(partial(drawer.program, assignment), None)):

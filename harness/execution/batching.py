@@ -51,7 +51,8 @@ class Batcher:
 def _kind(case: Case) -> object:
     recompiles = len(case.distinct_calls) > 1
     # A written input that shares its storage changes how the whole graph is compiled.
-    return case.options, recompiles, any(_writes_shared(case, call) for call in case.calls)
+    writes_shared = any(_writes_shared(case, call) for call in case.calls)
+    return case.options, recompiles, writes_shared, case.program.has_gradients
 
 
 def _writes_shared(case: Case, call: Call) -> bool:

@@ -80,6 +80,10 @@ class Vocabulary:
     switches: tuple[Switch, ...] = ()
     # The share of cases with symbolic sizes, if that is among the features.
     symbolic_share: float = 0.15
+    # The share of a campaign's cases whose gradients are compared, where they have any.
+    gradient_share: float = 0.0
+    # Whether it takes any ATen op, so that slow runs can give it those that have no record.
+    long_tail: bool = False
     # Whether a call with new strides or offsets costs a whole compile.
     recompiles_for_layouts: bool = True
     # How many distinct sets of inputs a compiled program remembers, if it forgets older ones.
@@ -108,7 +112,9 @@ class Vocabulary:
             usable = {name for name in asked if self.weights.get(name, 1)}
             usable &= asked if self.ops is None else self.ops
             weights = {name: 1.0 for name in usable if not OPS[name].weight}
-            result = replace(result, ops=frozenset(usable), weights={**weights, **self.weights})
+            result = replace(
+                result, ops=frozenset(usable), weights={**weights, **self.weights}, long_tail=False
+            )
         if dtypes is not None:
             result = replace(result, dtypes=self.dtypes & checked_names("dtype", dtypes, ALL))
         if layouts is not None:

@@ -52,15 +52,23 @@ class _Unrounded(TorchFunctionMode):
         operands = tensors_among(args)
         if result.dtype not in self._narrow or any(t.is_complex() for t in operands):
             return result
-        exact = op(*self._widen(args), **kwargs).to(self._wide)
+        exact = op(*self._widen(args), **{k: self._widen(v) for k, v in kwargs.items()}).to(
+            self._wide
+        )
         if not any(result.untyped_storage()._cdata == t.untyped_storage()._cdata for t in operands):
             result = (
                 torch.empty_like(result).copy_(exact)
                 if result.is_contiguous()
-                else result.copy_(exact)
+                else _overwritten(result, exact)
             )
         self._copies[id(result)] = (result, result._version, exact.clone())
         return result
+
+
+def _overwritten(result, exact):
+    """Unseen by autograd, which may have saved `result`."""
+    result.data.copy_(exact.detach())
+    return result
 
 
 float64_intermediates = _widened((torch.float32, *HALF), torch.float64)

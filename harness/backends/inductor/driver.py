@@ -55,7 +55,9 @@ class TorchCompileDriver(Driver):
         )
 
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(switches=SWITCHES if self.name == "inductor" else ())
+        return Vocabulary(
+            switches=SWITCHES if self.name == "inductor" else (), gradient_share=0.2, long_tail=True
+        )
 
     def compile_script(self, options: Options) -> Script:
         arguments = ", fullgraph=True" + ", dynamic=True" * options.symbolic_sizes

@@ -131,7 +131,7 @@ class Perturbation(TorchDispatchMode):
             or name in UNINITIALISED
             or torch.Tag.inplace_view in op.tags
             or may_be_random(op)
-            or any(x.layout != torch.strided or x.is_nested or x.is_meta for x in operands)
+            or not all(map(_has_memory, operands))
             or not (self.active or any(x.untyped_storage() in self._copies for x in operands))
         ):
             return op(*args, **kwargs)
@@ -233,8 +233,13 @@ def _is_held(values: Tensor, dtype: torch.dtype) -> Tensor:
 def _are_alike(tensor: object, values: object) -> bool:
     if not isinstance(tensor, Tensor) or not isinstance(values, Tensor):
         return False
-    usable = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
-    return usable and tensor.shape == values.shape and tensor.numel() > 0
+    return _has_memory(tensor) and tensor.shape == values.shape and tensor.numel() > 0
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    """Autograd gives some gradients as a ZeroTensor, which has none."""
+    lacks = tensor.is_nested or tensor.is_meta or tensor._is_zerotensor()
+    return tensor.layout == torch.strided and not lacks
 
 
 def _widens(source: Tensor, target: Tensor) -> bool:
