@@ -1,0 +1,61 @@
+"""Campaigns that compare gradients, and that draw ops from OpInfo."""
+
+from dataclasses import replace
+
+import pytest
+from backward_faults import FAULTS
+from correct import NUMERICALLY_DIFFERENT
+
+from fusecheck.backends import driver_for, driver_named
+from fusecheck.campaign.long_tail import LongTail
+from fusecheck.campaign.settings import settle
+from fusecheck.execution.checker import Target
+from fusecheck.execution.deadline import Deadline
+from fusecheck.execution.judge import judge
+from fusecheck.ops import OPS
+from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.strategies.campaign import campaign_case
+
+
+def test_correct_compilers_pass_programs_with_gradients():
+    cases = (campaign_case(0, index, Vocabulary(gradient_share=1)) for index in range(40))
+    tracking = [case for case in cases if case.program.has_gradients]
+    assert len(tracking) >= 15
+    for compiler, case in zip(NUMERICALLY_DIFFERENT * 20, tracking, strict=False):
+        assert judge(case, driver_for(compiler), "cpu").status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("backend", "asked", "share"),
+    [("aot_eager", None, 0.2), ("aot_eager", False, 0), ("correct:identity", None, 0)],
+)
+def test_gradients_are_a_share_of_torch_compiles_programs(backend, asked, share):
+    assert settle([backend], "cpu", gradients=asked).vocabulary(backend).gradient_share == share
+
+
+def test_a_wrong_backward_formula_is_a_gradient_finding(campaign):
+    backend = "backward_faults:relu_passes_every_gradient"
+    status, summary, _ = campaign(backend, 12, gradients=True, ops=["relu,add"], dtypes=["float32"])
+    assert status == 1
+    assert [(f.kind, f.ops, f.repro_fails) for f in summary.findings] == [
+        ("gradient", ("relu",), True)
+    ]
+    assert "--gradients" in summary.commands[0]
+
+
+def test_dropping_the_gradient_of_every_tied_element_is_caught(case_of):
+    case = case_of("return x.amax((0,))", x="torch.tensor([1.0, 2.0, 2.0], requires_grad=True)")
+    verdict = judge(case, driver_for(FAULTS["tied_maxima_get_no_gradient"]), "cpu")
+    assert verdict.failure.kind == "gradient"
+
+
+def test_the_long_tail_is_set_among_drawn_ops_and_follows_the_seed():
+    vocabulary = replace(driver_named("aot_eager").vocabulary(), gradient_share=0)
+    with LongTail(Target("aot_eager", "cpu", 120), Deadline()) as long_tail:
+        cases = [long_tail.case(0, turn, vocabulary) for turn in range(12)]
+        assert long_tail.case(0, 3, vocabulary) == cases[3]
+    estimated = [{OPS[n.op].estimated for n in case.program.nodes} for case in cases if case]
+    assert estimated.count({True, False}) >= 2
+    for case in filter(None, cases):
+        assert judge(case, driver_for(NUMERICALLY_DIFFERENT[0]), "cpu").status == "passed"
+    assert not vocabulary.restricted(ops=["add"]).long_tail
