@@ -59,3 +59,10 @@ def test_the_long_tail_is_set_among_drawn_ops_and_follows_the_seed():
     for case in filter(None, cases):
         assert judge(case, driver_for(NUMERICALLY_DIFFERENT[0]), "cpu").status == "passed"
     assert not vocabulary.restricted(ops=["add"]).long_tail
+
+
+def test_rounding_to_decimals_may_multiply_by_a_reciprocal(case_of):
+    case = case_of("return x.round(decimals=3)", x="torch.tensor([1.0, 2.0, 3.0, 4.5])")
+    for scale, status in ((0.001, "passed"), (0.001001, "failed")):
+        driver = driver_for(lambda _, scale=scale: lambda x: ((x * 1000).round() * scale,))
+        assert judge(case, driver, "cpu").status == status

@@ -207,6 +207,9 @@ def _rounding(
     op: Any, name: str, given: dict[str, Any], operands: list[Tensor], results: list[Tensor]
 ) -> Rounding:
     combines = given.get("accumulate") or given.get("reduce") or given.get("alpha", 1) != 1
+    if given.get("decimals"):
+        # It scales, rounds and scales back.
+        return "terms"
     if (_EXACT.fullmatch(name) and not combines) or not any(map(is_inexact, results)):
         return "none"
     if name in _CORRECTLY_ROUNDED and not combines:
