@@ -78,3 +78,9 @@ def test_eager_lgamma_keeps_its_bounds_where_it_starts_to_overflow(case_of):
     case = case_of("return x.lgamma()", x="torch.linspace(3.9e36, 4.2e36, 64)")
     assert judge(case, driver_for(identity), "cpu").status == "passed"
     assert status(case_of("return x.lgamma()", x="torch.tensor([4e36])"), torch.exp) == "failed"
+
+
+def test_a_complex_tensor_can_be_padded_with_a_number(case_of):
+    case = case_of("return torch.nn.functional.pad(x, (0, 1), value=2)", x="torch.ones(2) * 1j")
+    assert status(case, lambda x: torch.nn.functional.pad(x, (0, 1), value=2)) == "passed"
+    assert status(case, lambda x: torch.nn.functional.pad(x, (0, 1))) == "failed"

@@ -23,7 +23,7 @@ def _move(step: Step) -> Interval:
         for position, bounds in data.items():
             tensor = getattr(bounds, end)
             is_number = not isinstance(operands[position], torch.Tensor)
-            operands[position] = tensor.item() if is_number else tensor
+            operands[position] = tensor.real.item() if is_number else tensor
         return step.apply(*operands)
 
     lo = moved("lo")
