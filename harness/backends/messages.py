@@ -14,6 +14,8 @@ _PACKAGE = PurePath(__file__).parents[1]
 _VARYING = (
     (re.compile(r"\x1b\[[0-9;]*m"), ""),
     (re.compile(r"(?:/[\w.+-]+){2,}"), "PATH"),
+    # Autograd goes on to describe the tensor that was overwritten.
+    (re.compile(r"(?<=modified by an inplace operation).*"), ""),
     (re.compile(r"0x[0-9a-fA-F]+"), "N"),
     (
         re.compile(
