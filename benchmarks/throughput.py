@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -47,8 +48,9 @@ def compile_and_run(backend, device, case, script):
 def bare_rate(options, device, count, batch=1):
     """Generating and lowering happen before the clock starts."""
     driver, batcher, batches, jobs = driver_named(options.backend), Batcher(batch), [], []
+    vocabulary = replace(driver.vocabulary(), gradient_share=0)
     for index in range(count):
-        case = campaign_case(options.seed, index, driver.vocabulary(), options.slow)
+        case = campaign_case(options.seed, index, vocabulary, options.slow)
         batches += batcher.add(index, case)
     for members in batches + batcher.rest():
         case = combined([case for _, case in members])
@@ -81,6 +83,8 @@ def campaign(options, folder):
     command = [sys.executable, "-m", "fusecheck", "run", "--out", folder, "--known", "shipped"]
     for name in ("backend", "seconds", "workers", "seed"):
         command += [f"--{name}", str(getattr(options, name))]
+    # The bare loop runs no backward pass.
+    command.append("--no-gradients")
     start = time.monotonic()
     subprocess.run(command + ["--slow"] * options.slow, stdout=subprocess.DEVNULL, check=False)
     whole = time.monotonic() - start

@@ -66,3 +66,14 @@ def test_rounding_to_decimals_may_multiply_by_a_reciprocal(case_of):
     for scale, status in ((0.001, "passed"), (0.001001, "failed")):
         driver = driver_for(lambda _, scale=scale: lambda x: ((x * 1000).round() * scale,))
         assert judge(case, driver, "cpu").status == status
+
+
+def test_a_tensors_gradients_may_be_added_in_any_order(case_of):
+    x, y = "torch.linspace(-3.9, 3.9, 4001)", "torch.ones(4001, requires_grad=True)"
+    case = case_of("return y, x * y, y + y", x=x, y=y)
+
+    def reordered(x, y):
+        twice = y + y
+        return y, x * y, twice
+
+    assert judge(case, driver_for(lambda _: reordered), "cpu").status == "passed"

@@ -212,7 +212,9 @@ def _rounding(
         return "terms"
     if (_EXACT.fullmatch(name) and not combines) or not any(map(is_inexact, results)):
         return "none"
-    if name in _CORRECTLY_ROUNDED and not combines:
+    # Autograd may add up a tensor's gradients in any order.
+    accumulates = name == "add" and torch._C._current_graph_task_id() >= 0
+    if name in _CORRECTLY_ROUNDED and not (combines or accumulates):
         return "once"
     if _SUMS.fullmatch(name) and all(map(_is_whole, operands)):
         return "once"
