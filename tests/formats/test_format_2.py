@@ -1,7 +1,8 @@
-"""What format 2 of case.json means. Never edit the folder 2 to make a test pass."""
+"""What format 2 means. Never edit the folder 2 to make a test pass."""
 
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from fusecheck import Case, UsageError, assert_matches_eager, case_source, load_case, save_case
 from fusecheck.ir.case import Node, Options, Program
 from fusecheck.ops import casefile
+from fusecheck.report.folder import read_run
+from fusecheck.triage.known import load_known
 
 STORED = Path(__file__).parent / "2/case.json"
 
@@ -63,3 +66,25 @@ def test_bad_nodes_get_one_clear_message(tmp_path, old, new, message):
     (tmp_path / "case.json").write_text(STORED.read_text().replace(old, new, 1))
     with pytest.raises(UsageError, match=message):
         load_case(tmp_path / "case.json")
+
+
+def test_a_run_opens_whole(cli, tmp_path):
+    assert cli("report", STORED.parent / "run", "--out", "again")[0] == 1
+    stored, again = (read_run(run)[0] for run in (STORED.parent / "run", tmp_path / "again"))
+    assert (again.lanes, again.findings) == (stored.lanes, stored.findings)
+    assert [finding.change for finding in stored.findings] == ["regression"]
+    assert [night.regressions for night in stored.lanes[0].nights] == [0, 1]
+
+
+def test_a_history_keeps_its_regression_red_until_the_stored_entry_accepts_it(
+    campaign, build, tmp_path
+):
+    shutil.copytree(STORED.parent / "history", tmp_path / "history")
+    known = STORED.parent / "known-issues.toml"
+    assert [issue.entry.signature.id for issue in load_known(known)] == ["value-9c46753e96"]
+    build("pad_ignores_its_value")
+    options = {"history": "history", "fail_on": "regression", "ops": ["neg"]}
+    assert [campaign("builds:Compiler", 1, file, **options)[0] for file in ("none", known)] == [
+        1,
+        0,
+    ]

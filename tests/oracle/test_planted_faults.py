@@ -23,7 +23,7 @@ OP_OF_RARE_FAULT = {
 
 @functools.cache
 def program(index):
-    return campaign_case(0, index, driver_for(lambda function: function).vocabulary())
+    return campaign_case(4, index, driver_for(lambda function: function).vocabulary())
 
 
 def test_every_seed_has_a_planted_fault():
