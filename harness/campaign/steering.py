@@ -1,10 +1,12 @@
 """Steering programs away from known issues, since a program that meets one tests nothing else."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 from fusecheck.backends.base import Driver
+from fusecheck.eager.trace import is_small
 from fusecheck.ir.case import Case
 from fusecheck.ir.layout import STRIDE_TRAITS
 from fusecheck.ir.signature import Signature
@@ -34,14 +36,22 @@ class Steering:
     ) -> None:
         """`stands` tells whether an issue still fails. It is asked only of those that are met."""
         self._stands = stands
-        self._triggers: list[tuple[Entry, Trigger]] = []
+        self._issues: list[KnownIssue] = []
+        self._triggers = functools.cache(self._read_triggers)
         self._cures: list[tuple[Entry, Callable[[Case], Case]]] = []
         for issue in issues:
             diagnosis = diagnosis_of(driver, issue.entry.signature)
             if diagnosis and diagnosis.cure:
                 self._cures.append((issue.entry, diagnosis.cure))
-            elif trigger := trigger_of(issue):
-                self._triggers.append((issue.entry, trigger))
+            else:
+                self._issues.append(issue)
+
+    def _read_triggers(self, for_small: bool) -> list[tuple[Entry, Trigger]]:
+        """A large case is slow to trace, and its trigger is in no small program."""
+        cases = (
+            i for i in self._issues if i.case and (is_small(i.case.calls[-1]) or not for_small)
+        )
+        return [(issue.entry, trigger) for issue in cases if (trigger := trigger_of(issue))]
 
     def steered(self, case: Case) -> tuple[Case, set[Entry]]:
         """The case without the triggers that can be taken out, and those issues' entries."""
@@ -65,13 +75,13 @@ class Steering:
                     yield entry, repaired
 
     def _edits(self, case: Case) -> Iterator[tuple[Entry, Trigger | None, Candidate]]:
-        if self._triggers:
+        if triggers := self._triggers(all(map(is_small, case.calls))):
             features = whole_case_features(case)
             sites: dict[object, list[Site]] = {
                 call.args: sites_of(case, call) for call in case.distinct_calls
             }
             kinds = {kind for site in sites[case.calls[0].args] for kind in site.kinds}
-            for entry, trigger in self._triggers:
+            for entry, trigger in triggers:
                 if trigger.kinds <= kinds and trigger.needs <= features:
                     yield from ((entry, trigger, edit) for edit in _without(trigger, case, sites))
         yield from ((entry, None, partial(cure, case)) for entry, cure in self._cures)

@@ -6,13 +6,15 @@ somewhere. Whatever shrinking left in the case is needed: its wiring, ranks, lay
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from fusecheck.eager.trace import trace
 from fusecheck.ir.case import Call, Case, Node, Operand, View
 from fusecheck.ir.layout import layout_traits
 from fusecheck.ir.signature import WRONG_DATA
 from fusecheck.ops import OPS
+from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.input_edits import constrained_inputs
 from fusecheck.triage.features import (
     ANY_OP,
@@ -174,7 +176,7 @@ def _bindings(
 def trigger_of(issue: KnownIssue) -> Trigger | None:
     """None if the issue needs what no subgraph shows: earlier programs, or particular data."""
     case, features = issue.case, issue.entry.features
-    if case is None or case.history:
+    if case is None or case.history or not valid_case(partial(replace, case)):
         return None
     call, constrained = case.calls[-1], constrained_inputs(case)
     pairs = zip(case.program.input_names, call.args, strict=True)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from fusecheck.backends import driver_named
@@ -87,3 +89,9 @@ def test_a_campaign_avoids_an_issue_only_while_it_fails(campaign, cli, build, tm
     build()
     _, summary, _ = campaign("builds:Compiler", 80, known=tmp_path / "known.toml")
     assert "avoided" not in summary.lanes[0].coverage
+
+
+def test_a_case_that_eager_refuses_gives_no_trigger(case_of):
+    case = case_of("return x + y", x=MATRIX, y=MATRIX)
+    misfit = case_of("return x + y.sum()", x=MATRIX, y="torch.ones(5)")
+    assert trigger_of(issue(replace(case, calls=misfit.calls))) is None
