@@ -47,7 +47,7 @@ def _has_backward(program: Program, call: Call) -> bool:
     try:
         outputs = list(eager_function(program, "cpu")(*arguments))
         gradients_of(outputs, tracked)
-    except RuntimeError:
-        # An op has no derivative, or a write has overwritten what one needs.
+    except (RuntimeError, TypeError):
+        # An op has no derivative or takes a tensor as a number, or a write spoils what one saved.
         return False
     return any(output.requires_grad for output in outputs)
