@@ -22,7 +22,7 @@ CORPUS_ADMISSION = 0.3
 # Of a timed run: the history's cases come first, and take turns where they would need more.
 THE_PAST = 0.5
 # A short run goes on trying known issues until they have had this long.
-LEAST_TRIAL_SECONDS = 5.0
+LEAST_TRIAL_SECONDS = 3.0
 
 Clock = Callable[[], float]
 
