@@ -126,7 +126,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fuzz-corpus", action="append", default=[], metavar="PATH", help="cases to run and vary")
     add("--fuzz-option", action="append", default=[], metavar="NAME=VALUE", help="fixes a switch")
     add("--fuzz-gradients", action="store_const", const=True, help="in every program that has any")
-    add("--fuzz-no-gradients", action="store_const", const=False, dest="fuzz_gradients")
+    add("--fuzz-no-gradients", action="store_const", const=True, help="in no program")
     add("--fuzz-fail-on", type=str.lower, choices=("new", "regression"), help="default: new")
 
 
@@ -196,7 +196,7 @@ def _controller_from_options(config: pytest.Config) -> "Controller":
         history=option.fuzz_history,
         fail_on=option.fuzz_fail_on,
         corpus=option.fuzz_corpus,
-        gradients=option.fuzz_gradients,
+        gradients=False if option.fuzz_no_gradients else option.fuzz_gradients,
         options=option.fuzz_option,
     )
 
