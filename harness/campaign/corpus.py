@@ -12,7 +12,6 @@ from fusecheck.ir.case import Case
 from fusecheck.ops.casefile import load_case
 from fusecheck.readers.source_file import read_source
 from fusecheck.report.folder import finding_folders
-from fusecheck.rewrite.input_edits import without_gradients
 
 
 def read_corpus(settings: Settings) -> list[Case]:
@@ -37,7 +36,7 @@ def _traced(checker: Checker, file: Path) -> tuple[Case, ...]:
             f"{file} cannot be in a corpus, because {submission.untraceable}. "
             "Leave it out, and give it to `fusecheck check`."
         )
-    return tuple(map(without_gradients, submission.traced.cases))
+    return submission.traced.cases
 
 
 def _files(path: Path) -> list[Path]:

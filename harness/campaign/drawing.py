@@ -16,6 +16,7 @@ from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature
 from fusecheck.ops.casefile import case_digest
+from fusecheck.rewrite.input_edits import without_gradients
 from fusecheck.strategies.campaign import fresh_cases, varied_cases
 from fusecheck.strategies.examples import examples
 from fusecheck.triage.known import Entry
@@ -79,7 +80,7 @@ class Drawer:
     def _drawn(self, assignment: Assignment) -> Case | None:
         number, parent, given = assignment.number, assignment.parent, self._source.strategy
         if parent and not assignment.varied:
-            return parent
+            return parent if self._vocabulary.gradient_share else without_gradients(parent)
         turn, place = divmod(number, _LONG_TAIL_ONE_IN)
         if self._long_tail and not parent and given is None and place == _LONG_TAIL_PLACE:
             return self._long_tail.case(self._seed, turn, self._vocabulary)

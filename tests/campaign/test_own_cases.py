@@ -1,6 +1,9 @@
 """Campaigns on what the user brings: a strategy, or a corpus."""
 
 from fusecheck import save_case
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.settings import settle
+from fusecheck.campaign.shard import run_shard
 
 PAD = "return torch.nn.functional.pad(x, (1, 1), value=3.0)"
 TESTS = """
@@ -58,3 +61,17 @@ def test_a_corpus_without_cases_is_refused(cli, tmp_path):
     for name, problem in (("empty", "holds no case"), ("gone.json", "gone.json")):
         status, output = cli("run", "--backend", "aot_eager", "--corpus", name)
         assert (status, problem in output, "Traceback" in output) == (2, True, False)
+
+
+def test_a_corpus_has_its_gradients_compared_where_the_run_compares_any(case_of, tmp_path):
+    case = case_of("return x.relu()", x="torch.tensor([-1.0, 2.0], requires_grad=True)")
+    backend, failed = "backward_faults:relu_passes_every_gradient", []
+    for gradients in (True, False):
+        out = tmp_path / str(gradients)
+        settings = settle(
+            [backend], "cpu", programs=1, shrink=False, out=str(out), gradients=gradients
+        )
+        ledger = Ledger(settings, print, corpus=[case])
+        run_shard(settings, backend, ledger)
+        failed.append([record.finding.kind for record in ledger.records(backend)])
+    assert failed == [["gradient"], []]
