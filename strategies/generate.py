@@ -96,7 +96,8 @@ def with_calls(
     options = Options(symbolic, switches=switches)
     count = _call_count(choose, vocabulary, limits, large)
     calls = draw_calls(details, drawer, vocabulary, options.symbolic_sizes, count)
-    case = Case(case.program, tuple(calls[: limits.max_calls and count]), options)
+    # Variations may add calls beyond the count, which only a campaign allows.
+    case = Case(case.program, tuple(calls if limits.max_calls is None else calls[:count]), options)
     return _stressed(choose, vocabulary, case, drawer, large) if limits.slow else case
 
 
