@@ -38,6 +38,10 @@ def lowering_of(op: Op) -> lower_pointwise.Lowering | None:
     return LOWERINGS.get(op.functional or op.name)
 
 
+def lacking_ops() -> list[str]:
+    return [name for name, op in OPS.items() if not (op.decomposition or lowering_of(op))]
+
+
 @dataclass(frozen=True)
 class Lowered:
     # Each definition's lines, and which definition each call runs.
