@@ -16,12 +16,14 @@ from fusecheck.rewrite import edits
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.prune import pruned
 from fusecheck.rewrite.resize import resized_case
+from fusecheck.strategies.backward import with_backward
 from fusecheck.strategies.builder import Builder, DeadEnd
 from fusecheck.strategies.calls import CallDrawer, changeable_sizes, draw_calls, spread
 from fusecheck.strategies.choices import Details, Drawn
 from fusecheck.strategies.embedding import embed
 from fusecheck.strategies.forms import add_op
 from fusecheck.strategies.gradients import with_gradients
+from fusecheck.strategies.kernel_motifs import KERNEL_MOTIFS
 from fusecheck.strategies.motifs import READ_MOTIFS, SLOW_MOTIFS, WRITE_MOTIFS
 from fusecheck.strategies.rewritable import REWRITABLE_MOTIFS
 from fusecheck.strategies.swarm import draw_swarm
@@ -63,7 +65,11 @@ def draw_campaign_case(choose: Drawn, vocabulary: Vocabulary, slow: bool) -> Cas
 
 
 def perhaps_with_gradients(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
-    return with_gradients(choose.step(), case) if choose.chance(vocabulary.gradient_share) else case
+    if not choose.chance(vocabulary.gradient_share):
+        return case
+    if vocabulary.autograd:
+        return with_gradients(choose.step(), case)
+    return with_backward(choose.step(), vocabulary, case)
 
 
 def draw_case(
@@ -92,7 +98,9 @@ def with_calls(
         drawer = CallDrawer(details, vocabulary, case.program, shared)
     symbolic = "symbolic-sizes" in vocabulary.features
     symbolic = symbolic and choose.chance(vocabulary.symbolic_share)
-    switches = tuple(switch.name for switch in vocabulary.switches if choose.chance(switch.share))
+    families = {"", *(OPS[node.op].family for node in case.program.nodes)}
+    fitting = (switch for switch in vocabulary.switches if switch.needs_family in families)
+    switches = tuple(switch.name for switch in fitting if choose.chance(switch.share))
     options = Options(symbolic, switches=switches)
     count = _call_count(choose, vocabulary, limits, large)
     calls = draw_calls(details, drawer, vocabulary, options.symbolic_sizes, count)
@@ -121,6 +129,9 @@ def _draw_single_call(
                 embed(b, around)
         if len(b.nodes) < given:
             continue
+        if limits.slow and not around and choose.chance(vocabulary.kernel_share):
+            with b.attempt():
+                details.weighted(KERNEL_MOTIFS)(b)
         _grow(choose, b, limits, given)
         case = _finished(details, b)
         if len(case.program.nodes) >= limits.min_ops + given:

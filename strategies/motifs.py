@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fusecheck.eager.arguments import layout_of
 from fusecheck.ir.dtypes import FLOAT
-from fusecheck.ir.layout import dense_layout, memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Family, Op
 from fusecheck.strategies.builder import Builder, DeadEnd, Value
@@ -30,7 +28,7 @@ def _some(b: Builder, accept: Callable[[Op], bool]) -> dict[str, float]:
     return own or {name: b.swarm.vocabulary.weight(name) for name in OPS if accept(OPS[name])}
 
 
-def _of_family(b: Builder, *families: Family) -> dict[str, float]:
+def of_family(b: Builder, *families: Family) -> dict[str, float]:
     return _some(b, lambda op: op.family in families and not op.writes)
 
 
@@ -63,7 +61,7 @@ def derived(b: Builder, x: Value) -> Value:
 def write_through_view(b: Builder) -> None:
     x = _target(b)
     for _ in range(b.choose.integer(1, 2)):
-        x = add_op(b, _of_family(b, "view"), x)
+        x = add_op(b, of_family(b, "view"), x)
     add_op(b, _writes(b), x)
 
 
@@ -128,15 +126,15 @@ def write_chain(b: Builder) -> None:
 def rejoin(b: Builder) -> None:
     """A tensor meets a moved, indexed or reduced form of itself."""
     x = subject(b, OPS["sub"], 1)
-    moved = add_op(b, _of_family(b, "index", "movement", "reduction", "view"), x)
+    moved = add_op(b, of_family(b, "index", "movement", "reduction", "view"), x)
     b.emit(b.choose.pick(("add", "mul", "sub")), moved, x)
 
 
 def reshaped_then_consumed(b: Builder) -> None:
     """A view, often a broadcast one, goes straight into an op that has to index it."""
-    x = add_op(b, _of_family(b, "factory", "pointwise"))
+    x = add_op(b, of_family(b, "factory", "pointwise"))
     x = add_op(b, {"expand": b.allows("expand") * 2, "permute": 0.5, "slice": 0.5}, x)
-    add_op(b, _of_family(b, "index", "movement", "reduction"), x)
+    add_op(b, of_family(b, "index", "movement", "reduction"), x)
 
 
 def folded_constants(b: Builder) -> None:
@@ -153,7 +151,7 @@ def folded_constants(b: Builder) -> None:
                 raise DeadEnd
             x = b.emit(op.name, x, number(b, x.dtype, "nonzero"))
         else:
-            x = add_op(b, _of_family(b, "pointwise", "scan", "reduction"), x)
+            x = add_op(b, of_family(b, "pointwise", "scan", "reduction"), x)
 
 
 def _activations(b: Builder, min_rank: int = 1) -> Value:
@@ -209,18 +207,6 @@ def optimiser_step(b: Builder) -> None:
     b.emit("sub_", weight, b.emit("mul", moment, 0.125))
 
 
-def crossed_layouts(b: Builder) -> None:
-    """Two large tensors meet whose axes lie in different orders, which calls for a tiled kernel."""
-    x = subject(b, OPS["add"], 2, lambda value: min(value.shape[-2:]) > 1)
-    order = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
-    if "permuted" not in b.swarm.vocabulary.layouts or memory_order(layout_of(x.tensor))[-1:] != [
-        x.rank - 1
-    ]:
-        raise DeadEnd
-    b.emit("add", x, b.new_input(x.shape, x.dtype, layout=dense_layout(x.shape, order)))
-    b.sizes_to_enlarge = x.shape[-2:]
-
-
 WRITE_MOTIFS: dict[Motif, float] = {
     write_through_view: 3,
     write_to_window: 1.5,
@@ -237,4 +223,4 @@ READ_MOTIFS: dict[Motif, float] = {
     rotary: 1,
     cross_entropy: 1,
 }
-SLOW_MOTIFS: dict[Motif, float] = {folded_constants: 3, crossed_layouts: 3}
+SLOW_MOTIFS: dict[Motif, float] = {folded_constants: 3}

@@ -25,7 +25,7 @@ def draw_variation(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
     """One or two changes, so that it likely reaches what `case` does."""
     # A change may leave autograd a leaf that is written, so gradients are drawn anew.
     varied = _changed(choose, vocabulary, without_gradients(case))
-    if case.program.has_gradients and vocabulary.gradient_share:
+    if case.program.has_gradients and vocabulary.gradient_share and vocabulary.autograd:
         return with_gradients(choose.step(), varied)
     return perhaps_with_gradients(choose, vocabulary, varied)
 

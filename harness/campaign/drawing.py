@@ -1,5 +1,6 @@
 """From a number to the program that is compiled: draw it, steer it, and screen out repeats."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,10 +13,11 @@ from fusecheck.campaign.long_tail import LongTail
 from fusecheck.campaign.settings import Settings
 from fusecheck.campaign.steering import Steering, is_steered
 from fusecheck.campaign.work_queue import Assignment
-from fusecheck.errors import UsageError
+from fusecheck.errors import Unsupported, UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature
 from fusecheck.ops.casefile import case_digest
+from fusecheck.rewrite.differentiate import differentiated
 from fusecheck.rewrite.input_edits import without_gradients
 from fusecheck.strategies.campaign import fresh_cases, varied_cases
 from fusecheck.strategies.examples import examples
@@ -65,7 +67,7 @@ class Drawer:
     def program(self, assignment: Assignment) -> Case | None:
         """None if it gave nothing new."""
         case, avoided = self._drawn(assignment), set[Entry]()
-        case = case and with_options(case, self._backend, self._options)
+        case = case and with_options(self._runnable(case), self._backend, self._options)
         if case and assignment.varied and is_steered(assignment.number, self._steers_late):
             case, avoided = self._steering.steered(case)
         labels = ["drawn:steered"] * bool(avoided)
@@ -76,6 +78,14 @@ class Drawer:
         if is_new and avoided:
             self._ledger.note_avoided(self._backend, avoided)
         return case if is_new else None
+
+    def _runnable(self, case: Case) -> Case:
+        """A user's case, with its backward pass spelt out if the backend has no autograd."""
+        if case.program.has_gradients and not self._vocabulary.autograd:
+            with contextlib.suppress(Unsupported):
+                return differentiated(case)[0]
+            return without_gradients(case)
+        return case
 
     def _drawn(self, assignment: Assignment) -> Case | None:
         number, parent, given = assignment.number, assignment.parent, self._source.strategy

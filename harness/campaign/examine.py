@@ -14,7 +14,7 @@ from fusecheck.campaign.own_code import OwnCodeFindings
 from fusecheck.campaign.settings import Settings
 from fusecheck.campaign.shard import Shard
 from fusecheck.campaign.submission import Submission, judge_as_written, traces_of_call
-from fusecheck.errors import UsageError
+from fusecheck.errors import Unsupported, UsageError
 from fusecheck.execution.build import Build
 from fusecheck.execution.checker import Checker
 from fusecheck.execution.sandbox import ChildLost
@@ -26,6 +26,7 @@ from fusecheck.readers.pytorch.case import Traced, case_in_pieces
 from fusecheck.reduce.passes import failing_part
 from fusecheck.report.scope import ENOUGH_DECIDED, Scope, estimate_notes
 from fusecheck.rewrite.candidate import valid_case, without_ops
+from fusecheck.rewrite.differentiate import differentiated
 from fusecheck.rewrite.input_edits import without_gradients
 
 # A longer trace is compiled in its pieces, and whole only to shrink what those do not show.
@@ -117,17 +118,22 @@ class Examiner:
         checker, traced, missed = self._checker, submission.traced, [*submission.missed]
         cases = list(traced.cases)
         has_gradients = submission.has_gradients or cases[0].program.has_gradients
-        if has_gradients and checker.driver.language != "pytorch":
-            missed.append(f"gradients, as {checker.driver.name} has no autograd")
-            cases = list(map(without_gradients, cases))
+        if submission.text and traced.leaves_calls:
+            missed.append(f"the calls after the first {len(traced.decided)}")
+        if has_gradients and not checker.driver.vocabulary().autograd:
+            try:
+                cases = _with_backward(cases)
+                traced, has_gradients = Traced(tuple(cases)), False
+            except Unsupported as lacking_rule:
+                name = checker.driver.name
+                missed.append(f"gradients, as {name} has no autograd and we lack {lacking_rule}")
+                cases = list(map(without_gradients, cases))
         if submission.text and (lacking := _lacking_ops(checker.driver, cases)):
             missed.append(
                 f"the ops that {checker.driver.name} lacks ({', '.join(sorted(lacking))})"
             )
             cases = [without_ops(case, lacking) for case in cases]
             traced = replace(traced, pieces=tuple(without_ops(c, lacking) for c in traced.pieces))
-        if submission.text and traced.leaves_calls:
-            missed.append(f"the calls after the first {len(traced.decided)}")
         script = None
         if submission.definition and submission.language == checker.driver.language:
             script = checker.driver.script_as_written(cases[0], submission.definition)
@@ -211,6 +217,12 @@ class Examiner:
             return f"its trace {_fate(unjudged)}"
         lacking = f". Those were compiled without its {', '.join(submission.other_settings)}"
         return _ONLY_AS_WRITTEN + lacking * bool(submission.other_settings)
+
+
+def _with_backward(cases: list[Case]) -> list[Case]:
+    if not any(case.program.has_gradients for case in cases):
+        raise Unsupported("a trace of the inputs that require grad")
+    return [derived for case in cases for derived in differentiated(case)]
 
 
 def _lacking_ops(driver: Driver, cases: Iterable[Case]) -> set[str]:

@@ -143,8 +143,7 @@ def settle(
         default, remark = default_backend(device)
         backends = [default]
     for backend in backends:
-        if usable_driver(backend, device).language != "pytorch" and gradients:
-            raise UsageError(f"{backend} has no autograd. Leave out --gradients.")
+        usable_driver(backend, device)
     slow = slow or slow_from_environment()
     if programs is None and seconds is None:
         programs, seconds = (None, SLOW_SECONDS) if slow else (QUICK_PROGRAMS[device], None)

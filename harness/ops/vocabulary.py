@@ -51,6 +51,8 @@ class Switch:
     # The compiler's own setting, if that is not `name`, and the value that the switch gives it.
     option: str = ""
     value: bool = True
+    # The family of ops that it acts on. `share` is then of the cases that have such an op.
+    needs_family: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "option", self.option or self.name)
@@ -82,6 +84,10 @@ class Vocabulary:
     symbolic_share: float = 0.15
     # The share of a campaign's cases whose gradients are compared, where they have any.
     gradient_share: float = 0.0
+    # The share of a slow run's cases that open with a shape for one kind of kernel.
+    kernel_share: float = 0.1
+    # Without autograd of its own, a backend gets the backward pass as an ordinary program.
+    autograd: bool = True
     # Whether it takes any ATen op, so that slow runs can give it those that have no record.
     long_tail: bool = False
     # Whether a call with new strides or offsets costs a whole compile.

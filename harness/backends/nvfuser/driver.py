@@ -18,6 +18,7 @@ from fusecheck.backends.nvfuser.hazard import OldValueHazard
 from fusecheck.backends.nvfuser.headers import CUDA_HEADERS, header_refusal, lacks_headers
 from fusecheck.backends.nvfuser.lower import lower
 from fusecheck.backends.nvfuser.vocabulary import nvfuser_vocabulary
+from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Blame
 from fusecheck.ops.vocabulary import Vocabulary
@@ -80,6 +81,8 @@ class NvfuserDriver(Driver):
         return nvfuser_vocabulary()
 
     def script(self, case: Case) -> Script:
+        if case.program.has_gradients:
+            raise Unsupported("an input that requires grad; `fusecheck check` derives the backward")
         lowered = lower(case)
         functions = [
             f"def nvfuser_fusion_id{number}(fd: FusionDefinition) -> None:\n"

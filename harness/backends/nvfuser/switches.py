@@ -10,8 +10,8 @@ SWITCHES = (
     Switch("tma_reduction"),
     Switch("tma_inner_persistent"),
     Switch("memory_promotion"),
-    Switch("fuse_matmul", drawn=False),
-    Switch("ws_normalization", drawn=False),
-    Switch("host_ir_lowering", drawn=False),
-    Switch("id_model_extra_validation", drawn=False),
+    Switch("fuse_matmul", 0.6, needs_family="matmul"),
+    Switch("ws_normalization"),
+    Switch("host_ir_lowering"),
+    Switch("id_model_extra_validation"),
 )
