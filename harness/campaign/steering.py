@@ -7,7 +7,7 @@ from functools import partial
 
 from fusecheck.backends.base import Driver
 from fusecheck.eager.trace import is_small
-from fusecheck.ir.case import Case
+from fusecheck.ir.case import Call, Case
 from fusecheck.ir.layout import STRIDE_TRAITS
 from fusecheck.ir.signature import Signature
 from fusecheck.rewrite import edits, input_edits
@@ -18,9 +18,11 @@ from fusecheck.triage.known import Entry, KnownIssue
 from fusecheck.triage.triggers import Site, Trigger, sites_of, trigger_of
 
 # One program in this many is left as drawn, so that a new defect beside a known one is still met.
-_UNSTEERED_ONE_IN = 16
+_UNSTEERED_ONE_IN = 32
 _UNSTEERED_AT_FIRST = 500
 _MAX_REPAIRS = 12
+# A case with more distinct calls is out to fill a cache, with calls that are much alike.
+_CALLS_SEARCHED = 10
 
 
 def is_steered(number: int, starts_late: bool) -> bool:
@@ -68,7 +70,7 @@ class Steering:
             repaired = valid_case(edited, keep_dead=True)
             if repaired and repaired.program.nodes and repaired != case:
                 is_cured = trigger is None or not any(
-                    trigger.find(sites_of(repaired, call)) for call in repaired.distinct_calls
+                    trigger.find(sites_of(repaired, call)) for call in _telling_calls(repaired)
                 )
                 is_smaller = len(repaired.program.nodes) < len(case.program.nodes)
                 if (is_cured or is_smaller) and self._stands(entry.signature):
@@ -78,13 +80,17 @@ class Steering:
         if triggers := self._triggers(all(map(is_small, case.calls))):
             features = whole_case_features(case)
             sites: dict[object, list[Site]] = {
-                call.args: sites_of(case, call) for call in case.distinct_calls
+                call.args: sites_of(case, call) for call in _telling_calls(case)
             }
             kinds = {kind for site in sites[case.calls[0].args] for kind in site.kinds}
             for entry, trigger in triggers:
                 if trigger.kinds <= kinds and trigger.needs <= features:
                     yield from ((entry, trigger, edit) for edit in _without(trigger, case, sites))
         yield from ((entry, None, partial(cure, case)) for entry, cure in self._cures)
+
+
+def _telling_calls(case: Case) -> list[Call]:
+    return case.distinct_calls[:_CALLS_SEARCHED]
 
 
 def _without(trigger: Trigger, case: Case, sites: dict[object, list[Site]]) -> Iterator[Candidate]:
@@ -94,7 +100,7 @@ def _without(trigger: Trigger, case: Case, sites: dict[object, list[Site]]) -> I
         return
     positions = found[case.calls[0].args]
     if positions is None:
-        calls = tuple(call for call in case.calls if not found[call.args])
+        calls = tuple(call for call in case.calls if not found.get(call.args))
         yield partial(replace, case, calls=calls)
         return
     matched = [sites[case.calls[0].args][position] for position in positions]

@@ -1,7 +1,7 @@
 """The shape, dtype and storage that eager gives every value of a program in one call."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -9,8 +9,8 @@ import torch
 from fusecheck.eager.arguments import dtype_name, layout_of, make_arguments, storage_id
 from fusecheck.eager.execute import node_values, operands_of
 from fusecheck.errors import InvalidCase
-from fusecheck.ir.case import Call, Program
-from fusecheck.ir.dtypes import ITEM_SIZES
+from fusecheck.ir.case import Call, Program, Values
+from fusecheck.ir.dtypes import FLOAT, ITEM_SIZES
 from fusecheck.ir.layout import Layout
 
 # Real tensors are quicker than meta tensors up to about here, and their values get checked too.
@@ -44,8 +44,11 @@ def evaluate(program: Program, call: Call, device: str) -> dict[str, Any]:
 
 def runs_in_eager(program: Program, call: Call) -> bool:
     """Whether the call runs on real data, since meta tensors check no index and not every shape."""
+    # Drawing millions of floats takes longer than the ops, and no op refuses any.
+    ones = Values("literal", literal=(1.0,))
+    storages = tuple(replace(s, values=ones) if s.dtype in FLOAT else s for s in call.storages)
     try:
-        evaluate(program, call, "cpu")
+        evaluate(program, replace(call, storages=storages), "cpu")
     except InvalidCase:
         return False
     return True

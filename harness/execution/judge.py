@@ -11,6 +11,7 @@ import torch
 
 from fusecheck.backends.base import Driver, Script
 from fusecheck.backends.messages import shortened, well_formed
+from fusecheck.eager.trace import evaluate
 from fusecheck.errors import InvalidCase, Unsupported, UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Verdict
@@ -82,7 +83,18 @@ def judge(
     verdict = classified(check, driver, caught)
     if verdict.failure and last < 0:
         return Verdict("fault", reason=f"in the reference run, {verdict.failure.message}")
+    if verdict.failure and verdict.failure.kind == "error" and device != "cpu":
+        return _lacking_in_eager(case, verdict.failure.call, device) or verdict
     return verdict
+
+
+def _lacking_in_eager(case: Case, call: int, device: str) -> Verdict | None:
+    """Small references run on the CPU, which has kernels that other devices lack."""
+    try:
+        evaluate(case.program, case.calls[call], device)
+    except InvalidCase as refusal:
+        return Verdict("unsupported", reason=f"eager on {device} refuses {refusal}"[:160])
+    return None
 
 
 def classified(

@@ -1,5 +1,6 @@
 """Where a tensor's elements lie in its storage."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ def expanded_axes(layout: Layout) -> list[int]:
     return [axis for axis, size in enumerate(layout.sizes) if size > 1 and not layout.strides[axis]]
 
 
+@functools.lru_cache(maxsize=1024)
 def layout_traits(layout: Layout) -> frozenset[str]:
     """Every way in which `layout` differs from a fresh contiguous tensor with no size-1 axis."""
     if layout.numel == 0:

@@ -5,11 +5,11 @@ somewhere. Whatever shrinking left in the case is needed: its wiring, ranks, lay
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fusecheck.eager.trace import trace
+from fusecheck.eager.trace import Trace, trace
 from fusecheck.ir.case import Call, Case, Node, Operand, View
 from fusecheck.ir.layout import layout_traits
 from fusecheck.ir.signature import WRONG_DATA
@@ -33,6 +33,9 @@ _RETURNED = "returned"
 _TELLING_RANK = 2
 # The plain stand-in of any pointwise op.
 _STAND_IN = "op:neg"
+# Families whose ops come down to the same few primitives, and so meet the same asserts.
+_LOWERED_ALIKE = ("any:index", "any:scan")
+_SUMMING = ("reduction", "matmul")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Site:
 def sites_of(case: Case, call: Call) -> list[Site]:
     program, infos = case.program, trace(case.program, call)
     users, written = program.users(), set[str]()
+    # The values that eager packs, but in which a compiler may keep an axis expanded.
+    expanded = set[str]()
     sources: dict[Operand, tuple[Operand, ...]] = {}
 
     def traits(name: Operand) -> frozenset[str]:
@@ -59,6 +64,7 @@ def sites_of(case: Case, call: Call) -> list[Site]:
         found = {*layout_traits(info.layout), *size_features(info.layout.numel)}
         found.update(f"rank {rank + 1}" for rank in range(min(len(info.shape), _TELLING_RANK)))
         found.update([dtype_feature(info.dtype)] * (info.dtype != "float32"))
+        found.update(["expanded"] * (name in expanded or info.root in expanded & written))
         found.update(["overwritten"] * (info.root in written))
         found.update([_RETURNED] * (name in program.outputs and name in users))
         return frozenset(found)
@@ -80,12 +86,25 @@ def sites_of(case: Case, call: Call) -> list[Site]:
         result = traits(node.results[0]) if node.results else frozenset()
         kinds = frozenset({ANY_OP, *node_features(node)})
         sites.append(Site(node, kinds, tuple(operands), result, tuple(reaching)))
+        stored = infos[node.written].root if node.written else node.target
+        stays = _stays_expanded(node, infos, lambda name: "expanded" in traits(name))
+        (expanded.add if stays else expanded.discard)(stored)
         if node.written:
             written.add(infos[node.written].root)
         elif OPS[node.op].elementwise:
             names = (name for each in reaching for name in each if isinstance(name, str))
             sources[node.target] = tuple(dict.fromkeys((node.target, *names)))
     return sites
+
+
+def _stays_expanded(node: Node, infos: Trace, is_expanded: Callable[[str], bool]) -> bool:
+    """Whether no operand gives the result a real axis in place of an expanded one."""
+    op, shape = OPS[node.op], infos[node.target].shape
+    data = [str(a) for i, a in enumerate(node.args) if a in infos and i not in op.shape_operands]
+    whole = [name for name in data if not op.elementwise or infos[name].shape == shape]
+    # A copy of something smaller is an expand.
+    has_source = whole or (data and op.shape_operands)
+    return bool(has_source) and op.family not in _SUMMING and all(map(is_expanded, whole))
 
 
 @dataclass(frozen=True)
@@ -139,9 +158,9 @@ class Trigger:
 
 def _wanted(site: Site, features: Collection[str], wired: Collection[str]) -> _Wanted:
     node, own, family = site.node, op_feature(site.node), family_feature(site.node)
-    # An error's signature has no features, so only glue is taken to be interchangeable.
+    # An error's signature has no features to tell which of its ops are interchangeable.
     is_any = own == _STAND_IN or (own not in features and family in features)
-    is_any = is_any or (not features and own in GLUE)
+    is_any = is_any or (not features and (own in GLUE or family in _LOWERED_ALIKE))
     kind = ANY_OP if ANY_OP in features else family if is_any else own
     is_pointwise = OPS[node.op].elementwise
     operands = tuple(
