@@ -96,7 +96,7 @@ def case_source(case: Case | Program) -> str:
     if isinstance(case, Program):
         return function_source(case)
     require_case(case)
-    return function_source(case.program)
+    return function_source(case.program, case.options.autocast)
 
 
 def case_inputs(case: Case, *, device: str | torch.device = "cpu") -> list[list[Any]]:

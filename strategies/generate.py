@@ -16,13 +16,14 @@ from fusecheck.rewrite import edits
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.prune import pruned
 from fusecheck.rewrite.resize import resized_case
+from fusecheck.strategies.autocast import perhaps_under_autocast
 from fusecheck.strategies.backward import with_backward
 from fusecheck.strategies.builder import Builder, DeadEnd
 from fusecheck.strategies.calls import CallDrawer, changeable_sizes, draw_calls, spread
 from fusecheck.strategies.choices import Details, Drawn
 from fusecheck.strategies.embedding import embed
 from fusecheck.strategies.forms import add_op
-from fusecheck.strategies.gradients import with_gradients
+from fusecheck.strategies.gradients import perhaps_with_extremum, with_gradients
 from fusecheck.strategies.kernel_motifs import KERNEL_MOTIFS
 from fusecheck.strategies.motifs import READ_MOTIFS, SLOW_MOTIFS, WRITE_MOTIFS
 from fusecheck.strategies.rewritable import REWRITABLE_MOTIFS
@@ -61,14 +62,17 @@ def draw_campaign_case(choose: Drawn, vocabulary: Vocabulary, slow: bool) -> Cas
     else:
         longest = USUAL_MAX_OPS if slow else vocabulary.quick_max_ops
         limits = Limits(3 if choose.chance(0.9) else 1, longest, slow=slow)
-    return perhaps_with_gradients(choose, vocabulary, draw_case(choose, vocabulary, limits))
+    case = draw_case(choose, vocabulary, limits)
+    case = perhaps_under_autocast(choose, vocabulary, case) if slow else case
+    return perhaps_with_gradients(choose, vocabulary, case)
 
 
 def perhaps_with_gradients(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
     if not choose.chance(vocabulary.gradient_share):
         return case
     if vocabulary.autograd:
-        return with_gradients(choose.step(), case)
+        details = choose.step()
+        return with_gradients(details, perhaps_with_extremum(details, vocabulary, case))
     return with_backward(choose.step(), vocabulary, case)
 
 

@@ -2,18 +2,48 @@
 
 from dataclasses import replace
 
-from fusecheck.eager.arguments import make_arguments, tracking_gradients
-from fusecheck.eager.execute import eager_function
-from fusecheck.eager.gradients import gradients_of
+from fusecheck.eager.arguments import make_arguments
+from fusecheck.eager.backward import has_backward
 from fusecheck.eager.trace import is_small, trace, written_inputs
-from fusecheck.ir.case import Call, Case, Program, View
+from fusecheck.ir.case import Call, Case, GradientLayout, View, make_node
 from fusecheck.ir.dtypes import FLOAT
 from fusecheck.ops import OPS
+from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.rewrite.edits import with_program
 from fusecheck.strategies.choices import Details
 
 # Eager's backward formulas meet inf * 0 in such data, so they are no reference there.
 _UNRULY = ("extreme", "wide")
+_LAYOUTS: dict[GradientLayout, float] = {"contiguous": 6, "expanded": 2, "permuted": 1, "gapped": 1}
+_EXTREMUM_SHARE = 0.25
+
+
+def perhaps_with_extremum(choose: Details, vocabulary: Vocabulary, case: Case) -> Case:
+    """The case with one more output: an extremum of a library function of another.
+
+    That backward pass looks for the elements that equal the result. A compiler may compute them
+    anew there, and must then round them as it did before. Drawn ops seldom line this up.
+    """
+    if not (choose.chance(_EXTREMUM_SHARE) and all(map(_suits, case.distinct_calls))):
+        return case
+    program, infos = case.program, trace(case.program, case.calls[0])
+    floats = [name for name in program.outputs if infos[name].dtype in FLOAT]
+    operands = [name for name in floats if infos[name].shape and infos[name].layout.numel]
+    functions = [
+        name
+        for name, op in OPS.items()
+        if op.ulps and op.form == "unary" and op.domain == "any" and op.dtypes >= FLOAT
+        if vocabulary.weight(name) and not (op.writes or op.attributes)
+    ]
+    extrema = [name for name in ("amax", "amin") if vocabulary.weight(name)]
+    if not (operands and functions and extrema):
+        return case
+    x, names = choose.pick(operands), program.fresh_names("t")
+    dims = (choose.integer(0, len(infos[x].shape) - 1),)
+    inner = make_node(next(names), choose.pick(functions), x)
+    outer = make_node(next(names), choose.pick(extrema), inner.target, dims=dims, keepdim=False)
+    nodes, outputs = (*program.nodes, inner, outer), (*program.outputs, outer.target)
+    return with_program(case, nodes=nodes, outputs=outputs)
 
 
 def with_gradients(choose: Details, case: Case) -> Case:
@@ -29,10 +59,11 @@ def with_gradients(choose: Details, case: Case) -> Case:
         if isinstance(arg, View) and parameter.dtype in FLOAT and parameter.name not in written
     ]
     some = [name for name in leaves if choose.chance(0.7)]
+    options = replace(case.options, gradient_layout=choose.weighted(_LAYOUTS))
     for tracked in (some, leaves, *([name] for name in leaves)):
         inputs = tuple(replace(p, requires_grad=p.name in tracked) for p in program.inputs)
-        tracking = with_program(case, inputs=inputs)
-        if tracked and all(_has_backward(tracking.program, call) for call in calls):
+        tracking = replace(with_program(case, inputs=inputs), options=options)
+        if tracked and _is_differentiable(tracking):
             return tracking
     return case
 
@@ -41,13 +72,6 @@ def _suits(call: Call) -> bool:
     return is_small(call) and all(s.values.kind not in _UNRULY for s in call.storages)
 
 
-def _has_backward(program: Program, call: Call) -> bool:
-    arguments = tracking_gradients(program, make_arguments(program, call))
-    tracked = [x for p, x in zip(program.inputs, arguments, strict=True) if p.requires_grad]
-    try:
-        outputs = list(eager_function(program, "cpu")(*arguments))
-        gradients_of(outputs, tracked)
-    except (RuntimeError, TypeError):
-        # An op has no derivative or takes a tensor as a number, or a write spoils what one saved.
-        return False
-    return any(output.requires_grad for output in outputs)
+def _is_differentiable(case: Case) -> bool:
+    program, calls = case.program, case.distinct_calls
+    return all(has_backward(program, make_arguments(program, call), case.options) for call in calls)

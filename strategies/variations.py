@@ -11,6 +11,7 @@ from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.rewrite import edits
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.input_edits import constrained_inputs, unshared, without_gradients
+from fusecheck.strategies.autocast import perhaps_under_autocast
 from fusecheck.strategies.calls import CallDrawer
 from fusecheck.strategies.choices import Details, Drawn
 from fusecheck.strategies.generate import Limits, draw_case, perhaps_with_gradients, with_calls
@@ -51,6 +52,7 @@ def draw_setting(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
     """The case's ops on drawn layouts and among drawn ops, so that they are fused."""
     relaid, _ = _relaid(choose, vocabulary, case)
     drawn = draw_case(choose, vocabulary, Limits(1, _ADDED_OPS), relaid)
+    drawn = perhaps_under_autocast(choose, vocabulary, drawn)
     return perhaps_with_gradients(choose, vocabulary, drawn)
 
 

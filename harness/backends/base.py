@@ -148,6 +148,10 @@ class Driver:
     def vocabulary(self) -> Vocabulary:
         return Vocabulary()
 
+    def long_tail_parts(self) -> Collection[str]:
+        """As `parts`, for those that only a campaign with the long tail should reach."""
+        return ()
+
     def compile_script(self, options: Options) -> Script:
         """A script without calls that, given `f`, defines `compiled`."""
         raise NotImplementedError
@@ -159,7 +163,7 @@ class Driver:
     def script(self, case: Case) -> Script:
         """The text that compiles and calls a case. Raises Unsupported."""
         compiling = self.compile_script(case.options)
-        body = f"{function_source(case.program)}\n\n{compiling.body}"
+        body = f"{function_source(case.program, case.options.autocast)}\n\n{compiling.body}"
         calls = ("compiled(*inputs)",) * len(case.calls)
         return replace(compiling, body=body, calls=calls)
 

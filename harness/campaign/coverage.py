@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fusecheck.backends.switches import declared_switches
 from fusecheck.eager.trace import Trace, is_small, trace
 from fusecheck.ir.case import Call, Case, Node
+from fusecheck.ir.finding import ATEN
 from fusecheck.ir.layout import layout_traits, memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Switch
@@ -21,6 +22,7 @@ def coverage_labels(case: Case) -> set[str]:
     flags = {
         "call:symbolic sizes": options.symbolic_sizes,
         "call:gradients": program.has_gradients,
+        f"call:{options.gradient_layout} output gradients": program.has_gradients,
         "call:several threads": options.threads > 1,
         "call:over 100 distinct inputs": len(case.distinct_calls) > 100,
         "layout:large": not is_small(first),
@@ -104,6 +106,8 @@ def _difference(first: Call, call: Call) -> str:
 def corpus_signal(cases: list[Case], facts: tuple[str, ...]) -> set[str]:
     """What cases that were compiled together reach: each label, and each op beside each other."""
     signal = set(facts)
+    # ATen ops mostly follow from the ops, and in pairs would make every case look new.
+    facts = tuple(fact for fact in facts if not fact.startswith(f"{ATEN}:"))
     for case in cases:
         labels = coverage_labels(case)
         ops = {label for label in labels if label.startswith("op:")}

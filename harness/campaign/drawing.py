@@ -93,7 +93,9 @@ class Drawer:
             return parent if self._vocabulary.gradient_share else without_gradients(parent)
         turn, place = divmod(number, _LONG_TAIL_ONE_IN)
         if self._long_tail and not parent and given is None and place == _LONG_TAIL_PLACE:
-            return self._long_tail.case(self._seed, turn, self._vocabulary)
+            draw = self._long_tail.draw(self._seed, turn, self._vocabulary)
+            self._ledger.count(self._backend, [f"long-tail draws:{draw.outcome}"])
+            return draw.case
         if parent or given is None:
             strategy = varied_cases(self._vocabulary, parent) if parent else self._fresh
             try:

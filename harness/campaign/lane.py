@@ -41,7 +41,9 @@ class LaneState:
         if not settings.file:
             vocabulary = settings.vocabulary(backend)
             ops = (f"op:{name}" for name in OPS if vocabulary.weight(name))
-            self.totals.reachable = (*driver_named(backend).parts, *ops)
+            driver = driver_named(backend)
+            further = driver.long_tail_parts() if settings.slow and vocabulary.long_tail else ()
+            self.totals.reachable = (*driver.parts, *ops, *further)
         self.history = (
             LaneHistory(settings.history, self.totals, started) if settings.history else None
         )

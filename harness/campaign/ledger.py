@@ -147,6 +147,9 @@ class Ledger:
         lane.count(labels if is_new else ["drawn:and skipped as a repeat"] * bool(digest))
         return is_new
 
+    def count(self, backend: str, labels: list[str]) -> None:
+        self._lanes[backend].count(labels)
+
     def settle_program(
         self, backend: str, turn: int, number: int, passed: Case | None, signals: Collection[str]
     ) -> None:

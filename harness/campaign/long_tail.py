@@ -1,7 +1,7 @@
 """The long tail: ops without a record, taken from OpInfo and set among drawn ones."""
 
 import contextlib
-from typing import Self
+from typing import NamedTuple, Self
 
 from fusecheck.errors import UsageError
 from fusecheck.execution.checker import Checker, Target
@@ -12,6 +12,13 @@ from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.readers.opinfo import opinfo_case
 from fusecheck.strategies.campaign import set_among_ops
 from fusecheck.strategies.examples import examples
+
+
+class Draw(NamedTuple):
+    """One turn's case, if its op gave any, and what the report counts the turn as."""
+
+    case: Case | None
+    outcome: str
 
 
 class LongTail:
@@ -26,16 +33,15 @@ class LongTail:
     def __exit__(self, *_: object) -> None:
         self._checker.restart()
 
-    def case(self, seed: int, turn: int, vocabulary: Vocabulary) -> Case | None:
-        """None if this turn's op gives no case."""
+    def draw(self, seed: int, turn: int, vocabulary: Vocabulary) -> Draw:
         try:
             case: Case | None = self._checker.ask(long_tail_case, seed, turn, vocabulary)
         except ChildLost as lost:
             # Some eager kernels trust their operands, which drawn layouts have rearranged.
             if lost.exit_code > 0:
                 raise RuntimeError(f"drawing an op from OpInfo failed:\n{lost.output}") from None
-            return None
-        return case
+            return Draw(None, "hung in eager" if lost.timed_out else "crashed in eager")
+        return Draw(case, "gave a program" if case else "gave no program")
 
 
 def long_tail_case(seed: int, turn: int, vocabulary: Vocabulary) -> Case | None:

@@ -71,7 +71,7 @@ class Settings:
         return own + [META_IMPORT] * self.slow
 
     def vocabulary(self, backend: str) -> Vocabulary:
-        own = driver_named(backend).vocabulary()
+        own = driver_named(backend).vocabulary().on(self.device)
         if self.gradients is not None:
             own = replace(own, gradient_share=float(self.gradients))
         return own.restricted(self.ops, self.dtypes, self.layouts)

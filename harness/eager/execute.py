@@ -39,8 +39,8 @@ def run_source(source: str, device: str, given: dict[str, Any] | None = None) ->
     return namespace
 
 
-def eager_function(program: Program, device: str) -> Callable[..., Any]:
-    function: Callable[..., Any] = run_source(function_source(program), device)["f"]
+def eager_function(program: Program, device: str, autocast: bool = False) -> Callable[..., Any]:
+    function: Callable[..., Any] = run_source(function_source(program, autocast), device)["f"]
     return function
 
 

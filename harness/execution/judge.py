@@ -52,6 +52,8 @@ def judge(
     last = -1
 
     def check() -> Verdict:
+        if case.options.autocast and driver.language != "pytorch":
+            raise Unsupported("autocast")
         # Loaded within the first call, so that an error while compiling counts against it.
         load = functools.cache(
             functools.partial(driver.load, script or driver.script(case), device)

@@ -14,6 +14,10 @@ Operand = str | Number  # A string names an input or an earlier node.
 Attribute = bool | int | float | str | tuple[int, ...] | None  # A string is mostly a dtype.
 InputKind = Literal["tensor", "cpu_scalar", "number"]
 ValueKind = Literal["whole", "real", "extreme", "wide", "ramp", "distinct", "literal"]
+GradientLayout = Literal["contiguous", "expanded", "permuted", "gapped"]
+
+# The one switch that changes the right answer, so that the reference runs under it too.
+AUTOCAST = "autocast"
 
 
 def _same_numbers(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
@@ -220,6 +224,12 @@ class Options:
     switches: tuple[str, ...] = ()
     # Whether the gradients that are compared are those of the inputs' gradients.
     double_backward: bool = False
+    # How the gradients that the backward pass is given for the outputs lie in memory.
+    gradient_layout: GradientLayout = "contiguous"
+
+    @property
+    def autocast(self) -> bool:
+        return AUTOCAST in self.switches
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Change, Failure, Kind
 
 FailOn = Literal["new", "regression"]
+# The coverage group of the ATen ops that a compiler received.
+ATEN = "aten"
 
 
 @dataclass(frozen=True)
@@ -156,8 +158,16 @@ class Lane:
 
     @property
     def unreached(self) -> list[str]:
+        """The campaign's own ops, and the parts of the compiler, that no program reached."""
+        return [f"{group} {name}" for group, name in self._missed() if group != ATEN]
+
+    @property
+    def unreached_aten_ops(self) -> list[str]:
+        return [name for group, name in self._missed() if group == ATEN]
+
+    def _missed(self) -> list[tuple[str, str]]:
         labels = (label.partition(":") for label in self.reachable)
-        return [f"{g} {name}" for g, _, name in labels if name not in self.coverage.get(g, ())]
+        return [(g, name) for g, _, name in labels if name not in self.coverage.get(g, ())]
 
     @property
     def drawn(self) -> int:

@@ -51,10 +51,12 @@ class Case:
 
 
 def holds(case: ir.Case) -> bool:
-    """Whether format 1 can store the case. It has no gradients, and only plain ops."""
+    """Whether format 1 can store the case. It has only plain ops, in a plain forward pass."""
     plain = all("." not in node.op and len(node.results) < 2 for node in case.program.nodes)
-    has_gradients = case.program.has_gradients or case.options.double_backward
-    return plain and not has_gradients and all(map(holds, case.history))
+    options = case.options
+    has_backward = options.double_backward or options.gradient_layout != "contiguous"
+    is_training = case.program.has_gradients or has_backward or options.autocast
+    return plain and not is_training and all(map(holds, case.history))
 
 
 def stored(case: ir.Case) -> Case:

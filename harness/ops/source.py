@@ -39,11 +39,14 @@ def statement_source(node: Node) -> str:
     return f"{', '.join(node.results)} = {text}" if node.results else text
 
 
-def function_source(program: Program) -> str:
+def function_source(program: Program, autocast: bool = False) -> str:
     """The source of `f`, which returns a tuple. Factories read a global named `device`."""
     outputs = ", ".join(program.outputs)
     returned = outputs if len(program.outputs) > 1 else f"({outputs}{',' if outputs else ''})"
     body = [*map(statement_source, program.nodes), f"return {returned}"]
+    if autocast:
+        # Around the call, torch.compile would assume it for the backward pass too. Eager does not.
+        body = ["with torch.autocast(device):", *(f"    {line}" for line in body)]
     return f"def f({', '.join(program.input_names)}):\n" + "".join(f"    {line}\n" for line in body)
 
 

@@ -37,7 +37,7 @@ FEATURES = frozenset(
 
 @dataclass(frozen=True)
 class Switch:
-    """A choice of one backend that leaves the right answer as it is."""
+    """A choice of one backend. All but autocast leave the right answer as it is."""
 
     # As a case's options hold it. A finding that needs it has the feature "option:" + name.
     name: str
@@ -48,6 +48,8 @@ class Switch:
     needs_layout: str = ""
     # Whether campaigns turn it on unasked.
     drawn: bool = True
+    # A device on which they do so even if it is not `drawn`, since it acts only there.
+    drawn_on: str = ""
     # The compiler's own setting, if that is not `name`, and the value that the switch gives it.
     option: str = ""
     value: bool = True
@@ -104,6 +106,11 @@ class Vocabulary:
             return 0
         own = OPS[name].weight
         return self.weights[name] * (own or 1) if name in self.weights else own
+
+    def on(self, device: str) -> Vocabulary:
+        """With the switches drawn that act only on this device."""
+        switches = (replace(s, drawn=s.drawn or s.drawn_on == device) for s in self.switches)
+        return replace(self, switches=tuple(switches))
 
     def restricted(
         self,

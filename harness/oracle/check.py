@@ -13,14 +13,16 @@ from fusecheck.eager.arguments import (
     make_storages,
     tracking_gradients,
 )
+from fusecheck.eager.backward import input_gradients
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import is_small
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Status, Verdict
 from fusecheck.oracle import compare
+from fusecheck.oracle.autocast import autocast_reference
 from fusecheck.oracle.bounds.reference import run_reference
 from fusecheck.oracle.elements import decided_elements, wrong_elements
-from fusecheck.oracle.gradients import GradientReference, input_gradients
+from fusecheck.oracle.gradients import GradientReference
 from fusecheck.oracle.memory import GuardedStorage, poisoned_memory
 
 # Takes the call's position in the case and its arguments.
@@ -49,11 +51,13 @@ class Trial:
     def __init__(self, case: Case, index: int, device: str, aliasing: bool) -> None:
         self._program, self._call, self._index = case.program, case.calls[index], index
         self._device, self._aliasing = device, aliasing
-        self._twice = case.options.double_backward
+        self._options, autocast = case.options, case.options.autocast
         # Workers take turns on a GPU, so small references are far quicker on the CPU.
-        home = "cpu" if is_small(self._call) else device
+        # But each device has autocast rules of its own.
+        home = "cpu" if is_small(self._call) and not autocast else device
         self._initial = make_storages(self._program, self._call, home)
-        self.reference = run_reference(self._program, self._call, self._initial, home)
+        reference = autocast_reference if autocast else run_reference
+        self.reference = reference(self._program, self._call, self._initial, home)
         for expected in (*self.reference.outputs, *self.reference.storages):
             if expected.bounds is not None and wrong_elements(expected.eager, expected).any():
                 raise EagerOutOfBounds(f"eager on {home} is outside the bounds in call {index}")
@@ -77,7 +81,7 @@ class Trial:
         with poisoned_memory([output.eager for output in self.reference.outputs], self._device):
             try:
                 outputs = run_call(self._index, list(arguments))
-                gradients = input_gradients(self._program, arguments, outputs, self._twice)
+                gradients = input_gradients(self._program, arguments, outputs, self._options)
                 if self._device != "cpu":
                     torch.cuda.synchronize()
             except Exception as error:
@@ -99,7 +103,7 @@ class Trial:
         return [replace(failure, call=self._index) for failure in found]
 
     def require_eager_to_pass(self) -> None:
-        function = eager_function(self._program, self._device)
+        function = eager_function(self._program, self._device, self._options.autocast)
         try:
             failures = self.failures(self.run(lambda _, arguments: function(*arguments)))
         except CallRaised as raised:

@@ -1,35 +1,25 @@
 """Comparing the gradients that compiled code gives a case's inputs with eager's."""
 
+import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from fusecheck.eager.arguments import arguments_over, tracking_gradients
+from fusecheck.eager.backward import input_gradients
 from fusecheck.eager.execute import eager_function
-from fusecheck.eager.gradients import gradients_of
 from fusecheck.errors import InvalidCase
-from fusecheck.ir.case import Call, Case, Program
+from fusecheck.ir.case import Call, Case
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.bounds.reference import Expected
 from fusecheck.oracle.elements import explained, wrong_elements
 from fusecheck.oracle.estimate.perturbation import Perturbation
 from fusecheck.oracle.estimate.samples import Estimate
+from fusecheck.oracle.ties import Subgradients, may_have_ties
 
 WRONG_REQUIRES_GRAD = "wrong requires_grad"
-
-
-def input_gradients(
-    program: Program, arguments: Sequence[Any], outputs: Any, twice: bool = False
-) -> dict[str, Tensor]:
-    """By the names of the inputs that require grad. Empty if the outputs are malformed."""
-    pairs = zip(program.inputs, arguments, strict=True)
-    tracked = {parameter.name: x for parameter, x in pairs if parameter.requires_grad}
-    sound = isinstance(outputs, tuple | list) and all(isinstance(x, Tensor) for x in outputs)
-    if not tracked or not sound:
-        return {}
-    found = gradients_of(list(outputs), list(tracked.values()), twice=twice)
-    return dict(zip(tracked, found, strict=True))
 
 
 class GradientReference:
@@ -37,18 +27,21 @@ class GradientReference:
 
     def __init__(self, case: Case, call: Call, storages: list[Tensor], device: str) -> None:
         self._program, self._call, self._storages = case.program, call, storages
-        self._function = eager_function(case.program, device)
-        self._twice = case.options.double_backward
+        self._function = eager_function(case.program, device, case.options.autocast)
+        self._options = case.options
         outputs, self._eager = self._run()
         self._requires_grad = [output.requires_grad for output in outputs]
         self._estimate = Estimate(self._sample, self._eager)
 
-    def _run(self) -> tuple[Sequence[Tensor], dict[str, Tensor]]:
+    def _run(
+        self, forward: contextlib.AbstractContextManager[Any] | None = None
+    ) -> tuple[Sequence[Tensor], dict[str, Tensor]]:
         arguments = arguments_over(self._call, [storage.clone() for storage in self._storages])
         arguments = tracking_gradients(self._program, arguments)
         try:
-            outputs = self._function(*arguments)
-            return outputs, input_gradients(self._program, arguments, outputs, self._twice)
+            with forward or contextlib.nullcontext():
+                outputs = self._function(*arguments)
+            return outputs, input_gradients(self._program, arguments, outputs, self._options)
         except RuntimeError as error:
             raise InvalidCase(f"autograd: {str(error).partition(chr(10))[0]}") from None
 
@@ -67,7 +60,14 @@ class GradientReference:
                 name = self._program.outputs[index]
                 pattern = WRONG_REQUIRES_GRAD
                 return [Failure("gradient", message, value=name, output=index, pattern=pattern)]
-        return self._estimate.confirmed(lambda: list(self._wrong_gradients(gradients)))
+        found = self._estimate.confirmed(lambda: list(self._wrong_gradients(gradients)))
+        if not may_have_ties(self._program):
+            return found
+        return [f for f in found if not self._subgradients.include(f.value, gradients[f.value])]
+
+    @functools.cached_property
+    def _subgradients(self) -> Subgradients:
+        return Subgradients(lambda forward: self._run(forward)[1], self._eager)
 
     def _wrong_gradients(self, gradients: dict[str, Tensor]) -> Iterator[Failure]:
         for name, expected in self.expected().items():

@@ -156,6 +156,7 @@ def options(case: Case, failure: Failure) -> Iterator[Candidate]:
         others = tuple(name for name in chosen.switches if name != switch)
         yield partial(replace, case, options=replace(chosen, switches=others))
     yield partial(replace, case, options=replace(chosen, threads=1))
+    yield partial(replace, case, options=replace(chosen, gradient_layout="contiguous"))
     yield partial(input_edits.with_constants, case)
     yield partial(input_edits.unshared, case)
 

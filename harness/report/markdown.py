@@ -113,7 +113,7 @@ def job_summary(summary: Summary) -> str:
 
 
 def _program_blocks(case: Case, failure: Failure, repro: str) -> Iterator[str]:
-    source = function_source(case.program)
+    source = function_source(case.program, case.options.autocast)
     if source.strip() in repro and len(repro) < MAX_ISSUE // 2:
         return
     yield "## The equivalent PyTorch program"

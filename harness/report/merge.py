@@ -92,4 +92,5 @@ def _merged_lane(first: Lane, second: Lane) -> Lane:
         for group in first.coverage | second.coverage
     }
     sums["untried"] = min(first.untried, second.untried)
-    return replace(first, **sums, coverage=coverage)
+    reachable = tuple(dict.fromkeys((*first.reachable, *second.reachable)))
+    return replace(first, **sums, coverage=coverage, reachable=reachable)

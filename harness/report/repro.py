@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fusecheck.backends.base import Script
-from fusecheck.eager.gradients import gradients_of
+from fusecheck.eager.gradients import gradients_of, output_gradient
 from fusecheck.errors import CANNOT_RUN
 from fusecheck.ir import damage
 from fusecheck.ir.case import Call, Case, View
@@ -92,7 +92,9 @@ def repro_source(
     parts = [opening(failure, environment), head + "\n"]
     parts += recipe_sources([*case.history, case]) + [GUARDS_SOURCE] * guarded
     differentiates = case.program.has_gradients and failure.kind in ("gradient", *WITHOUT_RESULTS)
-    parts += [inspect.getsource(gradients_of), gradients_source(case)] * differentiates
+    if differentiates:
+        parts += [inspect.getsource(output_gradient), inspect.getsource(gradients_of)]
+        parts.append(gradients_source(case))
     parts += [_history_source(number, *pair) for number, pair in enumerate(earlier)]
     definitions, compiling = _stages(script, failure)
     parts.append(definitions)

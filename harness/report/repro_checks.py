@@ -35,11 +35,13 @@ def needs_guards(failure: Failure) -> bool:
 def gradients_source(case: Case) -> str:
     """A function that gives the gradients by the names of their inputs."""
     places = {p.name: place for place, p in enumerate(case.program.inputs) if p.requires_grad}
-    twice = ", twice=True" * case.options.double_backward
+    layout = case.options.gradient_layout
+    how = ", twice=True" * case.options.double_backward
+    how += f', layout="{layout}"' * (layout != "contiguous")
     return (
         f"def by_input(outputs, inputs):\n    places = {places}\n"
         "    tracked = [inputs[place] for place in places.values()]\n"
-        f"    return dict(zip(places, gradients_of(list(outputs), tracked{twice})))\n"
+        f"    return dict(zip(places, gradients_of(list(outputs), tracked{how})))\n"
     )
 
 

@@ -17,8 +17,10 @@ _NAMES_SHOWN = 4
 
 
 def estimate_notes(cases: Iterable[Case]) -> list[str]:
+    cases = list(cases)
     ops = (OPS[node.op] for case in cases for node in case.program.nodes)
     names = sorted({op.spelling_of for op in ops if op.estimated and not op.is_view})
+    names += ["any that autocast changes"] * any(case.options.autocast for case in cases)
     return [f"The bounds of these ops are estimated: {', '.join(names)}."] * bool(names)
 
 

@@ -3,12 +3,13 @@
 import difflib
 import functools
 from collections.abc import Callable, Collection, Iterator
+from typing import get_args
 
 from fusecheck.backends.switches import declared_switches
 from fusecheck.eager.arguments import storage_contents
 from fusecheck.eager.trace import largest_value, trace, written_inputs
 from fusecheck.ir import damage
-from fusecheck.ir.case import Call, Case, Node, Storage, View
+from fusecheck.ir.case import Call, Case, GradientLayout, Node, Storage, View
 from fusecheck.ir.dtypes import ALL, COMPLEX, FLOAT, INT
 from fusecheck.ir.layout import TRAITS, layout_traits
 from fusecheck.ir.signature import WRONG_DATA
@@ -36,6 +37,10 @@ _FLAGS: dict[str, Callable[[Case], object]] = {
     "output:repeated": lambda case: len(set(case.program.outputs)) < len(case.program.outputs),
     "input:requires-grad": lambda case: case.program.has_gradients,
     "input:scalar": lambda case: any(p.kind != "tensor" for p in case.program.inputs),
+}
+# Each layout that output gradients may have, but the plain one.
+GRADIENT_LAYOUTS: dict[str, GradientLayout] = {
+    f"option:{layout}-output-gradients": layout for layout in get_args(GradientLayout)[1:]
 }
 _SHARED, _SEVERAL_WRITTEN = "input:shared-storage", "written:several-inputs"
 _EXTREME = "values:extreme"
@@ -74,7 +79,7 @@ def _spellings(ops_registered: int) -> dict[str, str]:
     spellings = {key.replace(":aten.", ":"): name for key, name in spellings.items()} | spellings
     spellings |= {f"dtype:{dtype}": dtype_feature(dtype) for dtype in ALL}
     features = {*spellings.values(), *_FLAGS, *_SIZES, _SHARED, _SEVERAL_WRITTEN, _EXTREME}
-    features.update(FINE_FEATURES, [ANY_OP])
+    features.update(FINE_FEATURES, GRADIENT_LAYOUTS, [ANY_OP])
     features.update(f"any:{name}" for op in OPS.values() for name in (op.family, "write"))
     features.update(f"{group}:{trait}" for group in ("layout", "written") for trait in TRAITS)
     features.update(f"option:{name}" for name in declared_switches())
@@ -160,6 +165,9 @@ def whole_case_features(case: Case) -> set[str]:
 def input_features(case: Case) -> set[str]:
     features = {name for name, test in _FLAGS.items() if test(case)}
     features.update(f"option:{switch}" for switch in case.options.switches)
+    features.update(
+        n for n, each in GRADIENT_LAYOUTS.items() if each == case.options.gradient_layout
+    )
     for call in case.distinct_calls:
         features.update(_call_features(case, call))
     return features

@@ -24,6 +24,7 @@ from fusecheck.rewrite.prune import pruned
 from fusecheck.triage.features import (
     ANY_OP,
     FINE_FEATURES,
+    GRADIENT_LAYOUTS,
     dtype_feature,
     fine_features,
     input_features,
@@ -221,6 +222,8 @@ def _plain_inputs(case: Case, features: frozenset[str]) -> Case:
     threads = case.options.threads if "threads" in wanted else 1
     switches = tuple(switch for switch in case.options.switches if switch in wanted)
     options = Options("symbolic-sizes" in wanted, threads, switches, "double-backward" in wanted)
+    for feature in features.intersection(GRADIENT_LAYOUTS):
+        options = replace(options, gradient_layout=GRADIENT_LAYOUTS[feature])
     case = replace(case, options=options)
     others = {
         p.dtype: "float32" for p in case.program.inputs if dtype_feature(p.dtype) not in features

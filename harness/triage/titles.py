@@ -10,7 +10,13 @@ from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
 from fusecheck.oracle.compare import LAYOUT_CHANGED, OVERRUN, WRONG_DEVICE
 from fusecheck.oracle.gradients import WRONG_REQUIRES_GRAD
-from fusecheck.triage.features import ANY_OP, culprit_nodes, needed_features, op_feature
+from fusecheck.triage.features import (
+    ANY_OP,
+    GRADIENT_LAYOUTS,
+    culprit_nodes,
+    needed_features,
+    op_feature,
+)
 
 MAX_TITLE = 80
 _EXPANDED = "layout:expanded"
@@ -60,6 +66,8 @@ _CONDITIONS = {
     "layout:far": "at a huge offset",
     "layout": "on {} inputs",
     "option:symbolic-sizes": "with symbolic sizes",
+    **{name: f"for {layout} output gradients" for name, layout in GRADIENT_LAYOUTS.items()},
+    "option:autocast": "under autocast",
     "option": "with {}",
     "dtype:half": "in half precision",
     "dtype:byte": "on 8-bit integers",

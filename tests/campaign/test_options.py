@@ -5,6 +5,7 @@ import pytest
 from fusecheck.backends import driver_named
 from fusecheck.backends.inductor.switches import SWITCHES
 from fusecheck.campaign.fixed_options import read_options, with_options
+from fusecheck.campaign.settings import Settings
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Options
 
@@ -39,3 +40,11 @@ def test_options_override_what_was_drawn_and_reach_only_their_own_backend(case_o
 def test_a_wrong_option_is_refused_with_the_fix(typed, backend, message):
     with pytest.raises(UsageError, match=message):
         read_options(typed, [backend])
+
+
+def test_switches_for_a_gpu_are_drawn_only_there():
+    cpu, cuda = (
+        {s.name for s in Settings(("inductor",), device).vocabulary("inductor").switches if s.drawn}
+        for device in ("cpu", "cuda")
+    )
+    assert cuda - cpu == {"combo_kernels", "cudagraphs"}

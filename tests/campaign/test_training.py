@@ -1,5 +1,6 @@
 """Campaigns that compare gradients, and that draw ops from OpInfo."""
 
+import signal
 from dataclasses import replace
 
 import pytest
@@ -9,9 +10,10 @@ from correct import NUMERICALLY_DIFFERENT
 from fusecheck.backends import driver_for, driver_named
 from fusecheck.campaign.long_tail import LongTail
 from fusecheck.campaign.settings import settle
-from fusecheck.execution.checker import Target
+from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.deadline import Deadline
 from fusecheck.execution.judge import judge
+from fusecheck.execution.sandbox import ChildLost
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies.campaign import campaign_case
@@ -21,6 +23,8 @@ def test_correct_compilers_pass_programs_with_gradients():
     cases = (campaign_case(0, index, Vocabulary(gradient_share=1)) for index in range(40))
     tracking = [case for case in cases if case.program.has_gradients]
     assert len(tracking) >= 15
+    assert len({case.options.gradient_layout for case in tracking}) >= 3
+    assert sum(case.program.nodes[-1].op in ("amax", "amin") for case in tracking) >= 3
     for compiler, case in zip(NUMERICALLY_DIFFERENT * 20, tracking, strict=False):
         assert judge(case, driver_for(compiler), "cpu").status == "passed"
 
@@ -52,13 +56,23 @@ def test_dropping_the_gradient_of_every_tied_element_is_caught(case_of):
 def test_the_long_tail_is_set_among_drawn_ops_and_follows_the_seed():
     vocabulary = replace(driver_named("aot_eager").vocabulary(), gradient_share=0)
     with LongTail(Target("aot_eager", "cpu", 120), Deadline()) as long_tail:
-        cases = [long_tail.case(0, turn, vocabulary) for turn in range(12)]
-        assert long_tail.case(0, 3, vocabulary) == cases[3]
+        cases = [long_tail.draw(0, turn, vocabulary).case for turn in range(12)]
+        assert long_tail.draw(0, 3, vocabulary).case == cases[3]
     estimated = [{OPS[n.op].estimated for n in case.program.nodes} for case in cases if case]
     assert estimated.count({True, False}) >= 2
     for case in filter(None, cases):
         assert judge(case, driver_for(NUMERICALLY_DIFFERENT[0]), "cpu").status == "passed"
     assert not vocabulary.restricted(ops=["add"]).long_tail
+
+
+@pytest.mark.parametrize(("timed_out", "outcome"), [(True, "hung"), (False, "crashed")])
+def test_a_long_tail_draw_that_eager_does_not_survive_is_counted(monkeypatch, timed_out, outcome):
+    def ask(*_):
+        raise ChildLost(timed_out, -signal.SIGSEGV, 0, "")
+
+    monkeypatch.setattr(Checker, "ask", ask)
+    with LongTail(Target("aot_eager", "cpu", 120), Deadline()) as long_tail:
+        assert long_tail.draw(0, 0, Vocabulary()) == (None, f"{outcome} in eager")
 
 
 def test_rounding_to_decimals_may_multiply_by_a_reciprocal(case_of):

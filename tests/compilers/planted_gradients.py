@@ -29,3 +29,25 @@ def tanh_backward_is_off(function):
             return function(*inputs)
 
     return compiled
+
+
+class _IgnoringStrides(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        stored = gradient.new_empty(0).set_(gradient.untyped_storage())
+        padded = torch.cat([stored, gradient.new_zeros(gradient.numel())])
+        return padded[: gradient.numel()].view(gradient.shape)
+
+
+def assumes_contiguous_gradients(function):
+    def compiled(*inputs):
+        outputs = function(*inputs)
+        return tuple(
+            _IgnoringStrides.apply(x) if x.grad_fn and x._base is None else x for x in outputs
+        )
+
+    return compiled

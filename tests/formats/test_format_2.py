@@ -25,7 +25,7 @@ def test_the_fields_that_differ_from_format_1():
         "program calls options history",
         "inputs nodes outputs",
         "results op args attrs written_operand",
-        "symbolic_sizes threads switches double_backward",
+        "symbolic_sizes threads switches double_backward gradient_layout",
     ]
 
 
@@ -39,7 +39,7 @@ def test_a_case_opens_whole_and_runs(tmp_path):
         "    x0.add_(t2)",
         "    return (t1,)",
     ]
-    assert casefile.case_digest(case) == "2fbd213b539c"
+    assert casefile.case_digest(case) == "5ba703bbb73e"
     assert_matches_eager(case, backend=lambda function: function)
 
 
@@ -77,8 +77,10 @@ def test_a_run_opens_whole(cli, tmp_path):
 
 
 def test_a_history_keeps_its_regression_red_until_the_stored_entry_accepts_it(
-    campaign, build, tmp_path
+    campaign, build, tmp_path, monkeypatch
 ):
+    # A history keeps each kind of CPU apart.
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "AVX2")
     shutil.copytree(STORED.parent / "history", tmp_path / "history")
     known = STORED.parent / "known-issues.toml"
     assert [issue.entry.signature.id for issue in load_known(known)] == ["value-9c46753e96"]

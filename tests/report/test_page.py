@@ -179,3 +179,13 @@ def test_any_text_stays_text(summary_saying, sample_case, awkward_text, data):
 def test_reports_are_rendered_without_torch():
     script = "import sys, fusecheck.report.markdown; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_aten_ops_that_never_reached_the_compiler_are_listed_apart():
+    coverage = {"op": {"add": 1}, "aten": {"mm": 2, "add": 1}}
+    reachable = ("op:add", "op:sum", "aten:mm", "aten:erf", "aten:<b>")
+    lane = Lane("inductor", "cpu", programs=2, coverage=coverage, reachable=reachable)
+    text = Page(Summary(0, (lane,), ())).text
+    assert "never reached (1)op sum" in text
+    assert "reached the compiler (2)their namesadd, mm" in text
+    assert "never did (2)their nameserf, <b>" in text

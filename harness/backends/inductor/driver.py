@@ -2,8 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import takewhile
+from typing import Any
 
 import torch
 
@@ -15,11 +16,12 @@ from fusecheck.backends.dynamo import (
     DynamoWatch,
     dynamo_refusal,
 )
+from fusecheck.backends.inductor.aten_ops import implemented_ops, recording_ops
 from fusecheck.backends.inductor.blame import blame_part, blame_stage
 from fusecheck.backends.inductor.parts import CODE_GENERATION, STAGES
-from fusecheck.backends.inductor.switches import SWITCHES
+from fusecheck.backends.inductor.switches import AUTOCAST_SWITCH, SWITCHES
 from fusecheck.backends.inquiry import Inquiry
-from fusecheck.ir.case import Options
+from fusecheck.ir.case import AUTOCAST, Options
 from fusecheck.ir.finding import Blame
 from fusecheck.ops.vocabulary import Vocabulary, settings_of
 
@@ -55,17 +57,21 @@ class TorchCompileDriver(Driver):
         )
 
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(
-            switches=SWITCHES if self.name == "inductor" else (), gradient_share=0.2, long_tail=True
-        )
+        switches = (*SWITCHES, AUTOCAST_SWITCH) if self.name == "inductor" else ()
+        return Vocabulary(switches=switches, gradient_share=0.2, long_tail=True)
+
+    def long_tail_parts(self) -> Collection[str]:
+        return sorted(implemented_ops()) if self.name == "inductor" else ()
 
     def compile_script(self, options: Options) -> Script:
         arguments = ", fullgraph=True" + ", dynamic=True" * options.symbolic_sizes
-        settings = settings_of(self.vocabulary().switches, options.switches)
+        settings = settings_of(SWITCHES, options.switches) if self.name == "inductor" else {}
         return self._compiling(arguments + f", options={settings}" * bool(settings))
 
     def compile_as_written(self, settings: Mapping[str, bool]) -> Script:
-        return self._compiling(f', **options_for(site, "{self.name}", {dict(settings)})')
+        # A file says for itself where autocast is on.
+        own = {name: value for name, value in settings.items() if name != AUTOCAST}
+        return self._compiling(f', **options_for(site, "{self.name}", {own})')
 
     def _compiling(self, arguments: str) -> Script:
         backend = "" if self.name == "inductor" else f', backend="{self.name}"'
@@ -75,7 +81,8 @@ class TorchCompileDriver(Driver):
         return Script(CACHE_IMPORTS, NO_DISK_CACHES + body, (), proof=COMPILED_A_GRAPH)
 
     def load(self, script: Script, device: str) -> Compiled:
-        return _DynamoCompiled(script, device)
+        is_inductor = "torch._inductor" in script.body
+        return (_InductorCompiled if is_inductor else _DynamoCompiled)(script, device)
 
     def refusal(self, error: BaseException) -> str | None:
         return dynamo_refusal(error)
@@ -95,20 +102,28 @@ class TorchCompileDriver(Driver):
 
 class _DynamoCompiled(Compiled):
     def __init__(self, script: Script, device: str) -> None:
-        from torch._inductor import metrics
-
         self._dynamo = DynamoWatch()
-        self._metrics = metrics
-        metrics.reset()
         super().__init__(script, device)
 
     def untested(self) -> str | None:
         return self._dynamo.untested()
 
     def facts(self) -> set[str]:
-        facts = self._dynamo.facts()
-        if "torch._inductor" in self.script.body:
-            facts.add(
-                "fusion:kernel" if self._metrics.generated_kernel_count else "fusion:no kernel"
-            )
-        return facts
+        return self._dynamo.facts()
+
+
+class _InductorCompiled(_DynamoCompiled):
+    def __init__(self, script: Script, device: str) -> None:
+        from torch._inductor import metrics
+
+        self._metrics, self._aten_ops = metrics, set[str]()
+        metrics.reset()
+        super().__init__(script, device)
+
+    def run(self, index: int, inputs: list[Any]) -> Any:
+        with recording_ops(self._aten_ops):
+            return super().run(index, inputs)
+
+    def facts(self) -> set[str]:
+        fusion = "fusion:kernel" if self._metrics.generated_kernel_count else "fusion:no kernel"
+        return {*super().facts(), fusion, *self._aten_ops}

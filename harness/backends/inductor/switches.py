@@ -1,5 +1,6 @@
-"""The settings of torch._inductor.config that a campaign varies."""
+"""What a campaign varies: settings of torch._inductor.config, and autocast."""
 
+from fusecheck.ir.case import AUTOCAST
 from fusecheck.ops.vocabulary import Switch
 
 SWITCHES = (
@@ -11,8 +12,10 @@ SWITCHES = (
     Switch.off("pattern_matcher"),
     Switch.off("split_reductions"),
     Switch.off("cpp.enable_tiling_heuristics"),
-    # These act only on parameters, or on a GPU.
+    # It acts only on parameters.
     Switch("freezing", drawn=False),
-    Switch("combo_kernels", drawn=False),
-    Switch("cudagraphs", option="triton.cudagraphs", drawn=False),
+    Switch("combo_kernels", drawn=False, drawn_on="cuda"),
+    Switch("cudagraphs", option="triton.cudagraphs", drawn=False, drawn_on="cuda"),
 )
+# No setting, but a part of the function. It is drawn only for programs that it changes.
+AUTOCAST_SWITCH = Switch(AUTOCAST, drawn=False)

@@ -12,16 +12,16 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_flatten_with_path, tree_map_only
 
-from fusecheck.eager.arguments import arguments_over, tracking_gradients
+from fusecheck.eager.arguments import arguments_over
+from fusecheck.eager.backward import has_backward
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.gradients import gradients_of
 from fusecheck.eager.observe import copy_of
 from fusecheck.eager.reachable import leaves_of, named_arguments, reachable_tensors
 from fusecheck.eager.user_file import Site
 from fusecheck.ir.case import Options, Program
-from fusecheck.oracle.gradients import input_gradients
 from fusecheck.readers.pytorch.as_written import EagerRun
-from fusecheck.readers.pytorch.inputs import Inputs, Untraceable, same_bits
+from fusecheck.readers.pytorch.inputs import Untraceable, same_bits
 from fusecheck.readers.pytorch.recorder import Recorder
 from fusecheck.readers.pytorch.tracer import Level, Tracing
 
@@ -104,7 +104,11 @@ def _traced_call(
             gradients = gradients_of(tensors, tracked, keep=True)
         variants.append(forward_only(r.program([*map(r.name, gradients)])))
     inputs = tuple(r.parameters)
-    keeps_gradients = has_gradients and (with_variants or _is_differentiable(program, r.inputs))
+    # A write that is spelled as an op and a copy may overwrite what autograd has saved.
+    keeps_gradients = has_gradients and (
+        with_variants
+        or has_backward(program, arguments_over(r.inputs.call, r.inputs.copied()), Options())
+    )
     program = program if keeps_gradients else forward_only(program)
     program, *variants = (
         replace(p, inputs=(*p.inputs, *inputs[len(p.inputs) :])) for p in (program, *variants)
@@ -128,16 +132,6 @@ def forward_only(program: Program) -> Program:
     inputs = tuple(replace(parameter, requires_grad=False) for parameter in program.inputs)
     nodes = tuple(node for node in program.nodes if same.keys().isdisjoint(node.results))
     return Program(inputs, nodes, program.outputs).with_uses_replaced(same)
-
-
-def _is_differentiable(program: Program, inputs: Inputs) -> bool:
-    """A write that is spelled as an op and a copy may overwrite what autograd has saved."""
-    arguments = tracking_gradients(program, arguments_over(inputs.call, inputs.copied()))
-    try:
-        input_gradients(program, arguments, eager_function(program, "cpu")(*arguments))
-    except RuntimeError:
-        return False
-    return True
 
 
 def _require_same_results(program: Program, r: Recorder) -> None:

@@ -1,0 +1,60 @@
+"""Which of a program's ops autocast acts on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fusecheck.eager.arguments import make_arguments
+from fusecheck.eager.aten import tensors_of
+from fusecheck.eager.execute import node_values, operands_of
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import Call, Node, Program
+
+
+class _Steps(TorchDispatchMode):
+    """Lists the ATen ops that run, with their results' dtypes. It sees what autocast adds."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.seen: list[object] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise torch imports Dynamo, which takes seconds.
+        return False
+
+    def __torch_dispatch__(
+        self, op: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = op(*args, **(kwargs or {}))
+        self.seen.append((op, [x.dtype for x in tensors_of(result)]))
+        return result
+
+
+def is_autocast(node: Node, operands: Sequence[Any], device: str) -> bool:
+    """Whether autocast changes how the node runs. Raises InvalidCase if it cannot run under it."""
+    if node.written:
+        return False
+    with torch.autocast(device), _Steps() as cast:
+        node_values(node, operands, device)
+    try:
+        with _Steps() as plain:
+            node_values(node, operands, device)
+    except InvalidCase:
+        # Only autocast makes its operands' dtypes agree.
+        return True
+    return bool(cast.seen != plain.seen)
+
+
+def autocast_nodes(program: Program, call: Call) -> list[Node]:
+    """The nodes that the CPU's autocast changes. Raises InvalidCase if it refuses the call."""
+    values = dict(zip(program.input_names, make_arguments(program, call), strict=True))
+    changed = []
+    for node in program.nodes:
+        operands = operands_of(node, values)
+        changed += [node] * is_autocast(node, operands, "cpu")
+        with torch.autocast("cpu"):
+            values |= node_values(node, operands, "cpu")
+    return changed

@@ -1,0 +1,72 @@
+"""Output gradients' layouts, and ties."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from fusecheck.backends import driver_for
+from fusecheck.eager.arguments import layout_of
+from fusecheck.eager.gradients import output_gradient
+from fusecheck.execution.judge import judge
+from fusecheck.ir.case import Options
+from fusecheck.ir.layout import layout_traits
+from fusecheck.reduce.shrink import shrink
+from fusecheck.triage.recognise import explains, shrunk_signature
+
+LAYOUTS = ("expanded", "permuted", "gapped")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_output_gradient_has_its_layout(layout):
+    assert layout_traits(layout_of(output_gradient(torch.ones(2, 3, 4), 0, layout))) == {layout}
+    for shape in ((), (0, 2), (1,)):
+        assert output_gradient(torch.ones(shape), 0, layout).shape == shape
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("fault", ["assumes_contiguous_gradients", "tanh_backward_is_off"])
+def test_the_layout_is_in_the_signature_only_where_it_matters(case_of, layout, fault):
+    case = case_of("return x.tanh()", x="torch.linspace(-1, 1, 12).view(3, 4).requires_grad_()")
+    case = replace(case, options=Options(gradient_layout=layout))
+    driver = driver_for(f"planted_gradients:{fault}")
+
+    def check(case, repeats=1):
+        return judge(case, driver, "cpu")
+
+    failure = check(case).failure
+    signature = shrunk_signature(driver.name, shrink(case, failure, check))
+    needs = {name for name in signature.features if name.startswith("option:")}
+    assert needs == ({f"option:{layout}-output-gradients"} if "contiguous" in fault else set())
+    assert explains(signature, case, failure, check)
+
+
+def _sharing(shares):
+    """A compiler of x.amax((0,)) that gives the elements these shares of the gradient."""
+    weights = torch.tensor(shares)
+    return driver_for(lambda _: lambda x: (x.detach().amax() + (x - x.detach()) @ weights,))
+
+
+@pytest.mark.parametrize(
+    ("shares", "status"),
+    [
+        ([0, 1 / 3, 1 / 3, 1 / 3], "passed"),
+        ([0, 1.0, 0, 0], "passed"),
+        ([0, 0, 0, 1.0], "passed"),
+        ([0, 0.25, 0.75, 0], "passed"),
+        ([0, 0.0, 0, 0], "failed"),
+        ([0, 1.0, 1, 1], "failed"),
+        ([1.0, 0, 0, 0], "failed"),
+    ],
+)
+def test_at_a_tie_any_subgradient_passes_and_nothing_else(case_of, shares, status):
+    case = case_of("return x.amax((0,))", x="torch.tensor([1.0, 2, 2, 2], requires_grad=True)")
+    assert judge(case, _sharing(shares), "cpu").status == status
+
+
+@pytest.mark.parametrize(("share", "status"), [(0, "passed"), (1, "passed"), (1.5, "failed")])
+def test_either_of_two_equal_operands_may_get_the_gradient(case_of, share, status):
+    tied = "torch.ones(50, requires_grad=True)"
+    case = case_of("return torch.maximum(x, y)", x=tied, y=tied)
+    driver = driver_for(lambda _: lambda x, y: (share * x + (1 - share) * y,))
+    assert judge(case, driver, "cpu").status == status
