@@ -133,7 +133,8 @@ def check_calls(
             calls += len(trials)
             for trial, failures in zip(trials, _run_together(trials, run_call, idle), strict=True):
                 if failures:
-                    trial.require_eager_to_pass()
+                    # Against a new reference, since a stray store may have reached the old one.
+                    Trial(case, failures[0].call, device, aliasing).require_eager_to_pass()
                     failures[0] = _with_race(failures[0], passes, trial, trials, run_call, idle)
                     return Verdict("failed", tuple(failures), "", calls, floats, decided)
     return Verdict("passed", (), "", calls, floats, decided)

@@ -198,7 +198,7 @@ def _trial(
     lines = [f"expected_inputs = {calls.inputs}", "expected = f(*expected_inputs)"]
     attempt = [f"inputs = {calls.inputs}"]
     if failure.pattern == damage.NEVER_WRITTEN and failure.output is not None:
-        attempt.append(f"torch.full_like(expected[{failure.output}], 90)  # Left in freed memory.")
+        attempt.append("[torch.full_like(x, 90) for x in expected]  # Left in freed memory.")
     attempt += calls.failing
     if failure.kind in WITHOUT_RESULTS:
         lines += [*calls.earlier_eager, "", *watch_lines(failure, device, timeout)]

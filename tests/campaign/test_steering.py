@@ -67,7 +67,7 @@ def test_steered_programs_are_valid_and_keep_their_length():
 
 
 def test_a_share_is_left_as_drawn_and_more_where_regressions_are_sought():
-    assert sum(not is_steered(number, False) for number in range(1600)) == 100
+    assert sum(not is_steered(number, False) for number in range(1600)) == 50
     assert not any(is_steered(number, True) for number in range(500))
 
 
