@@ -40,6 +40,7 @@ _RESIZED_CALLS = 5
 _MAX_DEAD_ENDS = 20
 # Configurations that gave too short a program, after which the vocabulary is taken to allow none.
 _MAX_SWARMS = 40
+_OPS_AFTER_A_KERNEL = 3
 # A campaign's calls for each case: where new layouts cost little, and where they or the data cost.
 _CHEAP_CALLS = 12
 _COSTLY_CALLS = 3
@@ -136,6 +137,9 @@ def _draw_single_call(
         if limits.slow and not around and choose.chance(vocabulary.kernel_share):
             with b.attempt():
                 details.weighted(KERNEL_MOTIFS)(b)
+                # A long tail mostly draws it into another kind of kernel.
+                longest = max(len(b.nodes) + _OPS_AFTER_A_KERNEL, limits.min_ops)
+                b.max_ops = min(b.max_ops, longest) if details.chance(0.7) else b.max_ops
         _grow(choose, b, limits, given)
         case = _finished(details, b)
         if len(case.program.nodes) >= limits.min_ops + given:

@@ -8,6 +8,9 @@ from fusecheck.strategies.memory_layouts import SMALL_SIZES
 from fusecheck.strategies.motifs import Motif, of_family
 from fusecheck.strategies.operands import number
 
+# No palette has it, so enlarging it leaves the case's other axes small.
+_OWN_SIZE = 10
+
 
 def _matrix_shape(b: Builder) -> tuple[int, int]:
     sizes = [size for size in b.swarm.palette if size]
@@ -27,7 +30,7 @@ def _dense(b: Builder, shape: tuple[int, int], dtype: str, order: tuple[int, int
 
 def crossed_layouts(b: Builder) -> None:
     """Two large tensors meet whose axes lie in different orders, which calls for a tiled kernel."""
-    shape, dtype = _matrix_shape(b), b.dtype(b.swarm.vocabulary.dtypes)
+    shape, dtype = (_OWN_SIZE, _OWN_SIZE), b.dtype(b.swarm.vocabulary.dtypes)
     pair = b.choose.shuffled(_dense(b, shape, dtype, order) for order in ((0, 1), (1, 0)))
     b.emit(b.choose.pick(("add", "mul")), *pair)
     b.sizes_to_enlarge = shape
@@ -67,9 +70,9 @@ def matmul_epilogue(b: Builder) -> None:
 
 
 KERNEL_MOTIFS: dict[Motif, float] = {
-    crossed_layouts: 7,
-    fused_scan: 8,
+    crossed_layouts: 8,
+    fused_scan: 12,
     column_norm: 4,
-    norm_backward: 3,
+    norm_backward: 2,
     matmul_epilogue: 3,
 }
