@@ -137,6 +137,13 @@ def reshaped_then_consumed(b: Builder) -> None:
     add_op(b, of_family(b, "index", "movement", "reduction"), x)
 
 
+def two_aliases(b: Builder) -> None:
+    """A computed tensor leaves the graph as two outputs, which must share its memory."""
+    x = add_op(b, of_family(b, "pointwise", "movement"))
+    first = x if b.choose.chance(0.5) else add_op(b, of_family(b, "view"), x)
+    b.returned += [first, add_op(b, of_family(b, "view"), x)]
+
+
 def folded_constants(b: Builder) -> None:
     """Ops on a tensor that is known while compiling, which a compiler evaluates by other rules."""
     x = add_op(b, {name: b.swarm.vocabulary.weight(name) for name in ("arange", "full")})
@@ -219,6 +226,7 @@ WRITE_MOTIFS: dict[Motif, float] = {
 READ_MOTIFS: dict[Motif, float] = {
     rejoin: 4,
     reshaped_then_consumed: 2,
+    two_aliases: 1.5,
     normalisation: 1,
     rotary: 1,
     cross_entropy: 1,
