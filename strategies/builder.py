@@ -114,10 +114,11 @@ class Builder:
         """As `emit`, for an op that is given and not drawn."""
         record, name = OPS[op], f"t{len(self.nodes)}"
         count = len(picked) if isinstance(picked := attrs.get("picked"), tuple) else record.results
-        names = (name, *(f"{name}_{i}" for i in range(1, count)))
+        names = tuple(f"{name}_{i}" if i else name for i in range(0 if record.writes else count))
         args = [t.name if isinstance(t, Value | Scalar) else t for t in terms]
         attrs = {key: self.choose.pick(values) for key, values in record.floats.items()} | attrs
-        node = make_node("" if record.writes else names, op, *args, **attrs)
+        attrs = {key: self.choose.pick(words) for key, words in record.choices.items()} | attrs
+        node = replace(make_node(names, op, *args, **attrs), written_operand=record.written_operand)
         try:
             results = node_values(node, [eager_operand(term) for term in terms], "cpu")
         except InvalidCase:
@@ -128,7 +129,7 @@ class Builder:
                 raise DeadEnd
         self.nodes.append(node)
         tensors = [term for term in terms if isinstance(term, Value)]
-        if node.written:
+        if not node.results:
             return tensors[0]
         for name, result in results.items():
             value = Value(name, result)
@@ -208,7 +209,7 @@ class Builder:
         for node in self.nodes:
             for name in node.reads:
                 pending.pop(name, None)
-            for name in node.results or (by_name[node.target].root.name,):
+            for name in (*node.results, *(by_name[n].root.name for n in node.written)):
                 if not by_name[name].is_input:
                     pending[name] = by_name[name]
         return list(pending.values())

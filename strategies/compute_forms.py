@@ -1,6 +1,6 @@
 """How pointwise ops, reductions and factories draw their operands and attributes."""
 
-from fusecheck.ir.case import Number
+from fusecheck.ir.case import Attribute, Number
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, INT
 from fusecheck.ops.record import Op
 from fusecheck.strategies.builder import Builder, DeadEnd, Value
@@ -48,7 +48,7 @@ def tensors(b: Builder, op: Op) -> Value:
 
 def twins(b: Builder, op: Op) -> Value:
     x = subject(b, op)
-    return b.emit(op.name, x, partner(b, x, {x.dtype}))
+    return b.emit(op.name, x, partner(b, x, {x.dtype}, domain=op.domain))
 
 
 def power(b: Builder, op: Op) -> Value:
@@ -152,6 +152,23 @@ def along(b: Builder, op: Op) -> Value:
     return b.emit(op.name, x, dim=_one_axis(b, op, x))
 
 
+def in_dtype(b: Builder, op: Op) -> Value:
+    """A reduction or scan that first casts its operand."""
+    x = subject(b, op, 1)
+    # A float outside an integer's range has no defined cast.
+    dtypes = op.dtypes - {"bool"} if x.dtype not in FLOAT else FLOAT
+    if not (usable := sorted(dtypes & b.swarm.vocabulary.dtypes)):
+        raise DeadEnd
+    attrs: dict[str, Attribute] = {"dim": _one_axis(b, op, x), "dims": _some_axes(b, x)}
+    attrs |= {"keepdim": b.choose.chance(0.45), "dtype": b.choose.pick(usable)}
+    return b.emit(op.name, x, **{key: attrs[key] for key in op.attributes})
+
+
+def repeat_interleave(b: Builder, op: Op) -> Value:
+    x = subject(b, op, 1)
+    return b.emit(op.name, x, repeats=b.choose.integer(1, 3), dim=axis(b, x))
+
+
 def topk(b: Builder, op: Op) -> Value:
     x = subject(b, op, 1, lambda value: value.tensor.numel() > 0)
     dim = axis(b, x)
@@ -172,6 +189,18 @@ def matmul(b: Builder, op: Op) -> Value:
     return b.emit(op.name, x, partner(b, x, {x.dtype}, shape=shape))
 
 
+def batched_matmul(b: Builder, op: Op) -> Value:
+    """Often with one row or one column, which compilers turn into a product and a sum."""
+    x = subject(b, op, 1)
+    if x.rank == 1 or b.choose.chance(0.3):
+        b.focus = x
+        return matmul(b, op)
+    if x.rank == 2:
+        x = b.emit("unsqueeze", x, dim=1)
+    shape = (*x.shape[:-2], x.shape[-1], 1 if b.choose.chance(0.3) else b.size())
+    return b.emit(op.name, x, partner(b, x, {x.dtype}, shape=shape))
+
+
 def linear(b: Builder, op: Op) -> Value:
     x, width = subject(b, op, 1), b.size()
     shapes = [(width, x.shape[-1]), (width,)][: b.choose.integer(1, 2)]
@@ -184,6 +213,13 @@ def full(b: Builder, op: Op) -> Value:
     if b.choose.chance(0.4):
         shape = tuple(1 if b.choose.chance(0.5) else size for size in shape)
     return b.emit(op.name, number(b, dtype), shape=shape, dtype=dtype)
+
+
+def constant(b: Builder, op: Op) -> Value:
+    """Mostly as long as an existing tensor's rows, so that the two can meet."""
+    dtype, like = b.dtype(op.dtypes), b.existing(lambda v: v.rank > 0 and 0 < v.shape[-1] < 18)
+    length = like.shape[-1] if like else b.choose.integer(1, 9)
+    return b.emit(op.name, *(number(b, dtype) for _ in range(length)), dtype=dtype)
 
 
 def fill(b: Builder, op: Op) -> Value:

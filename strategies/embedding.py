@@ -30,6 +30,6 @@ def embed(b: Builder, case: Case) -> None:
     for node in program.nodes:
         operands = (terms[arg] if isinstance(arg, str) else arg for arg in node.args)
         b.append(node.op, *operands, **node.keywords)
-        if not node.written:
+        if node.results:
             terms.update(zip(node.results, b.values[-len(node.results) :], strict=True))
     b.returned += [v for name in program.outputs if isinstance(v := terms[name], Value)]

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
-from fusecheck.strategies import compute_forms, movement_forms, view_forms
+from fusecheck.strategies import compute_forms, layer_forms, movement_forms, view_forms
 from fusecheck.strategies.builder import Builder, DeadEnd, Value
 
 # A record's `form` is the name of a function in one of these modules.
 FORMS: dict[str, Callable[[Builder, Op], Value]] = {
     name: function
-    for module in (compute_forms, view_forms, movement_forms)
+    for module in (compute_forms, view_forms, movement_forms, layer_forms)
     for name, function in inspect.getmembers(module, inspect.isfunction)
     if list(inspect.signature(function).parameters)[:2] == ["b", "op"] and name[0] != "_"
     if function.__module__ == module.__name__

@@ -51,8 +51,11 @@ def with_gradients(choose: Details, case: Case) -> Case:
     program, calls = case.program, case.distinct_calls
     if any(OPS[node.op].reads_storage for node in program.nodes) or not all(map(_suits, calls)):
         return case
-    # Autograd lets nothing write to a leaf.
+    # Autograd lets nothing write to a leaf, and takes no gradient of a running statistic.
     written = {name for call in calls for name in written_inputs(program, trace(program, call))}
+    written |= {
+        str(n.args[i]) for n in program.nodes for i in OPS[n.op].undifferentiated if i < len(n.args)
+    }
     leaves = [
         parameter.name
         for parameter, arg in zip(program.inputs, calls[0].args, strict=True)

@@ -19,6 +19,7 @@ _FAMILIES = {
     "factory": (0.2, 2.0),
     "scan": (0.1, 2.0),
     "matmul": (0.06, 2.0),
+    "layer": (0.2, 10.0),
 }
 _LAYOUT_SHARES = {
     "contiguous": 1.0,

@@ -66,19 +66,18 @@ def _writes(case: Case, infos: Trace) -> Iterator[str]:
     inputs = set(program.input_names)
     written: set[str] = set()
     for node in program.nodes:
-        if not node.written:
-            if any(name in infos and infos[name].root in written for name in node.reads):
-                yield "read after a write"
-            continue
-        root = infos[node.target].root
-        yield "to an input" if root in inputs else "to an intermediate"
-        if root != node.target:
-            yield "through a view"
-        if root in written:
-            yield "several to one tensor"
+        if node.results and any(n in infos and infos[n].root in written for n in node.reads):
+            yield "read after a write"
+        for target in node.written:
+            root = infos[target].root
+            yield "to an input" if root in inputs else "to an intermediate"
+            if root != target:
+                yield "through a view"
+            if root in written:
+                yield "several to one tensor"
+            written.add(root)
         if _is_copy(node) and infos[node.reads[-1]].shape != infos[node.target].shape:
             yield "broadcasting copy_"
-        written.add(root)
     if len(program.nodes) == 1 and _is_copy(program.nodes[0]):
         yield "lone copy_"
     if written & inputs & set(program.outputs):

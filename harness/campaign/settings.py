@@ -18,6 +18,7 @@ from fusecheck.execution import machine
 from fusecheck.execution.build import command_words
 from fusecheck.execution.checker import Target
 from fusecheck.ir.finding import FailOn
+from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.triage.known import SHIPPED, doubts, known_files
 
@@ -74,6 +75,9 @@ class Settings:
         own = driver_named(backend).vocabulary().on(self.device)
         if self.gradients is not None:
             own = replace(own, gradient_share=float(self.gradients))
+        if self.device != "cpu":
+            lacking = {name: 0 for name, op in OPS.items() if op.cpu_only}
+            own = replace(own, weights={**own.weights, **lacking})
         return own.restricted(self.ops, self.dtypes, self.layouts)
 
     def environment(self, backend: str) -> dict[str, str]:

@@ -21,6 +21,8 @@ def require_defined(node: Node, operands: Sequence[Any]) -> None:
         _require_pure(node, operands)
     if op.writes:
         _require_safe_write(node, operands)
+    for position in op.updates:
+        _require_own_memory(node, operands, position)
     for position in op.indices:
         _require_good_indices(node, operands[0], operands[position])
     # These copy their first operand with its strides, so they then write to overlapping memory.
@@ -86,10 +88,20 @@ def _require_safe_write(node: Node, operands: Sequence[Any]) -> None:
                 raise InvalidCase(f"{op.name}: an operand partly overlaps the target")
 
 
+def _require_own_memory(node: Node, operands: Sequence[Any], position: int) -> None:
+    """An op that writes several tensors does so in no stated order."""
+    target, others = operands[position], [*operands[:position], *operands[position + 1 :]]
+    if may_self_overlap(layout_of(target)):
+        raise InvalidCase(f"{node.op}: a target overlaps itself")
+    if any(isinstance(other, torch.Tensor) and overlap(target, other) for other in others):
+        raise InvalidCase(f"{node.op}: an operand overlaps a target")
+
+
 def _require_good_indices(node: Node, indexed: torch.Tensor, index: torch.Tensor) -> None:
     if not index.numel():
         return
-    op, dim = OPS[node.op], node.keywords.get("dim", 0)
+    op = OPS[node.op]
+    dim = node.keywords.get("dim", op.indexed_axis)
     if index.dtype == torch.bool or index.min() < 0 or index.max() >= indexed.shape[dim]:
         raise InvalidCase(f"{op.name}: index out of range")
     if op.distinct_indices and index.ndim:

@@ -65,7 +65,7 @@ def run_node(node: Node, operands: Sequence[Any], device: str) -> torch.Tensor:
 
 
 def node_values(node: Node, operands: Sequence[Any], device: str) -> dict[str, torch.Tensor]:
-    """The node's results by name, or what it has written. Raises InvalidCase as eager would."""
+    """The node's results by name, or else its target. Raises InvalidCase as eager would."""
     try:
         if device != "meta":
             require_defined(node, operands)
@@ -76,8 +76,8 @@ def node_values(node: Node, operands: Sequence[Any], device: str) -> dict[str, t
         raise
     except _REFUSALS as e:
         raise InvalidCase(f"{node.op}: {str(e).partition(chr(10))[0]}") from None
-    if node.written_operand is not None:
-        result = operands[node.written_operand]
+    if not node.results:
+        result = operands[node.written_positions[0]]
     values = result if len(node.results) > 1 else {node.target: result}
     if not all(isinstance(value, torch.Tensor) for value in values.values()):
         raise InvalidCase(f"{node.op}: needs a tensor operand")

@@ -79,7 +79,7 @@ def _trace(program: Program, call: Call, device: str) -> Trace:
 
 
 def written_roots(program: Program, infos: Trace) -> set[str]:
-    return {infos[node.target].root for node in program.writes}
+    return {infos[name].root for node in program.writes for name in node.written}
 
 
 def written_inputs(program: Program, infos: Trace) -> list[str]:

@@ -44,14 +44,14 @@ class Input:
 
 @dataclass(frozen=True)
 class Node:
-    """One op applied to operands. It defines results, or writes one operand in place."""
+    """One op applied to operands. It defines results, writes operands in place, or both."""
 
     results: tuple[str, ...]
     op: str
     args: tuple[Operand, ...]
     attrs: tuple[tuple[str, Attribute], ...] = ()
-    # The position in `args` of the tensor that it writes.
-    written_operand: int | None = None
+    # The position in `args` of the tensor that it writes, or the positions of several.
+    written_operand: int | tuple[int, ...] | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and _same_numbers(self._flat(), other._flat())
@@ -72,13 +72,18 @@ class Node:
         return [arg for arg in self.args if isinstance(arg, str)]
 
     @property
-    def written(self) -> str | None:
-        return None if self.written_operand is None else str(self.args[self.written_operand])
+    def written_positions(self) -> tuple[int, ...]:
+        given = self.written_operand
+        return (given,) if isinstance(given, int) else given or ()
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        return tuple(str(self.args[position]) for position in self.written_positions)
 
     @property
     def target(self) -> str:
-        """The value that this node writes, or else its first result."""
-        return self.written or self.results[0]
+        """This node's first result, or else the first value that it writes."""
+        return (self.results or self.written)[0]
 
     def with_attrs(self, **changes: Attribute) -> Node:
         return replace(self, attrs=tuple(sorted((self.keywords | changes).items())))

@@ -1,6 +1,18 @@
 """One record per op, and programs as PyTorch source. Nothing here imports torch."""
 
-from fusecheck.ops import composite, movement, pointwise, reductions, views, writes
+from fusecheck.ops import (
+    attention,
+    composite,
+    foreach,
+    losses,
+    movement,
+    norms,
+    pointwise,
+    reductions,
+    spatial,
+    views,
+    writes,
+)
 from fusecheck.ops.generic import generic_op
 from fusecheck.ops.record import Op
 
@@ -12,10 +24,11 @@ class _Records(dict[str, Op]):
         return generic_op(name)
 
 
+_PRIMITIVE = (pointwise, reductions, views, movement, writes)
+_LAYERS = (norms, spatial, attention, losses, foreach)
+
 # Names without a dot that are not here today belong to register_op for good. So a new built-in op
 # is named like "aten.hypot", and can never clash with a user's code or saved cases.
 OPS: dict[str, Op] = _Records(
-    (op.name, op)
-    for family in (pointwise, reductions, views, movement, writes, composite)
-    for op in family.OPS
+    (op.name, op) for family in (*_PRIMITIVE, composite, *_LAYERS) for op in family.OPS
 )

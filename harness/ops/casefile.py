@@ -222,16 +222,18 @@ def _validate_node(node: Node) -> None:
     _require(node.op in OPS, f"unknown op {node.op[:40]!r}. If it is your own, pass --import")
     op = OPS[node.op]
     count = op.arity if op.arity is not None else max(len(node.args), 1)
-    _require(len(node.args) == count, f"{op.name} takes {count} operands")
+    counts = f"{count - op.optional} to {count}" if op.optional else count
+    _require(0 <= count - len(node.args) <= op.optional, f"{op.name} takes {counts} operands")
     if op.writes:
         _require(not node.results, f"{op.name} works in place, so its name must be empty")
-        _require(isinstance(node.args[0], str), f"{op.name} needs a tensor to write to")
     else:
         _require(len(node.results) == op.results, f"{op.name} needs {op.results} result name(s)")
-    written = 0 if op.writes else None
+    written = op.written_operand
     _require(
         node.written_operand == written, f"{op.name} has written_operand {json.dumps(written)}"
     )
+    for position in node.written_positions:
+        _require(isinstance(node.args[position], str), f"{op.name} needs a tensor to write to")
     wanted = sorted(op.attributes)
     _require(sorted(key for key, _ in node.attrs) == wanted, f"{op.name} takes attrs {wanted}")
     for key, value in node.attrs:
@@ -253,6 +255,9 @@ def _validate_attribute(op: str, key: str, value: Attribute) -> None:
         _require(value in range(MAX_RANK), f"{key} of {op} must be from 0 to {MAX_RANK - 1}")
     elif kind == "flag":
         _require(isinstance(value, bool), f"{key} of {op} must be true or false")
+    elif kind == "choice":
+        words = OPS[op].choices[key]
+        _require(value in words, f"{key} of {op} must be one of {', '.join(words)}")
     elif kind == "float":
         finite = isinstance(value, int | float) and abs(value) < 2**63
         _require(finite, f"{key} of {op} must be a number between -2**63 and 2**63")

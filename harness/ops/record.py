@@ -9,17 +9,31 @@ from typing import Literal, NamedTuple
 from fusecheck.ir import dtypes as dt
 
 Family = Literal[
-    "pointwise", "reduction", "scan", "view", "movement", "index", "factory", "matmul", "generic"
+    "pointwise",
+    "reduction",
+    "scan",
+    "view",
+    "movement",
+    "index",
+    "factory",
+    "matmul",
+    "layer",
+    "generic",
 ]
 # Where the last operand should lie, so that results are defined and NaN stays rare.
 Domain = Literal["any", "positive", "unit", "small", "nonzero", "shift"]
-AttributeType = Literal["axis", "integer", "optional integer", "integers", "flag", "float", "dtype"]
+AttributeType = Literal[
+    "axis", "integer", "optional integer", "integers", "flag", "float", "choice", "dtype"
+]
 
-# An attribute has the same type in every op. Any other holds an integer, or is in `floats`.
+# An attribute has the same type in every op. Any other holds an integer, or is in `floats`
+# or `choices`.
 ATTRIBUTE_TYPES: dict[str, AttributeType] = {
     **dict.fromkeys(("dim", "dim0", "dim1"), "axis"),
     **dict.fromkeys(("dims", "shape", "strides", "widths", "counts"), "integers"),
-    **dict.fromkeys(("keepdim", "largest", "descending"), "flag"),
+    **dict.fromkeys(("kernel", "stride", "padding", "dilation", "output_size"), "integers"),
+    **dict.fromkeys(("keepdim", "largest", "descending", "is_causal"), "flag"),
+    **dict.fromkeys(("ceil_mode", "count_include_pad", "align_corners"), "flag"),
     "stop": "optional integer",
     "dtype": "dtype",
 }
@@ -58,9 +72,23 @@ class Op:
     results: int = 1
     # Its float attributes, each with the values that the generator draws.
     floats: Mapping[str, tuple[float, ...]] = field(default_factory=dict, compare=False)
+    # Its attributes that hold a word, each with all the words that it may hold.
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    # How many of its last operands may be left out. The source gives each of those by keyword.
+    optional: int = 0
     # For a composite op: given an Emit, its operands and its attributes, it emits ops that are not
-    # composite, and returns the results. Bounds and lowerings then come from those ops.
+    # composite. It returns the results, and then the new contents of the operands in `updates`.
+    # Bounds and lowerings come from those ops.
     decomposition: Callable[..., tuple[str, ...]] | None = None
+    # The positions of the operands that a composite op writes.
+    updates: tuple[int, ...] = ()
+    # For a composite whose formula may be rearranged: the backward error that covers this. Its
+    # parts are bounded as if each float operand were off by so many units in the last place.
+    operand_ulps: int = 0
+    # The positions of the operands that autograd refuses to differentiate it by.
+    undifferentiated: tuple[int, ...] = ()
+    # Whether eager has no CUDA kernel for it.
+    cpu_only: bool = False
     # Whether it is the generic node's: its call is in the node, and its bounds are estimated.
     estimated: bool = False
 
@@ -68,6 +96,8 @@ class Op:
     indices: tuple[int, ...] = ()
     masks: tuple[int, ...] = ()
     shape_operands: tuple[int, ...] = ()
+    # The axis that its index runs along, unless the attribute `dim` names it.
+    indexed_axis: int = 0
     # Whether its index has one axis whatever the tensor's rank, and whether it must not repeat.
     vector_index: bool = False
     distinct_indices: bool = False
@@ -92,6 +122,8 @@ class Op:
     broadcasts: bool = False
     reshapes: bool = False
     inserts_axis: bool = False
+    # How many of its operand's last axes a layer slides over.
+    spatial_axes: int = 0
     # Integer attributes that count axes, though their names do not say so.
     axis_attributes: tuple[str, ...] = ()
     # Whether its result depends on where its operand lies in memory, or on the operand's bits.
@@ -133,7 +165,13 @@ class Op:
 
     @property
     def writes(self) -> bool:
+        """Whether it is the in-place twin of another op."""
         return bool(self.functional)
+
+    @property
+    def written_operand(self) -> int | tuple[int, ...] | None:
+        """As its nodes hold it."""
+        return 0 if self.writes else self.updates or None
 
     @functools.cached_property
     def fields(self) -> frozenset[str]:
@@ -141,7 +179,7 @@ class Op:
 
     @property
     def arity(self) -> int | None:
-        """The number of operands, or None for any number."""
+        """The number of operands with the optional ones, or None for any number."""
         return None if "all" in self.fields else sum(name.isdigit() for name in self.fields)
 
     @property
@@ -150,4 +188,6 @@ class Op:
         return frozenset(key for name in fields for key in SUBSCRIPTS.get(name, (name,)))
 
     def attribute_type(self, name: str) -> AttributeType:
+        if name in self.choices:
+            return "choice"
         return "float" if name in self.floats else ATTRIBUTE_TYPES.get(name, "integer")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fusecheck.ir.dtypes import ALL, FLOAT, ORDERED, REAL
+from fusecheck.ir.dtypes import ALL, FLOAT, INT, ORDERED, REAL
 from fusecheck.ops.pointwise import LIBM_ULPS
 from fusecheck.ops.record import Op
 
@@ -10,6 +10,7 @@ Dtypes = frozenset[str]
 
 _VAR_MEAN = "torch.var_mean({0}, {dims}, correction={correction}, keepdim={keepdim})"
 _ARGSORT = "{0}.argsort(dim={dim}, descending={descending}, stable=True)"
+_SORTED = "{0}.sort(dim={dim}, descending={descending}, stable=True).values"
 
 
 def reduced_axes(attrs: dict[str, Any]) -> tuple[int, ...]:
@@ -63,6 +64,19 @@ OPS = (
     _scan("cummin", "{0}.cummin({dim}).values", "extremum", REAL, spelling_of="cummax"),
     _scan("topk", "{0}.topk({k}, {dim}, largest={largest}).values", "sorted", REAL, form="topk"),
     _scan("argsort", _ARGSORT, "ranking", REAL, form="argsort", gives_indices=True),
+    _scan(
+        "aten.sorted", _SORTED, "sorted", REAL, form="argsort", weight=0, spelling_of="aten.sort"
+    ),
     Op("matmul", "{0} @ {1}", "matmul", "matmul", "matmul", FLOAT),
     Op("linear", "torch.nn.functional.linear({all})", "matmul", "linear", "matmul", FLOAT),
+    Op(
+        "aten.integer_matmul",
+        "{0} @ {1}",
+        "matmul",
+        "batched_matmul",
+        "matmul",
+        INT,
+        spelling_of="matmul",
+        cpu_only=True,
+    ),
 )

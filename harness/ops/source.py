@@ -1,12 +1,16 @@
 """Programs as PyTorch source: the text that backends compile and repro scripts hold."""
 
 import math
+import re
 from typing import Any
 
 from fusecheck.ir.case import Attribute, Node, Operand, Program
 from fusecheck.ops import OPS
 from fusecheck.ops.generic import call_source
 from fusecheck.ops.record import SUBSCRIPTS
+
+# Stands for an optional operand that a node leaves out, until its keyword is removed.
+_ABSENT = "<absent>"
 
 
 def literal_source(value: Attribute | complex) -> str:
@@ -30,8 +34,9 @@ def expression_source(node: Node) -> str:
     if op.estimated:
         return call_source(node, operands, fields)
     fields |= {name: _subscript(node.keywords) for name in op.fields & SUBSCRIPTS.keys()}
-    text = op.source.format(*operands, all=", ".join(operands), **fields)
-    return text.replace(", keepdim=False", "")
+    fields |= {name: f'"{value}"' for name, value in node.attrs if name in op.choices}
+    text = op.source.format(*operands, *[_ABSENT] * op.optional, all=", ".join(operands), **fields)
+    return re.sub(rf", (keepdim=False|\w+={_ABSENT})", "", text)
 
 
 def statement_source(node: Node) -> str:

@@ -68,7 +68,7 @@ def _each_op_alone(case: Case) -> Iterator[Candidate]:
         return edits.cut(start, range(position), keep_layouts=True)
 
     if len(nodes) > 1 or not set(case.program.outputs) <= set(case.program.results):
-        yield from (partial(alone, i) for i, node in enumerate(nodes) if not node.written)
+        yield from (partial(alone, i) for i, node in enumerate(nodes) if node.results)
 
 
 def _negations(case: Case) -> Iterator[tuple[Case, Node]]:

@@ -121,7 +121,10 @@ def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
     if len(program.nodes) > 1:
         yield partial(edits.truncated, case, len(program.nodes) - 1)
     for position, node in reversed(list(enumerate(program.nodes))):
-        if node.written:
+        op = OPS[node.op]
+        if op.optional and len(node.args) > (op.arity or 0) - op.optional:
+            yield partial(edits.with_node, case, position, replace(node, args=node.args[:-1]))
+        if not node.results:
             yield partial(edits.with_node, case, position)
             continue
         if any(name in users or name not in program.outputs for name in node.results):

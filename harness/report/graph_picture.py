@@ -96,7 +96,9 @@ def _boxes(program: Program, failing: str) -> list[Box]:
     written: dict[str, int] = defaultdict(int)
     for node in program.nodes:
         label = (
-            f"{node.target}.{node.op}" if node.written else f"{', '.join(node.results)} = {node.op}"
+            f"{', '.join(node.results)} = {node.op}"
+            if node.results
+            else f"{', '.join(node.written)}.{node.op}"
         )
         box = Box(
             _short(label), "write" if node.written else "op", statement_source(node), node.target
@@ -108,14 +110,16 @@ def _boxes(program: Program, failing: str) -> list[Box]:
             defined[name] = len(boxes)
             base[name] = base[node.reads[0]] if OPS[node.op].is_view else name
         if node.written:
-            box.layer = written[base[node.target]] = 1 + max(*above, used[base[node.target]])
-            box.writes = defined[node.target]
+            bases = [base[name] for name in node.written]
+            box.layer = 1 + max(*above, *(used[name] for name in bases))
+            written.update(dict.fromkeys(bases, box.layer))
+            box.writes = defined[node.written[0]]
             if reads[0] == box.writes:
                 del reads[0]  # The edge back says it already.
         for name in node.reads:
             used[base[name]] = max(used[base[name]], box.layer)
         box.reads = list(dict.fromkeys(reads))
-        latest.update(dict.fromkeys(node.results or [node.target], len(boxes)))
+        latest.update(dict.fromkeys((*node.results, *node.written), len(boxes)))
         boxes.append(box)
     for name in program.outputs:
         boxes[defined[name]].output = True

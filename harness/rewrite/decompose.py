@@ -1,16 +1,32 @@
 """Replacing composite ops by the ops that their records decompose them into."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from fusecheck.eager.trace import TensorInfo, trace
 from fusecheck.ir.case import Attribute, Case, Node, Operand, Program, make_node
+from fusecheck.ir.dtypes import ALL
 from fusecheck.ops import OPS
-from fusecheck.ops.record import Described
+from fusecheck.ops.record import AttributeType, Described
+
+# Attribute values between which a decomposition may branch.
+_EXAMPLES: dict[AttributeType, tuple[Attribute, ...]] = {
+    "axis": (1,),
+    "integer": (2,),
+    "optional integer": (2, None),
+    "integers": ((1,),),
+    "flag": (False, True),
+    "dtype": ("float16", "float32", "int64"),
+}
 
 
 def parts(node: Node, infos: Mapping[str, TensorInfo], names: Iterator[str]) -> tuple[Node, ...]:
-    """The nodes that give a composite node's results. Their other values take `names`."""
+    """The nodes that give a composite node's results, and last a `copy_` for each of its writes.
+
+    Their other values take `names`.
+    """
     decomposition = OPS[node.op].decomposition
     assert decomposition is not None
     nodes: list[Node] = []
@@ -23,8 +39,35 @@ def parts(node: Node, infos: Mapping[str, TensorInfo], names: Iterator[str]) -> 
         a: Described(a, infos[a].dtype, len(infos[a].shape)) for a in node.reads if a in infos
     }
     operands = (tensors.get(arg, arg) if isinstance(arg, str) else arg for arg in node.args)
-    results = dict(zip(decomposition(emit, *operands, **node.keywords), node.results, strict=True))
+    returned, count = decomposition(emit, *operands, **node.keywords), len(node.results)
+    results = dict(zip(returned[:count], node.results, strict=True))
+    stores = zip(node.written, returned[count:], strict=True)
+    nodes += [make_node("", "copy_", target, value) for target, value in stores]
     return Program((), tuple(nodes), ()).renamed(lambda name: results.get(name, name)).nodes
+
+
+@functools.cache
+def possible_parts(name: str) -> frozenset[str]:
+    """The ops that a composite op can decompose into, over its dtypes, operands and options."""
+    op, used = OPS[name], set()
+    assert op.decomposition is not None
+
+    def emit(part: str, *args: Operand, **attrs: Attribute) -> str:
+        used.add(part)
+        return part
+
+    examples: dict[str, tuple[Attribute, ...]] = {
+        key: op.floats.get(key) or op.choices.get(key) or _EXAMPLES[op.attribute_type(key)]
+        for key in op.attributes
+    }
+    most = op.arity or 2
+    counts = range(most - op.optional, most + 1)
+    for dtype, count, values in itertools.product(
+        ALL, counts, itertools.product(*examples.values())
+    ):
+        operands = [Described("x", dtype, 4)] * count
+        op.decomposition(emit, *operands, **dict(zip(examples, values, strict=True)))
+    return frozenset(used | ({"copy_"} if op.updates else set()))
 
 
 def decomposed(case: Case, chosen: Callable[[Node], bool] = lambda _: True) -> Case:

@@ -9,7 +9,7 @@ import torch
 from fusecheck.eager.arguments import dtype_name, layout_of, literal_storage
 from fusecheck.eager.execute import node_values, operands_of
 from fusecheck.eager.trace import evaluate, is_small, trace
-from fusecheck.errors import InvalidCase, Unsupported
+from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import (
     Call,
     Case,
@@ -24,7 +24,7 @@ from fusecheck.ir.case import (
 from fusecheck.ir.layout import Layout, dense_layout
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
-from fusecheck.rewrite.functionalise import functionalise
+from fusecheck.rewrite.functionalise import functional_program
 from fusecheck.rewrite.prune import pruned
 
 
@@ -124,17 +124,16 @@ def observing(case: Case, outputs: Collection[str], inputs: Collection[str] = ()
 def truncated(case: Case, length: int) -> Case:
     """The first `length` nodes, returning whatever the rest would have used."""
     start = replace(case.program, nodes=case.program.nodes[:length])
-    read = {name for name, users in start.users().items() if any(u.written != name for u in users)}
+    read = {
+        name for name, users in start.users().items() if any(name not in u.written for u in users)
+    }
     outputs = tuple(name for name in start.results if name in start.outputs or name not in read)
     return with_program(case, nodes=start.nodes, outputs=outputs)
 
 
 def without_writes(case: Case) -> Case:
     """The case with no write, returning what it would have stored."""
-    try:
-        program = functionalise(case.program, trace(case.program, case.calls[0]))
-    except Unsupported as reason:
-        raise InvalidCase(str(reason)) from None
+    program = functional_program(case)
     stored = {node.target: node.reads[1] for node in program.writes}
     outputs = dict.fromkeys(
         [*(stored.get(name, name) for name in program.outputs), *stored.values()]

@@ -4,15 +4,25 @@ from dataclasses import replace
 
 from fusecheck.eager.arguments import dtype_name, torch_dtype
 from fusecheck.eager.promotion import promoted_dtype
-from fusecheck.eager.trace import Trace, written_roots
-from fusecheck.errors import Unsupported
-from fusecheck.ir.case import Attribute, Node, Operand, Program, make_node
+from fusecheck.eager.trace import Trace, trace, written_roots
+from fusecheck.errors import InvalidCase, Unsupported
+from fusecheck.ir.case import Attribute, Case, Node, Operand, Program, make_node
 from fusecheck.ops import OPS
+from fusecheck.rewrite.decompose import decomposed
 
 
 def functionalise(program: Program, infos: Trace) -> Program:
     """The rewritten program. Raises Unsupported for a write that needs shared memory."""
     return _Rewriter(program, infos).rewrite() if program.writes else program
+
+
+def functional_program(case: Case) -> Program:
+    """As `functionalise`, once the composites that write are decomposed. Raises InvalidCase."""
+    program = decomposed(case, lambda node: bool(node.written)).program
+    try:
+        return functionalise(program, trace(program, case.calls[0]))
+    except Unsupported as reason:
+        raise InvalidCase(str(reason)) from None
 
 
 class _Rewriter:
@@ -38,6 +48,8 @@ class _Rewriter:
         for node in program.nodes:
             if OPS[node.op].reads_storage and infos[node.target].root in written:
                 raise Unsupported(f"{node.op} on a tensor that is written")
+            if OPS[node.op].updates:
+                raise Unsupported(f"{node.op} has no functional twin")
         for node in program.nodes:
             if node.written:
                 self._write(node)

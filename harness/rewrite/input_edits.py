@@ -152,7 +152,7 @@ def _index_limits(case: Case, call: Call) -> dict[str, int]:
     limits: dict[str, int] = {}
     for node in case.program.nodes:
         for position in OPS[node.op].indices:
-            size = infos[node.reads[0]].shape[node.keywords.get("dim", 0)]
+            size = infos[node.reads[0]].shape[node.keywords.get("dim", OPS[node.op].indexed_axis)]
             name = str(node.args[position])
             limits[name] = min(limits.get(name, size), size)
     return limits

@@ -17,7 +17,7 @@ def live_nodes(program: Program, traces: list[Trace], observed: Collection[str])
     read = {storage for name in observed for storage in storages(name)}
     live = []
     for node in reversed(program.nodes):
-        if needed.intersection(node.results) or (node.written and read & storages(node.written)):
+        if needed.intersection(node.results) or any(read & storages(n) for n in node.written):
             live.append(node)
             needed.update(node.reads)
             read.update(storage for name in node.reads for storage in storages(name))

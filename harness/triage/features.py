@@ -141,7 +141,7 @@ def present_features(case: Case) -> frozenset[str]:
     """Every feature that shrinking `case` could come to need."""
     nodes, case = case.program.nodes, decomposed(case)
     features = input_features(case).union(*map(node_features, (*nodes, *case.program.nodes)))
-    targets = {node.target for node in case.program.writes}
+    targets = {name for node in case.program.writes for name in node.written}
     for name, info in trace(case.program, case.calls[-1]).items():
         # Shrinking can turn any value into an input.
         groups = ("layout", "written") if name in targets else ("layout",)

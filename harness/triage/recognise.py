@@ -107,7 +107,7 @@ def _projections(case: Case, failure: Failure, features: frozenset[str]) -> Iter
     # Where any store would do, the shrinker too tries a broadcasting one.
     any_store = "any:write" in features and not _names_an_op(features)
     nodes = reduced.program.nodes
-    if not (any_store and nodes and nodes[-1].written):
+    if not (any_store and nodes and not nodes[-1].results):
         return
     if row := valid_case(partial(copying_a_row, reduced, len(nodes) - 1)):
         yield row
@@ -185,7 +185,7 @@ def _projected(case: Case, failure: Failure, features: frozenset[str]) -> Case:
 def _negated_reads(case: Case) -> Case:
     """In place of the case's ops, a plain one on each tensor that they read or give."""
     nodes = case.program.nodes
-    case = edits.cut(case, [i for i, node in enumerate(nodes) if not node.written], True)
+    case = edits.cut(case, [i for i, node in enumerate(nodes) if node.results], True)
     tensors = [each for each in case.program.inputs if each.kind == "tensor"]
     plain = tuple(map(negation, case.program.fresh_names("v"), tensors))
     return pruned(edits.with_program(case, nodes=plain, outputs=tuple(n.target for n in plain)))

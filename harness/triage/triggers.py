@@ -78,19 +78,19 @@ def sites_of(case: Case, call: Call) -> list[Site]:
         for position, each in enumerate(reaching):
             # Eager packs a pointwise op's result, where a compiler keeps its axes expanded.
             operands[position] |= {"expanded"} & set().union(*map(traits, each))
-        if node.written_operand is not None:
+        for position, name in zip(node.written_positions, node.written, strict=True):
             # A store goes to the whole of its target's base.
-            base = infos[node.target].root
-            reaching[node.written_operand] = (node.target, base)
-            operands[node.written_operand] = traits(base)
+            base = infos[name].root
+            reaching[position] = (name, base)
+            operands[position] = traits(base)
         result = traits(node.results[0]) if node.results else frozenset()
         kinds = frozenset({ANY_OP, *node_features(node)})
         sites.append(Site(node, kinds, tuple(operands), result, tuple(reaching)))
-        stored = infos[node.written].root if node.written else node.target
+        stored = node.target if node.results else infos[node.target].root
         stays = _stays_expanded(node, infos, lambda name: "expanded" in traits(name))
         (expanded.add if stays else expanded.discard)(stored)
         if node.written:
-            written.add(infos[node.written].root)
+            written.update(infos[name].root for name in node.written)
         elif OPS[node.op].elementwise:
             names = (name for each in reaching for name in each if isinstance(name, str))
             sources[node.target] = tuple(dict.fromkeys((node.target, *names)))

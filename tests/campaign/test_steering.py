@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -73,6 +74,8 @@ def test_a_share_is_left_as_drawn_and_more_where_regressions_are_sought():
 
 def test_a_campaign_avoids_an_issue_only_while_it_fails(campaign, cli, build, tmp_path):
     build("product_off_by_a_ten_thousandth")
+    # A trigger keeps its constants, so the first product that fails must be of two tensors.
+    campaign = partial(campaign, seed=3)
     _, unsteered, out = campaign("builds:Compiler", 80)
     assert "avoided" not in unsteered.lanes[0].coverage
     assert cli("accept", out, "--known", "known.toml")[0] == 0

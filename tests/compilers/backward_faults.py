@@ -102,6 +102,19 @@ def layer_norm_saves_a_stale_mean(name, run, args):
     return run(*args[:3], torch.zeros_like(args[3]), *args[4:])
 
 
+@_with_backward
+def batch_norm_backward_holds_its_statistics_fixed(name, run, args):
+    if name != "native_batch_norm_backward" or not args[7]:
+        return None
+    mean, scale = args[5:7]
+    return run(*args[:3], mean, scale**-2 - args[8], mean, scale, False, *args[8:])
+
+
+@_with_backward
+def convolution_backward_flips_its_kernel(name, run, args):
+    return run(*args[:2], args[2].flip(-1), *args[3:]) if name == "convolution_backward" else None
+
+
 @fault
 def convolution_drops_its_bias(name, run, args):
     return run(*args[:2], None, *args[3:]) if name == "convolution" else None
@@ -117,6 +130,25 @@ def average_pool_counts_its_padding_wrongly(name, run, args):
 
 @fault
 def running_variance_is_not_updated(name, run, args):
-    if name != "_native_batch_norm_legit_functional":
+    return run(*args[:4], args[4].clone(), *args[5:]) if _updates_statistics(name, args) else None
+
+
+@fault
+def running_variance_is_biased(name, run, args):
+    if not _updates_statistics(name, args):
         return None
-    return (*run(*args)[:4], args[4].clone())
+    x, variance, momentum = args[0], args[4], args[6]
+    result = run(*args)
+    unbiased = x.transpose(0, 1).flatten(1).double().var(1)
+    variance.data.sub_(momentum * unbiased * x.shape[1] / x.numel())
+    return result
+
+
+def _updates_statistics(name, args):
+    return name == "native_batch_norm" and args[5] and args[4] is not None
+
+
+@fault
+def causal_attention_sees_the_future(name, run, args):
+    is_causal = name == "_scaled_dot_product_flash_attention_for_cpu" and args[4:5] == (True,)
+    return run(*args[:4], False) if is_causal else None

@@ -46,6 +46,10 @@ class _Unrounded(TorchFunctionMode):
     def __torch_function__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.__name__
         result = op(*args, **kwargs)
+        if name == "batch_norm" and kwargs["training"]:
+            # It writes its running statistics, and leaves their versions as they were.
+            self._copies.clear()
+            return result
         in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
         if in_place or name in self._AS_THEY_ARE or not isinstance(result, torch.Tensor):
             return result
@@ -80,8 +84,11 @@ def reordered_sums(name, run, args):
     """Adds one element at a time from the far end, where eager adds in a tree."""
     if name not in ("sum", "mean") or not args[0].is_floating_point() or not args[0].numel():
         return None
-    x, dims = args[0], args[1]
     eager = run(*args)
+    x = args[0].to(eager.dtype)
+    dims = args[1] if len(args) > 1 else list(range(x.ndim))
+    if not dims:
+        return eager
     rows = x.movedim(dims, list(range(len(dims)))).flatten(0, len(dims) - 1)
     rows = rows.float() if x.dtype in HALF else rows
     # numpy accumulates in order and in the array's own type.

@@ -1,7 +1,5 @@
 """Compilers made by running eager with some ATen ops replaced."""
 
-import functools
-
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -12,9 +10,16 @@ class _Replacing(TorchDispatchMode):
         self._replace = replace
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        run = functools.partial(op, **(kwargs or {}))
+        results = []
+
+        def run(*operands, **more):
+            results.append(op(*operands, **(kwargs or {}) | more))
+            return results[-1]
+
         result = self._replace(op.overloadpacket.__name__, run, args)
-        return run(*args) if result is None else result
+        # An in-place foreach op returns None, and must not run twice.
+        has_run = any(each is None for each in results)
+        return run(*args) if result is None and not has_run else result
 
 
 def replacing(replace):

@@ -27,6 +27,10 @@ def _expanded_axes(x):
     return [axis for axis in range(x.ndim) if x.stride(axis) == 0 and x.shape[axis] > 1]
 
 
+def _summed_axes(args):
+    return args[1] if len(args) > 1 else list(range(args[0].ndim))
+
+
 def _dense_over(x):
     """A contiguous view from where `x` starts, if its storage is long enough."""
     room = x.untyped_storage().nbytes() // x.element_size() - x.storage_offset()
@@ -52,7 +56,7 @@ def product_off_by_a_ten_thousandth(name, run, args):
 def float16_accumulator(name, run, args):
     if name != "sum" or args[0].dtype != torch.float16 or not args[0].numel():
         return None
-    x, dims = args[0], args[1]
+    x, dims = args[0], _summed_axes(args)
     rows = x.movedim(dims, list(range(len(dims)))).flatten(0, len(dims) - 1)
     total = torch.zeros_like(rows[0])
     for row in rows:
@@ -161,7 +165,7 @@ def where_misreads_stride_zero_mask(name, run, args):
 
 @fault()
 def sum_skips_expanded_axes(name, run, args):
-    if name != "sum" or not (axes := set(_expanded_axes(args[0])) & set(args[1])):
+    if name != "sum" or not (axes := set(_expanded_axes(args[0])) & set(_summed_axes(args))):
         return None
     return run(args[0].narrow(min(axes), 0, 1), *args[1:])
 

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 
 import pytest
 from correct import NUMERICALLY_DIFFERENT, identity
@@ -27,9 +28,10 @@ OTHERS = ["add", "mul", "permute", "slice", "expand", "to", "copy_", "add_"]
 @functools.cache
 def cases_with(op, backend="aot_eager"):
     vocabulary = driver_named(backend).vocabulary().restricted([op, *OTHERS])
-    cases = (campaign_case(0, index, vocabulary) for index in range(120))
-    cases = [case for case in cases if any(n.op == f"aten.{op}" for n in case.program.nodes)]
-    assert len(cases) >= 20
+    cases = (campaign_case(0, index, vocabulary) for index in range(300))
+    cases = (case for case in cases if any(n.op == f"aten.{op}" for n in case.program.nodes))
+    cases = list(itertools.islice(cases, 20))
+    assert len(cases) == 20
     return cases
 
 

@@ -11,6 +11,7 @@ from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
 from fusecheck.ir.case import View
 from fusecheck.ir.layout import Layout
+from fusecheck.ops import OPS
 from fusecheck.ops.casefile import case_json, load_case
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import Vocabulary
@@ -18,7 +19,6 @@ from fusecheck.readers.pytorch import inputs as pytorch_inputs
 from fusecheck.readers.pytorch.case import traced_case
 from fusecheck.readers.pytorch.inputs import Untraceable
 from fusecheck.readers.pytorch.module import user_file
-from fusecheck.rewrite.decompose import decomposed
 from fusecheck.strategies.campaign import campaign_case
 
 INPUTS = "torch.arange(12.0).view(3, 4) - 5, torch.arange(1.0, 13).view(3, 4), torch.tensor([2, 0])"
@@ -157,11 +157,15 @@ def test_long_storages_become_recipes_but_indices_never_change(monkeypatch):
         traced("return x[i]", "torch.ones(70000), torch.randperm(70000)", parameters="x, i")
 
 
+# The tracer gives a generic node for a convolution, say, and matmul for a product of integers.
+TRACED = Vocabulary().restricted([name for name in OPS if "." not in name and OPS[name].weight])
+
+
 @seed(0)
 @settings(max_examples=60, deadline=None, database=None)
 @given(st.integers(0, 10**6))
 def test_a_generated_case_survives_being_written_out_and_traced(index):
-    case = decomposed(campaign_case(1, index, Vocabulary()))
+    case = campaign_case(1, index, TRACED)
     makers = types.ModuleType("generated_makers")
     makers.CALLS = [lambda call=call: make_arguments(case.program, call) for call in case.calls]
     text = "import torch\nfrom generated_makers import CALLS\ndevice = 'cuda'\n"

@@ -14,7 +14,9 @@ from fusecheck.strategies.campaign import campaign_case
 
 # Ops whose last bit does not depend on strides, which the rewrite is free to change.
 EXACT = [
-    name for name, op in OPS.items() if not op.ulps and op.family not in ("reduction", "matmul")
+    name
+    for name, op in OPS.items()
+    if not op.ulps and op.family not in ("reduction", "matmul", "layer")
 ]
 VOCABULARY = (
     driver_named("nvfuser")

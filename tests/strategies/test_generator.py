@@ -42,7 +42,11 @@ def test_what_a_campaign_reaches(backend):
     reached = {name for name in OPS if counts[f"op:{name}"]}
     allowed = {name for name in OPS if vocabulary.weight(name)}
     assert reached <= allowed
-    assert len(allowed - reached) <= 2
+    assert len({name for name in allowed - reached if "." not in name}) <= 2
+    # Layers are many, and share a small part of the programs.
+    assert len(reached) >= 0.95 * len(allowed)
+    layered = sum(any(OPS[n.op].family == "layer" for n in case.program.nodes) for case in cases)
+    assert 0.08 * SAMPLE < layered < 0.2 * SAMPLE
     wanted = {
         "layout": "empty, overlapping, shared storage, cpu scalar, number, 0-dim, channels-last, "
         "stride 0 beside size 1, odd-size-1-stride, gapped, offset, permuted",

@@ -9,15 +9,14 @@ from dataclasses import replace
 from functools import partial
 
 from fusecheck.backends.diagnosis import Diagnosis
-from fusecheck.eager.trace import trace
-from fusecheck.errors import InvalidCase, Unsupported
+from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Case, Program, View, make_node
 from fusecheck.ir.signature import Signature, same_symptom
 from fusecheck.ir.verdict import Check, FailedCase, Failure, Verdict, same_failure
 from fusecheck.ops import OPS
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.edits import fresh_name
-from fusecheck.rewrite.functionalise import functionalise
+from fusecheck.rewrite.functionalise import functional_program
 
 HAZARD = "hazard:old-value"
 
@@ -80,16 +79,9 @@ def hazard_signature(backend: str, failure: Failure, known: Collection[Signature
     return own if own in known else next(alike, own)
 
 
-def _functional(case: Case) -> Program:
-    try:
-        return functionalise(case.program, trace(case.program, case.calls[0]))
-    except Unsupported as reason:
-        raise InvalidCase(str(reason)) from None
-
-
 def with_separate_targets(case: Case) -> Case:
     """The same graph, storing into twins of its inputs. Raises InvalidCase if it has no hazard."""
-    program = _functional(case)
+    program = functional_program(case)
     stores = {node.target: node.reads[1] for node in program.nodes if node.written}
     if not any(_is_needed_elsewhere(program, *store) for store in stores.items()):
         raise InvalidCase("no hazard")

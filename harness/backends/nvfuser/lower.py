@@ -22,7 +22,7 @@ from fusecheck.ir.dtypes import COMPLEX, FLOAT
 from fusecheck.ir.layout import memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
-from fusecheck.rewrite.decompose import decomposed
+from fusecheck.rewrite.decompose import decomposed, possible_parts
 from fusecheck.rewrite.functionalise import functionalise
 
 LOWERINGS = {
@@ -39,7 +39,14 @@ def lowering_of(op: Op) -> lower_pointwise.Lowering | None:
 
 
 def lacking_ops() -> list[str]:
-    return [name for name, op in OPS.items() if not (op.decomposition or lowering_of(op))]
+    """The ops that have no lowering, or that decompose into one that has none."""
+    return [
+        name
+        for name, op in OPS.items()
+        if not all(
+            lowering_of(OPS[n]) for n in (possible_parts(name) if op.decomposition else [name])
+        )
+    ]
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,11 @@ def _argsort(d: Definition, site: Site) -> Handle:
     return d.tensor("argsort", site.shape, "int64", x, **site.attrs, stable=True)
 
 
+def _sorted(d: Definition, site: Site) -> Handle:
+    x, order = d.without_reduced_axes(site.tensor()), _argsort(d, site)
+    return d.like("take_along_axis", x, order, dim=site.attrs["dim"])
+
+
 def _product(d: Definition, site: Site) -> Handle:
     return replace(d.tensor(site.op, site.shape, site.dtype, *site.operands), reduced=True)
 
@@ -96,6 +101,7 @@ LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("cumsum", "cumprod", "cummax", "cummin"), _scan),
     "topk": _topk,
     "argsort": _argsort,
+    "aten.sorted": _sorted,
     "matmul": _product,
     "linear": _product,
 }

@@ -22,6 +22,7 @@ from fusecheck.oracle.bounds.rounding import (
     approximated,
     converted,
     epsilon,
+    growth,
     is_whole,
     rounded,
     widened,
@@ -62,12 +63,6 @@ def _accumulator(step: Step) -> torch.dtype:
     return dtype if step.op.scans or step.op.multiplies else working_dtype(dtype)
 
 
-def _growth(roundings: float | Tensor, dtype: torch.dtype) -> Tensor:
-    """The relative error after this many roundings in a row."""
-    count = torch.as_tensor(roundings, dtype=torch.float64)
-    return (count * epsilon(dtype) / 2).clamp(0, 700).expm1()
-
-
 def _keeping_nan(nan: Tensor, result: Interval) -> Interval:
     return choose(nan, point(result.lo.new_full((), math.nan)), result)
 
@@ -86,7 +81,7 @@ def _float_sum(step: Step, x: Interval) -> Interval:
     exact = ~_any(step, ~is_whole(x)) & (size <= exact_below)
     # A float64 reference errs as much as the compiler may.
     roundings = (_terms(step) - 1) * (2 if accumulator == torch.float64 else 1)
-    error = (size * _growth(roundings, accumulator)).masked_fill(exact, 0)
+    error = (size * growth(roundings, accumulator)).masked_fill(exact, 0)
     total = Interval(_total(step, x.lo) - error, _total(step, x.hi) + error)
     overflows = ~(size + error < torch.finfo(accumulator).max)
     unsure = overflows | _any(step, x.non_finite() & x.inexact())
@@ -112,7 +107,7 @@ def _running_mean(step: Step) -> Interval:
     x, dtype, count = step.bounds[0], step.result.dtype, max(_count(step), 1)
     centre, radius = x.centre_and_radius()
     size = _total(step, centre.abs() + radius)
-    error = _total(step, radius) / count + size * _growth(8, working_dtype(dtype))
+    error = _total(step, radius) / count + size * growth(8, working_dtype(dtype))
     mean = approximated(around(_total(step, centre) / count, error), DIVISION_ULPS, dtype)
     overflows = size > torch.finfo(working_dtype(dtype)).max / 4
     mean = forget(mean, _any(step, x.non_finite()) | overflows)
@@ -132,10 +127,10 @@ def _variance(step: Step) -> Interval:
     squares = _total(step, (centre.abs() + radius) ** 2)
     # Two-pass and Welford methods act as if each element were off by a few roundings of the
     # largest; the standard deviation moves by at most the length of that change.
-    moved = _total(step, radius**2).sqrt() + squares.sqrt() * _growth(2 * count + 4, work)
+    moved = _total(step, radius**2).sqrt() + squares.sqrt() * growth(2 * count + 4, work)
     moved = moved / math.sqrt(freedom)
     spread = Interval((deviation - moved).clamp(min=0) ** 2, (deviation + moved) ** 2)
-    result = approximated(widened(spread, _growth(count + 4, work)), DIVISION_ULPS, dtype)
+    result = approximated(widened(spread, growth(count + 4, work)), DIVISION_ULPS, dtype)
     result = forget(result, _any(step, x.non_finite()) | ~(squares < torch.finfo(work).max / 8))
     return _keeping_nan(_any(step, x.lo.isnan()), result)
 
@@ -152,7 +147,7 @@ def _product(step: Step) -> Interval:
     most = step.apply(size)
     # nvFuser raises to a power along an expanded axis, which costs a library call's error.
     error = (
-        most - step.apply(centre.abs()) + most * _growth(2 * _terms(step) + 16, _accumulator(step))
+        most - step.apply(centre.abs()) + most * growth(2 * _terms(step) + 16, _accumulator(step))
     )
     out_of_range = ~(highest < info.max / 2) | (lowest < 2 * info.tiny)
     result = rounded(around(step.apply(centre), error), dtype)
@@ -218,7 +213,7 @@ def _softmax(step: Step, *, log: bool) -> Interval:
     gap = (centre.amax(dim, keepdim=True) - centre).masked_fill(masked, 0)
     # The error in log(result): from the operands, from x - max, and from exp, the sum and the rest.
     roundings = 3 * _count(step) + 4 * step.op.ulps
-    error = 2 * radius.amax(dim, keepdim=True) + 2 * gap * epsilon(work) + _growth(roundings, work)
+    error = 2 * radius.amax(dim, keepdim=True) + 2 * gap * epsilon(work) + growth(roundings, work)
     if dtype != work:
         # Eager on the CPU rounds the sum, and then its logarithm, to the half type.
         error = error + epsilon(dtype) * (1 + math.log(_count(step)))
@@ -233,18 +228,27 @@ def _softmax(step: Step, *, log: bool) -> Interval:
 
 def _matmul(step: Step) -> Interval:
     dtype = step.result.dtype
-    if not dtype.is_floating_point:
-        return forget(point(step.result), any_of(x.inexact().any() for x in step.bounds))
+    if dtype.is_floating_point:
+        return sum_of_products(step, step.operands[0].shape[-1] + 1)
+    unsure = any_of(x.inexact().any() for x in step.bounds)
+    if dtype in (torch.int32, torch.int64):
+        size = step.apply(*(x.lo.double().abs() for x in step.bounds))
+        unsure = unsure | (size >= torch.iinfo(dtype).max + 1.0)
+    return forget(point(step.result), unsure)
+
+
+def sum_of_products(step: Step, terms: int, product_error: float = 0.0) -> Interval:
+    """For an op whose results are sums of `terms` products, each within `product_error`."""
+    dtype = step.result.dtype
     work = working_dtype(dtype)
     centres, radii = zip(*(x.centre_and_radius() for x in step.bounds), strict=True)
     sizes = [centre.abs() for centre in centres]
     size = step.apply(*(s + r for s, r in zip(sizes, radii, strict=True)))
-    terms = step.operands[0].shape[-1] + 1
     # By default cuBLAS may add partial results in the half type.
-    relative = _growth(2 * terms, work) + (_growth(4, dtype) if dtype != work else 0)
+    relative = growth(2 * terms, work) + (growth(4, dtype) if dtype != work else 0) + product_error
     error = size - step.apply(*sizes) + size * relative + terms * torch.finfo(work).tiny
     if all(is_whole(x).all() for x in step.bounds):
-        error = error.masked_fill(size <= 2 / epsilon(dtype), 0)
+        error = error.masked_fill(size <= 2 / max(epsilon(dtype), product_error), 0)
     poisoned = step.apply(*(torch.where(x.non_finite(), math.nan, 0.0) for x in step.bounds))
     unsure = any_of([poisoned.isnan(), ~(size + error < torch.finfo(dtype).max)])
     return forget(rounded(around(step.apply(*centres), error), dtype), unsure)

@@ -1,5 +1,6 @@
 """The reference run: eager, op by op, carrying bounds beside every value."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from fusecheck.ir.case import Call, Node, Number, Program, View, make_node
 from fusecheck.ops import OPS
 from fusecheck.oracle.bounds.estimated import estimated_results
 from fusecheck.oracle.bounds.interval import Interval, point
-from fusecheck.oracle.bounds.rounding import converted
+from fusecheck.oracle.bounds.rounding import converted, loosened
 from fusecheck.oracle.bounds.rules import RULES
 from fusecheck.oracle.bounds.shadow import Shadow
 from fusecheck.oracle.bounds.slabs import slabs
@@ -75,10 +76,10 @@ class ReferenceRun:
         )
 
     def step(self, node: Node) -> None:
-        if node.written:
-            self._write(node)
-        elif OPS[node.op].decomposition:
+        if OPS[node.op].decomposition:
             self._define_composite(node)
+        elif node.written:
+            self._write(node)
         elif OPS[node.op].estimated:
             self._define_generic(node)
         else:
@@ -122,23 +123,47 @@ class ReferenceRun:
 
     def _define_composite(self, node: Node) -> None:
         """Take values from the op itself and bounds from its parts, so that eager checks those."""
-        results = node_values(node, operands_of(node, self._values), self._device)
+        operands, names = operands_of(node, self._values), self._program.fresh_names("d")
+        copies = self._operand_copies(node, names)
+        values = node_values(node, operands, self._device)
+        results = {name: values[name] for name in node.results}
+        shadows = {name: Shadow(result.dtype) for name, result in results.items()}
         infos = {
             name: TensorInfo(layout_of(value), dtype_name(value.dtype), name)
             for name in node.reads
             if isinstance(value := self._values[name], Tensor)
         }
-        has_elements = any(result.numel() for result in results.values())
-        steps = parts(node, infos, self._program.fresh_names("d")) if has_elements else ()
+        is_idle = results and not any(result.numel() for result in results.values())
+        steps = () if is_idle else parts(node, infos, names)
         for step in steps:
-            self._define(step)
-        shadows = {name: Shadow(result.dtype) for name, result in results.items()}
-        for name in (step.target for step in steps):
-            shadow, value = self._shadows.pop(name), self._values.pop(name)
-            if name in results:
-                shadows[name].write(results[name], shadow.read(value), fresh=True)
+            if step.written:
+                self._store(step.target, self._bounds_of(step.reads[1]))
+            else:
+                self._define(step.reading(lambda name: copies.get(name, name)))
+                if step.target in results:
+                    name = step.target
+                    shadows[name].write(results[name], self._bounds_of(name), fresh=True)
+        for name in (*copies.values(), *(name for step in steps for name in step.results)):
+            del self._values[name], self._shadows[name]
         self._values |= results
         self._shadows |= shadows
+
+    def _operand_copies(self, node: Node, names: Iterator[str]) -> dict[str, str]:
+        """Add what a composite's parts read in place of operands that it loosens or overwrites."""
+        ulps, copies = OPS[node.op].operand_ulps, {}
+        for name in dict.fromkeys(node.reads):
+            value = self._values[name]
+            is_loose = ulps and isinstance(value, Tensor) and value.is_floating_point()
+            if is_loose or name in node.written:
+                bounds = self._bounds_of(name)
+                bounds = loosened(bounds, ulps, value.dtype) if is_loose else bounds
+                copy = copies[name] = next(names)
+                self.assume(copy, value.clone())
+                self._shadows[copy].write(self._values[copy], bounds, fresh=True)
+        return copies
+
+    def _bounds_of(self, name: str) -> Interval:
+        return self._shadows[name].read(self._values[name])
 
     def _write(self, node: Node) -> None:
         operands = operands_of(node, self._values)
@@ -151,7 +176,11 @@ class ReferenceRun:
         # Exact bounds may be the operand itself, which the write is about to change.
         bounds = bounds.map(Tensor.clone)
         run_node(node, operands, self._device)
-        shadow = self._shadows[node.target]
+        self._store(node.target, bounds)
+
+    def _store(self, name: str, bounds: Interval) -> None:
+        """Call after eager has written the tensor."""
+        target, shadow = self._values[name], self._shadows[name]
         shadow.write(target, bounds)
         if shadow in self._inputs:
             self._mark_written(self._inputs.index(shadow), target)

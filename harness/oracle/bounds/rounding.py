@@ -18,6 +18,12 @@ def epsilon(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).eps
 
 
+def growth(roundings: float | Tensor, dtype: torch.dtype) -> Tensor:
+    """The relative error after this many roundings in a row."""
+    count = torch.as_tensor(roundings, dtype=torch.float64)
+    return (count * epsilon(dtype) / 2).clamp(0, 700).expm1()
+
+
 def is_whole(x: Interval) -> Tensor:
     return x.hi == x.lo.floor()
 
@@ -50,6 +56,12 @@ def approximated(x: Interval, ulps: float, dtype: torch.dtype) -> Interval:
     lo = torch.where(wide.lo.abs() < info.tiny, (wide.lo.sign().clamp(max=0)) * info.tiny, wide.lo)
     hi = torch.where(wide.hi.abs() < info.tiny, (wide.hi.sign().clamp(min=0)) * info.tiny, wide.hi)
     return rounded(Interval(lo, hi), dtype)
+
+
+def loosened(x: Interval, ulps: int, dtype: torch.dtype) -> Interval:
+    """An operand of a formula that may be rearranged, which also moves where it overflows."""
+    info = torch.finfo(working_dtype(dtype))
+    return forget(widened(x, ulps * info.eps), x.magnitude() > info.max**0.25)
 
 
 def arithmetic(operation: str, a: Interval, b: Interval, dtype: torch.dtype) -> Interval:

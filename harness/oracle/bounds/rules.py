@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from fusecheck.oracle.bounds import pointwise_rules, reduction_rules
+from fusecheck.oracle.bounds import pointwise_rules, reduction_rules, spatial_rules
 from fusecheck.oracle.bounds.interval import Interval, forget, point
 from fusecheck.oracle.bounds.rounding import rounded
 from fusecheck.oracle.bounds.step import Rule, Step
@@ -50,6 +50,7 @@ def _arange(step: Step) -> Interval:
 RULES: dict[str, Rule] = {
     **pointwise_rules.RULES,
     **reduction_rules.RULES,
+    **spatial_rules.RULES,
     "move": _move,
     "copy": _last_operand,
     "fill": _last_operand,
