@@ -8,6 +8,7 @@ from torch import Tensor
 from fusecheck.eager.arguments import tracking_gradients
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.gradients import gradients_of
+from fusecheck.eager.unversioned_writes import versioning_writes
 from fusecheck.ir.case import Options, Program
 
 
@@ -29,7 +30,8 @@ def has_backward(program: Program, arguments: Sequence[Any], options: Options) -
     """Whether some output requires grad, and eager can take its gradient on the CPU."""
     arguments = tracking_gradients(program, arguments)
     try:
-        outputs = eager_function(program, "cpu", options.autocast)(*arguments)
+        with versioning_writes(program):
+            outputs = eager_function(program, "cpu", options.autocast)(*arguments)
         input_gradients(program, arguments, outputs, options)
     except (RuntimeError, TypeError):
         # An op has no derivative or takes a tensor as a number, or a write spoils what one saved.

@@ -10,6 +10,7 @@ from torch import Tensor
 from fusecheck.eager.arguments import arguments_over, tracking_gradients
 from fusecheck.eager.backward import input_gradients
 from fusecheck.eager.execute import eager_function
+from fusecheck.eager.unversioned_writes import versioning_writes
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Case
 from fusecheck.ir.verdict import Failure
@@ -29,7 +30,7 @@ class GradientReference:
         self._program, self._call, self._storages = case.program, call, storages
         self._function = eager_function(case.program, device, case.options.autocast)
         self._options = case.options
-        outputs, self._eager = self._run()
+        outputs, self._eager = self._run(versioning_writes(case.program))
         self._requires_grad = [output.requires_grad for output in outputs]
         self._estimate = Estimate(self._sample, self._eager)
 

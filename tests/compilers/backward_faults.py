@@ -72,7 +72,8 @@ def softmax_forgets_its_cross_terms(name, run, args):
 
 @_with_backward
 def broadcast_gradients_are_averaged(name, run, args):
-    return torch.mean(*args) if name == "sum" and len(args) > 1 else None
+    is_partial_sum = name == "sum" and len(args) > 1 and args[0].is_floating_point()
+    return torch.mean(*args) if is_partial_sum else None
 
 
 @_with_backward

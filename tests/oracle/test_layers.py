@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 from backward_faults import FAULTS
-from correct import NUMERICALLY_DIFFERENT
+from correct import NUMERICALLY_DIFFERENT, identity
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
@@ -208,3 +208,12 @@ def test_a_planted_fault_is_shrunk_to_its_layer(fault, op, kind):
     case, failure = next((case, failure) for case in cases if (failure := check(case).failure))
     shrunk = shrink(case, failure, check)
     assert ([node.op for node in shrunk.case.program.nodes], shrunk.failure.kind) == ([op], kind)
+
+
+@pytest.mark.parametrize(("op", "status"), [("add", "passed"), ("mul", "invalid")])
+def test_gradients_are_undefined_if_batch_norm_overwrites_a_saved_tensor(op, status):
+    case = training("x", "mean", "variance")
+    x, *statistics = case.program.inputs
+    nodes = (make_node("z", op, "x", "mean"), *case.program.nodes)
+    program = Program((replace(x, requires_grad=True), *statistics), nodes, ("y", "z"))
+    assert judge(replace(case, program=program), driver_for(identity), "cpu").status == status
