@@ -1,6 +1,7 @@
 """The programs and seconds until a campaign first meets each of a set of defects.
 
 python benchmarks/recall.py RUN...                      from runs with the shipped known issues
+python benchmarks/recall.py --screen BACKEND [--seed N] compiling only the programs with a trigger
 PYTHONPATH=tests/compilers python benchmarks/recall.py  the planted faults, over five seeds
 """
 
@@ -13,10 +14,15 @@ import torch
 
 from fusecheck.backends import driver_for
 from fusecheck.errors import UsageError
+from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.judge import judge
+from fusecheck.execution.machine import default_device
+from fusecheck.ir.signature import same_symptom
 from fusecheck.report.folder import read_run
 from fusecheck.strategies.campaign import campaign_case
-from fusecheck.triage.known import SHIPPED, read_entries
+from fusecheck.triage.features import whole_case_features
+from fusecheck.triage.known import SHIPPED, load_known, read_entries
+from fusecheck.triage.triggers import sites_of, trigger_of
 
 # Defects that were known before fusecheck, each with the causes or ids of its shipped entries.
 KINDS = {
@@ -41,6 +47,7 @@ KINDS = {
 }
 SEEDS = range(5)
 MAX_PROGRAMS = 4000
+SCREENED_PROGRAMS = 1250
 
 
 def cell(first):
@@ -74,6 +81,31 @@ def from_runs(folders):
         row(kind, [cell(min(found, default=None)) for found in sightings])
 
 
+def screened(backend, seed):
+    """For each kind, a quick run's first program that holds its trigger and fails as it does."""
+    issues, first = load_known(SHIPPED, [backend]), {}
+    kinds = {
+        kind: [i for i in issues if i.entry.signature.id in names or i.entry.cause in names]
+        for kind, names in KINDS[backend].items()
+    }
+    triggers = {kind: [*filter(None, map(trigger_of, own))] for kind, own in kinds.items()}
+    with Checker(Target(backend, default_device(), 60)) as checker:
+        for index in range(SCREENED_PROGRAMS):
+            case = campaign_case(seed, index, checker.driver.vocabulary())
+            features = whole_case_features(case)
+            sites = [sites_of(case, call) for call in case.distinct_calls]
+            for kind in kinds.keys() - first.keys():
+                if any(t.needs <= features and any(map(t.find, sites)) for t in triggers[kind]):
+                    failures = checker.check(case).failures
+                    if any(
+                        same_symptom(i.entry.signature, f) for i in kinds[kind] for f in failures
+                    ):
+                        first[kind] = index + 1
+            if len(first) == len(kinds):
+                break
+    row(f"Seed {seed}", [str(first.get(kind, "-")) for kind in kinds])
+
+
 def first_failure(compiler, seed, slow):
     driver, start = driver_for(compiler), time.monotonic()
     for index in range(MAX_PROGRAMS):
@@ -95,8 +127,16 @@ def from_planted_faults():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*")
-    if runs := parser.parse_args().runs:
-        from_runs(runs)
+    parser.add_argument("--screen", choices=KINDS)
+    parser.add_argument("--seed", type=int, action="append")
+    options = parser.parse_args()
+    if options.runs:
+        from_runs(options.runs)
+    elif options.screen:
+        torch.set_num_threads(1)
+        row("", KINDS[options.screen])
+        for seed in options.seed or SEEDS:
+            screened(options.screen, seed)
     else:
         from_planted_faults()
 
