@@ -5,7 +5,8 @@ from dataclasses import replace
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.backward import has_backward
 from fusecheck.eager.trace import is_small, trace, written_inputs
-from fusecheck.ir.case import Call, Case, GradientLayout, View, make_node
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import Case, GradientLayout, View, make_node
 from fusecheck.ir.dtypes import FLOAT
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
@@ -24,7 +25,7 @@ def perhaps_with_extremum(choose: Details, vocabulary: Vocabulary, case: Case) -
     That backward pass looks for the elements that equal the result. A compiler may compute them
     anew there, and must then round them as it did before. Drawn ops seldom line this up.
     """
-    if not (choose.chance(_EXTREMUM_SHARE) and all(map(_suits, case.distinct_calls))):
+    if not (choose.chance(_EXTREMUM_SHARE) and _suits(case)):
         return case
     program, infos = case.program, trace(case.program, case.calls[0])
     floats = [name for name in program.outputs if infos[name].dtype in FLOAT]
@@ -49,7 +50,7 @@ def perhaps_with_extremum(choose: Details, vocabulary: Vocabulary, case: Case) -
 def with_gradients(choose: Details, case: Case) -> Case:
     """The case with inputs that require grad, or as it is if autograd has nothing to do in it."""
     program, calls = case.program, case.distinct_calls
-    if any(OPS[node.op].reads_storage for node in program.nodes) or not all(map(_suits, calls)):
+    if any(OPS[node.op].reads_storage for node in program.nodes) or not _suits(case):
         return case
     # Autograd lets nothing write to a leaf, and takes no gradient of a running statistic.
     written = {name for call in calls for name in written_inputs(program, trace(program, call))}
@@ -71,8 +72,16 @@ def with_gradients(choose: Details, case: Case) -> Case:
     return case
 
 
-def _suits(call: Call) -> bool:
-    return is_small(call) and all(s.values.kind not in _UNRULY for s in call.storages)
+def _suits(case: Case) -> bool:
+    for call in case.distinct_calls:
+        if not is_small(call) or any(s.values.kind in _UNRULY for s in call.storages):
+            return False
+        try:
+            trace(case.program, call)
+        except InvalidCase:
+            # An op without a record may refuse the data of a later call.
+            return False
+    return True
 
 
 def _is_differentiable(case: Case) -> bool:

@@ -33,7 +33,7 @@ def has_backward(program: Program, arguments: Sequence[Any], options: Options) -
         with versioning_writes(program):
             outputs = eager_function(program, "cpu", options.autocast)(*arguments)
         input_gradients(program, arguments, outputs, options)
-    except (RuntimeError, TypeError):
+    except (RuntimeError, TypeError, IndexError):
         # An op has no derivative or takes a tensor as a number, or a write spoils what one saved.
         return False
     return any(output.requires_grad for output in outputs)

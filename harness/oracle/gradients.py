@@ -43,7 +43,7 @@ class GradientReference:
             with forward or contextlib.nullcontext():
                 outputs = self._function(*arguments)
             return outputs, input_gradients(self._program, arguments, outputs, self._options)
-        except RuntimeError as error:
+        except (RuntimeError, IndexError) as error:
             raise InvalidCase(f"autograd: {str(error).partition(chr(10))[0]}") from None
 
     def _sample(self, perturbation: Perturbation) -> dict[str, Tensor]:

@@ -14,9 +14,12 @@ from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.deadline import Deadline
 from fusecheck.execution.judge import judge
 from fusecheck.execution.sandbox import ChildLost
+from fusecheck.ir.case import Storage, Values
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies.campaign import campaign_case
+from fusecheck.strategies.choices import Details
+from fusecheck.strategies.gradients import with_gradients
 
 
 def test_correct_compilers_pass_programs_with_gradients():
@@ -73,6 +76,15 @@ def test_a_long_tail_draw_that_eager_does_not_survive_is_counted(monkeypatch, ti
     monkeypatch.setattr(Checker, "ask", ask)
     with LongTail(Target("aot_eager", "cpu", 120), Deadline()) as long_tail:
         assert long_tail.draw(0, 0, Vocabulary()) == (None, f"{outcome} in eager")
+
+
+def test_a_later_call_that_eager_refuses_gets_no_gradients(case_of):
+    case = case_of("return torch.nn.functional.binary_cross_entropy(x, x)", x="torch.rand(3)")
+    (call,) = case.calls
+    too_large = replace(call, storages=(Storage("float32", 3, Values("whole", low=2)),))
+    assert with_gradients(Details(""), case).program.has_gradients
+    case = replace(case, calls=(call, too_large))
+    assert with_gradients(Details(""), case) == case
 
 
 def test_rounding_to_decimals_may_multiply_by_a_reciprocal(case_of):

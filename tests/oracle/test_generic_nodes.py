@@ -96,3 +96,14 @@ def test_compiles_grow_with_the_logarithm_of_a_programs_length(case_of):
     shrunk = shrink(case, verdict(case, compiler).failure, lambda c, _: verdict(c, compiler))
     assert [node.op for node in shrunk.case.program.nodes] == ["aten.sinc.default"]
     assert shrunk.compiles < 30
+
+
+def test_interpolated_integers_may_be_rounded_once_at_the_end(case_of):
+    def resized(x):
+        return torch.ops.aten.upsample_bilinear2d(x, [7, 7], False)
+
+    x = "(torch.arange(16) * 37 % 200).view(1, 1, 4, 4).byte()"
+    assert not torch.equal(resized(eval(x)), resized(eval(x).float()).round().byte())
+    case = case_of("return torch.ops.aten.upsample_bilinear2d(x, [7, 7], False)", x=x)
+    driver = driver_for(lambda _: lambda x: (resized(x.float()).round().byte(),))
+    assert judge(case, driver, "cpu").status == "passed"

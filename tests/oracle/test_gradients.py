@@ -70,3 +70,11 @@ def test_either_of_two_equal_operands_may_get_the_gradient(case_of, share, statu
     case = case_of("return torch.maximum(x, y)", x=tied, y=tied)
     driver = driver_for(lambda _: lambda x, y: (share * x + (1 - share) * y,))
     assert judge(case, driver, "cpu").status == status
+
+
+def test_a_gradient_that_many_equal_rounded_values_share_may_round_otherwise(case_of):
+    case = case_of("return (x * 0.1).amax((0,))", x="torch.ones(200, requires_grad=True)")
+    driver = driver_for(
+        lambda _: lambda x: (x.detach().amax() * 0.1 + (x - x.detach()).sum() * 5.000001e-4,)
+    )
+    assert judge(case, driver, "cpu").status == "passed"

@@ -44,7 +44,11 @@ _CORRECTLY_ROUNDED = _CASTS | {"add", "sub", "rsub", "mul"}
 # In any order, these are exact on small whole numbers.
 _SUMS = re.compile(r"add|r?sub|(cum)?sum|(add|b)?mm|mv|dot|arange|\w+_add|index_put|scatter")
 # They subtract from 1, so they err by its last place however small the result.
-_CANCELLING = re.compile(r"gelu|elu|erf|softplus|mish|log_sigmoid|_log_softmax|logsumexp")
+_CANCELLING = re.compile(
+    r"gelu|elu|erf|softplus|mish|log_sigmoid|_log_softmax|logsumexp|soft_margin_loss_backward"
+)
+# On integers, they round weights and partial results wherever their kernel chooses.
+_INTERPOLATING = re.compile(r"_?upsample_\w*(linear|cubic|lanczos)")
 # Of equal elements, these may name any.
 _BREAK_TIES = frozenset({"sort", "topk", "kthvalue", "median", "nanmedian", "mode"})
 
@@ -60,14 +64,17 @@ def _wide_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 class Perturbation(TorchDispatchMode):
-    """One sample. Those of one seed and opposite signs err in opposite ways; sign 0 not at all."""
+    """One sample. Those of one seed and opposite signs err in opposite ways; sign 0 not at all.
+
+    With `keeps_ties`, equal elements of a tensor err alike, as they do in most kernels.
+    """
 
     supports_higher_order_operators = True
 
-    def __init__(self, seed: int, sign: int) -> None:
+    def __init__(self, seed: int, sign: int, keeps_ties: bool = False) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._sign, self._generator = sign, torch.Generator().manual_seed(seed)
-        self._copies = WeakIdKeyDictionary()
+        self._keeps_ties, self._copies = keeps_ties, WeakIdKeyDictionary()
         # While False, only ops on what is perturbed already are perturbed.
         self.active = True
 
@@ -166,6 +173,9 @@ class Perturbation(TorchDispatchMode):
         largest = max((x.numel() for x in operands), default=1)
         for tensor, values in {id(x): (x, v) for x, v in pairs if _are_alike(x, v)}.values():
             if not is_inexact(tensor):
+                if _INTERPOLATING.match(name):
+                    limits = torch.iinfo(tensor.dtype)
+                    values = (values + self.noise(values).sign()).clamp(limits.min, limits.max)
                 tensor.copy_(values)
                 continue
             moved = values = values.to(_wide_dtype(tensor.dtype))
@@ -192,7 +202,10 @@ class Perturbation(TorchDispatchMode):
         error = max(_error(dtype), _error(dtype, working=True) * math.sqrt(terms) / ULPS)
         size = values.abs().nan_to_num(0, 0, 0)
         size = torch.where(size > 0, size.clamp(min=torch.finfo(dtype).tiny), 0)
-        return values + self.noise(values) * size * error
+        noise = self.noise(values)
+        if self._keeps_ties and not values.is_complex():
+            noise = noise.flatten()[values.unique(return_inverse=True)[1]]
+        return values + noise * size * error
 
 
 def _error(dtype: torch.dtype, working: bool = False) -> float:

@@ -16,6 +16,8 @@ Found = TypeVar("Found")
 
 # Pairs of opposite samples. A few cover most right answers, and a wrong one must escape them all.
 FIRST_PAIRS, MOST_PAIRS = 2, 16
+# The pairs that show how a result scatters while ties hold, which all the others break.
+_KEEPING_TIES = (7, 11, 15)
 # How far the bounds reach, as a multiple of the furthest sample's distance.
 MARGIN = 1.5
 
@@ -50,7 +52,7 @@ class Estimate(Generic[Key]):
     def _sample(self, seed: int, sign: int) -> dict[Key, Interval]:
         # A perturbed value may leave an op's domain or change a shape. Such a sample says nothing.
         with contextlib.suppress(UsageError, InvalidCase):
-            found = self._run(Perturbation(seed, sign))
+            found = self._run(Perturbation(seed, sign, seed in _KEEPING_TIES))
             return {
                 key: point(found[key].to(eager.device))
                 for key, eager in self._eager.items()
