@@ -23,12 +23,12 @@ from fusecheck.strategies.gradients import with_gradients
 
 
 def test_correct_compilers_pass_programs_with_gradients():
-    cases = (campaign_case(0, index, Vocabulary(gradient_share=1)) for index in range(40))
+    cases = (campaign_case(0, index, Vocabulary(gradient_share=1)) for index in range(100))
     tracking = [case for case in cases if case.program.has_gradients]
     assert len(tracking) >= 15
     assert len({case.options.gradient_layout for case in tracking}) >= 3
     assert sum(case.program.nodes[-1].op in ("amax", "amin") for case in tracking) >= 3
-    for compiler, case in zip(NUMERICALLY_DIFFERENT * 20, tracking, strict=False):
+    for compiler, case in zip(NUMERICALLY_DIFFERENT * 7, tracking, strict=False):
         assert judge(case, driver_for(compiler), "cpu").status == "passed"
 
 
@@ -42,7 +42,7 @@ def test_gradients_are_a_share_of_torch_compiles_programs(backend, asked, share)
 
 def test_a_wrong_backward_formula_is_a_gradient_finding(campaign):
     backend = "backward_faults:relu_passes_every_gradient"
-    status, summary, _ = campaign(backend, 12, gradients=True, ops=["relu,add"], dtypes=["float32"])
+    status, summary, _ = campaign(backend, 30, gradients=True, ops=["relu,add"], dtypes=["float32"])
     assert status == 1
     assert [(f.kind, f.ops, f.repro_fails) for f in summary.findings] == [
         ("gradient", ("relu",), True)

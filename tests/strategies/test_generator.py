@@ -41,10 +41,13 @@ def test_what_a_campaign_reaches(backend):
     assert sum(three <= each for each in labels) >= 0.03 * SAMPLE
     reached = {name for name in OPS if counts[f"op:{name}"]}
     allowed = {name for name in OPS if vocabulary.weight(name)}
-    assert reached <= allowed
-    assert len({name for name in allowed - reached if "." not in name}) <= 2
-    # Layers are many, and share a small part of the programs.
+    # A derived backward pass is functionalised, and so holds the twins of in-place ops.
+    assert reached <= allowed | {OPS[name].functional for name in allowed}
     assert len(reached) >= 0.95 * len(allowed)
+    # Which rare ops a sample misses is chance, but each must be one that can be drawn.
+    for name in sorted(allowed - reached):
+        drawn = (campaign_case(0, index, vocabulary.restricted([name])) for index in range(50))
+        assert any(node.op == name for case in drawn for node in case.program.nodes), name
     layered = sum(any(OPS[n.op].family == "layer" for n in case.program.nodes) for case in cases)
     assert 0.08 * SAMPLE < layered < 0.2 * SAMPLE
     wanted = {
@@ -56,7 +59,13 @@ def test_what_a_campaign_reaches(backend):
         "new scalar values, symbolic sizes",
     }
     names = {f"{group}:{name}" for group, text in wanted.items() for name in text.split(", ")}
-    assert names - counts.keys() == set()
+    # These are too rare among all ops for a sample of this size to be sure of them.
+    rare = {"write:lone copy_", "call:new scalar values"}
+    assert names - rare - counts.keys() == set()
+    few_ops = vocabulary.restricted(["copy_", "add"])
+    more = (coverage_labels(campaign_case(0, index, few_ops)) for index in range(SAMPLE))
+    for label in rare - counts.keys():
+        assert any(label in each for each in more)
 
 
 def test_what_slow_runs_add():
