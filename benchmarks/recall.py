@@ -18,7 +18,10 @@ from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.judge import judge
 from fusecheck.execution.machine import default_device
 from fusecheck.ir.signature import same_symptom
+from fusecheck.ops import OPS
 from fusecheck.report.folder import read_run
+from fusecheck.rewrite.candidate import valid_case
+from fusecheck.rewrite.edits import excised
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.features import whole_case_features
 from fusecheck.triage.known import SHIPPED, load_known, read_entries
@@ -81,29 +84,41 @@ def from_runs(folders):
         row(kind, [cell(min(found, default=None)) for found in sightings])
 
 
+def meets(checker, case, positions, signature):
+    """Whether the case fails as the entry does, also when cut down to its trigger and glue."""
+    nodes = case.program.nodes
+    glue = {i for i, node in enumerate(nodes) if OPS[node.op].elementwise and not node.written}
+    others = set(range(len(nodes))) - glue - set(positions)
+    cases = (valid_case(lambda: excised(case, others, keep_layouts=True)), case)
+    return all(
+        each and any(same_symptom(signature, failure) for failure in checker.check(each).failures)
+        for each in cases
+    )
+
+
 def screened(backend, seed):
-    """For each kind, a quick run's first program that holds its trigger and fails as it does."""
+    """When a quick run meets each kind at the latest, since a trigger misses some programs."""
     issues, first = load_known(SHIPPED, [backend]), {}
-    kinds = {
-        kind: [i for i in issues if i.entry.signature.id in names or i.entry.cause in names]
+    triggers = [
+        (kind, issue.entry.signature, trigger)
         for kind, names in KINDS[backend].items()
-    }
-    triggers = {kind: [*filter(None, map(trigger_of, own))] for kind, own in kinds.items()}
+        for issue in issues
+        if issue.entry.signature.id in names or issue.entry.cause in names
+        if (trigger := trigger_of(issue))
+    ]
     with Checker(Target(backend, default_device(), 60)) as checker:
         for index in range(SCREENED_PROGRAMS):
-            case = campaign_case(seed, index, checker.driver.vocabulary())
+            case, tried = campaign_case(seed, index, checker.driver.vocabulary()), set(first)
             features = whole_case_features(case)
             sites = [sites_of(case, call) for call in case.distinct_calls]
-            for kind in kinds.keys() - first.keys():
-                if any(t.needs <= features and any(map(t.find, sites)) for t in triggers[kind]):
-                    failures = checker.check(case).failures
-                    if any(
-                        same_symptom(i.entry.signature, f) for i in kinds[kind] for f in failures
-                    ):
-                        first[kind] = index + 1
-            if len(first) == len(kinds):
+            for kind, signature, trigger in triggers:
+                found = filter(None, map(trigger.find, sites))
+                if kind not in tried and trigger.needs <= features and (at := next(found, None)):
+                    tried.add(kind)
+                    first |= {kind: index + 1} if meets(checker, case, at, signature) else {}
+            if len(first) == len(KINDS[backend]):
                 break
-    row(f"Seed {seed}", [str(first.get(kind, "-")) for kind in kinds])
+    row(f"Seed {seed}", [str(first.get(kind, "-")) for kind in KINDS[backend]])
 
 
 def first_failure(compiler, seed, slow):

@@ -1,5 +1,7 @@
 """Print docs/findings.md from the shipped known issues."""
 
+import sys
+
 from fusecheck.triage.known import SHIPPED, KnownIssue, load_known
 
 COMPILERS = {
@@ -31,7 +33,8 @@ this page.
 
 
 def _size(issue: KnownIssue) -> tuple[int, int]:
-    assert issue.case is not None
+    if issue.case is None:
+        return sys.maxsize, 0
     return len(issue.case.program.nodes), len(issue.case.program.inputs)
 
 
@@ -39,7 +42,8 @@ def _row(issues: list[KnownIssue]) -> str:
     entries = [issue.entry for issue in sorted(issues, key=_size)]
     smallest = entries[0]
     versions = sorted({version for entry in entries for version in entry.versions})
-    links = [f"[{n}](../harness/known/{entry.case})" for n, entry in enumerate(entries, start=1)]
+    cases = [entry.case for entry in entries if entry.case]
+    links = [f"[{n}](../harness/known/{case})" for n, case in enumerate(cases, start=1)]
     links += [f"[upstream]({url})" for url in sorted({entry.upstream for entry in entries}) if url]
     cells = (
         f"{COMPILERS[smallest.backend]} {', '.join(versions)}",

@@ -70,9 +70,9 @@ def matmul_epilogue(b: Builder) -> None:
 
 
 KERNEL_MOTIFS: dict[Motif, float] = {
-    crossed_layouts: 8,
-    fused_scan: 12,
+    crossed_layouts: 10,
+    fused_scan: 15,
     column_norm: 4,
     norm_backward: 2,
-    matmul_epilogue: 3,
+    matmul_epilogue: 2,
 }

@@ -49,12 +49,23 @@ class Trial:
     """One call's inputs and expected results. It can be run any number of times."""
 
     def __init__(self, case: Case, index: int, device: str, aliasing: bool) -> None:
-        self._program, self._call, self._index = case.program, case.calls[index], index
-        self._device, self._aliasing = device, aliasing
-        self._options, autocast = case.options, case.options.autocast
+        self._case, self._program = case, case.program
+        self._call, self._index = case.calls[index], index
+        self._device, self._aliasing, self._options = device, aliasing, case.options
+        self._is_final = device == "cpu"
         # Workers take turns on a GPU, so small references are far quicker on the CPU.
         # But each device has autocast rules of its own.
-        home = "cpu" if is_small(self._call) and not autocast else device
+        home = "cpu" if is_small(self._call) and not case.options.autocast else device
+        try:
+            self._refer(home)
+        except EagerOutOfBounds:
+            if home == device:
+                raise
+            self._refer(device)
+
+    def _refer(self, home: str) -> None:
+        """Run the reference on that device."""
+        case, index, autocast = self._case, self._index, self._options.autocast
         self._initial = make_storages(self._program, self._call, home)
         reference = autocast_reference if autocast else run_reference
         self.reference = reference(self._program, self._call, self._initial, home)
@@ -89,6 +100,15 @@ class Trial:
         return compare.Outcome(outputs, storages, before, compare.geometries(arguments), gradients)
 
     def failures(self, outcome: compare.Outcome) -> list[Failure]:
+        if (found := self._mismatches(outcome)) and not self._is_final:
+            # Eager on a GPU may differ from the CPU's, as in the signs of singular vectors. And
+            # a stray store may have reached a reference that was on the GPU already.
+            self._is_final = True
+            self._refer(self._device)
+            return self._mismatches(outcome)
+        return found
+
+    def _mismatches(self, outcome: compare.Outcome) -> list[Failure]:
         found = compare.call_failures(
             outcome,
             self.reference,
@@ -133,8 +153,7 @@ def check_calls(
             calls += len(trials)
             for trial, failures in zip(trials, _run_together(trials, run_call, idle), strict=True):
                 if failures:
-                    # Against a new reference, since a stray store may have reached the old one.
-                    Trial(case, failures[0].call, device, aliasing).require_eager_to_pass()
+                    trial.require_eager_to_pass()
                     failures[0] = _with_race(failures[0], passes, trial, trials, run_call, idle)
                     return Verdict("failed", tuple(failures), "", calls, floats, decided)
     return Verdict("passed", (), "", calls, floats, decided)

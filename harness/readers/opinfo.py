@@ -27,6 +27,7 @@ EXCLUDED = {
     r"(new_)?empty.*": "its result is uninitialised",
     r"(resize|resize_as)_|as_strided.*": "its result depends on the storage around its operand",
     r".*max_unpool.*|(index_|_unsafe_masked_index_)?put.*": "repeated indices leave it undefined",
+    r"special\.bessel_[jy][01]": "eager's kernel has fewer right digits than CUDA's library",
     r"jiterator.*|.*sparse.*": "it needs a GPU or sparse tensors",
 }
 _DTYPE_WEIGHTS = {"float32": 8, "float64": 1, "float16": 1, "bfloat16": 1, "int64": 2, "bool": 0.5}

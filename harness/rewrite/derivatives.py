@@ -91,7 +91,7 @@ def _of(formula: Callable[..., Any]) -> Formula:
 
 def _gelu(g: Symbol, _: Symbol, x: Symbol) -> Symbol:
     below = ((x * math.sqrt(0.5)).op("erf") + 1) * 0.5
-    return g * (below + x * (x * x * -0.5).op("exp") * (2 * math.pi) ** -0.5)
+    return g * (below + x * (x * x * -0.5).op("exp") / math.sqrt(2 * math.pi))
 
 
 def _silu(g: Symbol, _: Symbol, x: Symbol) -> Symbol:
@@ -198,7 +198,8 @@ def _mean(g: Symbol, node: Forward, _: int) -> Symbol:
 def _variance(g: Symbol, node: Forward, _: int) -> Symbol:
     x: Symbol = node.operands[0]
     centred = x - x.op("mean", dims=node.attrs["dims"], keepdim=True)
-    return centred * _kept(g, node) * 2 / (_count(node) - node.attrs["correction"])
+    freedom: int = _count(node) - node.attrs["correction"]
+    return centred * _kept(g, node) * 2 / freedom
 
 
 def _extreme(g: Symbol, node: Forward, _: int) -> Symbol:

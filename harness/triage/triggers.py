@@ -163,10 +163,12 @@ def _wanted(site: Site, features: Collection[str], wired: Collection[str]) -> _W
     is_any = is_any or (not features and (own in GLUE or family in _LOWERED_ALIKE))
     kind = ANY_OP if ANY_OP in features else family if is_any else own
     is_pointwise = OPS[node.op].elementwise
+    # Shrinking leaves constants as they were drawn, and only an identity's is likely to matter.
+    telling = (0, 1) if is_pointwise and not is_any else ()
     operands = tuple(
         (None if is_pointwise and position != node.written_operand else position, arg, traits)
         for position, (arg, traits) in enumerate(zip(node.args, site.operands, strict=True))
-        if (arg in wired or traits - {"rank 1"} if isinstance(arg, str) else not is_any)
+        if (arg in wired or traits - {"rank 1"} if isinstance(arg, str) else arg in telling)
     )
     return _Wanted(kind, "".join(node.results[:1]), site.result, operands)
 

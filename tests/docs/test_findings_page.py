@@ -15,6 +15,6 @@ def test_the_page_matches_the_shipped_known_issues():
 def test_each_cause_has_one_row_that_links_all_its_cases():
     causes = {}
     for entry in read_entries(SHIPPED):
-        causes.setdefault((entry.backend, entry.cause), []).append(entry.case)
+        causes.setdefault((entry.backend, entry.cause), []).extend(filter(None, [entry.case]))
     rows = [sorted(re.findall(r"cases/[\w-]+\.json", line)) for line in PAGE.splitlines()]
     assert sorted(filter(None, rows)) == sorted(map(sorted, causes.values()))

@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
+from fusecheck import trace_case
 from fusecheck.backends import driver_for, driver_named
 from fusecheck.campaign.fixed_options import read_options, with_options
 from fusecheck.eager.autocast import autocast_nodes
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Options
+from fusecheck.oracle.check import Trial
 from fusecheck.reduce.shrink import shrink
 from fusecheck.report.repro import repro_source
 
@@ -65,3 +68,12 @@ def test_shrinking_keeps_it_only_where_it_matters_and_the_repro_sets_it(layer, k
 def test_a_backend_that_takes_no_pytorch_code_declines_it(case_of):
     case = replace(case_of("return -x", x="torch.ones(2)"), options=Options(switches=("autocast",)))
     assert judge(case, driver_named("nvfuser"), "cpu").status == "unsupported"
+
+
+def test_an_op_whose_cast_overflows_is_left_undecided():
+    def decided(scale):
+        case = trace_case(torch.matmul, torch.full((2, 2), scale), torch.eye(2) / 4)
+        case = replace(case, options=replace(case.options, switches=("autocast",)))
+        return Trial(case, 0, "cpu", aliasing=True).decided_elements
+
+    assert (decided(3.0), decided(torch.finfo().max)) == (4, 0)

@@ -8,8 +8,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from operator_modes import replacing
 
-from fusecheck import UsageError, assert_matches_eager
-from fusecheck.backends import driver_for
+from fusecheck import UsageError, assert_matches_eager, trace_case
+from fusecheck.backends import driver_for, driver_named
 from fusecheck.execution.judge import judge
 from fusecheck.ops.casefile import case_json, parse_case
 from fusecheck.readers.pytorch.case import case_in_pieces
@@ -107,3 +107,10 @@ def test_interpolated_integers_may_be_rounded_once_at_the_end(case_of):
     case = case_of("return torch.ops.aten.upsample_bilinear2d(x, [7, 7], False)", x=x)
     driver = driver_for(lambda _: lambda x: (resized(x.float()).round().byte(),))
     assert judge(case, driver, "cpu").status == "passed"
+
+
+@pytest.mark.skipif(not torch.cuda.device_count(), reason="it needs a GPU")
+def test_eager_on_the_gpu_is_the_reference_where_it_differs_from_the_cpus():
+    # Its second result is a buffer on the CPU, and empty on a GPU.
+    case = trace_case(torch.ops.aten.log_sigmoid_forward.default, torch.linspace(-2, 2, 5))
+    assert judge(case, driver_named("aot_eager"), "cuda").status == "passed"

@@ -26,7 +26,7 @@ def nvfuser_vocabulary() -> Vocabulary:
         symbolic_share=0.5,
         gradient_share=0.2,
         autograd=False,
-        kernel_share=0.33,
+        kernel_share=0.4,
         recompiles_for_layouts=False,
         input_cache_size=100,
         thread_safe=True,

@@ -156,7 +156,7 @@ class Perturbation(TorchDispatchMode):
                 return _wide_dtype(value) if isinstance(value, torch.dtype) else value
             values = wide[id(value)]
             is_term = rounding == "terms" and is_inexact(value)
-            return self._moved(values, value.dtype) if is_term else values
+            return self._moved(values, _factor_dtype(name, value)) if is_term else values
 
         wide_args, wide_kwargs = tree_map(widened, (args, kwargs))
         # Without a float64 kernel, there is only eager's result to perturb.
@@ -214,6 +214,12 @@ def _error(dtype: torch.dtype, working: bool = False) -> float:
     if info.bits >= 32:
         return ULPS * info.eps
     return _error(torch.float32) if working else info.eps
+
+
+def _factor_dtype(name: str, operand: Tensor) -> torch.dtype:
+    """By default cuDNN cuts float32 factors to TF32, which is as precise as float16."""
+    is_cut = "convolution" in name and operand.is_cuda and operand.dtype == torch.float32
+    return torch.float16 if is_cut else operand.dtype
 
 
 def _rounding(
