@@ -15,7 +15,7 @@ from fusecheck.backends.messages import normalised, shortened
 from fusecheck.execution import child
 from fusecheck.execution.build import ScriptRun
 from fusecheck.execution.deadline import Deadline
-from fusecheck.execution.judge import judge
+from fusecheck.execution.judge import judge, judge_eager
 from fusecheck.execution.machine import gpu_environment
 from fusecheck.execution.sandbox import ChildLost, Sandbox, start_fork_server
 from fusecheck.execution.script_server import run_as_main, scramble_heap
@@ -91,7 +91,12 @@ class Checker:
             self.verdict_of(_judge, earlier, target, 1, False, None)
         self.earlier = tuple(self._cases_run)
         self._cases_run.append(replace(case, history=()))
-        return self.verdict_of(_judge, case, target, repeats, survey, script, timeout=timeout)
+        verdict = self.verdict_of(_judge, case, target, repeats, survey, script, timeout=timeout)
+        failure = verdict.failure
+        # The crash has cost the child, so eager gets a sound one.
+        if failure and failure.on_device and self.verdict_of(_eager, case, failure, target).failure:
+            return Verdict("unsupported", reason=f"eager on {target.device} crashes too")
+        return verdict
 
     def check_fresh(self, case: Case, **how: Any) -> Verdict:
         self.restart()
@@ -154,6 +159,10 @@ def _judge(
         entering=child.entering,
         leaving=leaving,
     )
+
+
+def _eager(case: Case, failure: Failure, target: Target) -> Verdict:
+    return judge_eager(case, failure.call, driver_named(target.backend), target.device)
 
 
 def leaving(call: int) -> None:

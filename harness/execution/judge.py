@@ -99,6 +99,17 @@ def _lacking_in_eager(case: Case, call: int, device: str) -> Verdict | None:
     return None
 
 
+def judge_eager(case: Case, call: int, driver: Driver, device: str) -> Verdict:
+    """Whether eager itself gets through that call on the device."""
+
+    def run() -> Verdict:
+        evaluate(case.program, case.calls[call], device)
+        torch.cuda.synchronize()
+        return Verdict("passed")
+
+    return classified(run, driver)
+
+
 def classified(
     check: Callable[[], Verdict],
     driver: Driver,

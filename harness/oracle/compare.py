@@ -156,7 +156,7 @@ def _storage_failures(
     inputs: Mapping[str, View],
 ) -> Iterator[Failure]:
     for index, (storage, before) in enumerate(zip(guarded, initial, strict=True)):
-        got, damaged = storage.fetch()
+        got, damaged = storage.fetch(before.device)
         expected, written = reference.storages[index], reference.written[index]
         intact = not damaged.any()
         unchanged = torch.equal(as_bytes(got), as_bytes(before))

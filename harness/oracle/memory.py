@@ -38,9 +38,9 @@ class GuardedStorage:
         inner = self._buffer.untyped_storage()[GUARD_BYTES : GUARD_BYTES + len(body)]
         self.flat = torch.empty(0, dtype=contents.dtype, device=device).set_(inner)
 
-    def fetch(self) -> tuple[Tensor, Tensor]:
+    def fetch(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The contents now, and which guard elements changed: those before, then those after."""
-        now = self._buffer.to(self._contents.device)
+        now = self._buffer.to(device)
         guards = torch.cat([now[:GUARD_BYTES], now[-GUARD_BYTES:]]) != GUARD_BYTE
         damaged = guards.view(-1, self._contents.element_size()).any(1)
         return now.view(self._contents.dtype)[len(damaged) // 2 : -len(damaged) // 2], damaged
