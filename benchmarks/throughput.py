@@ -8,6 +8,7 @@ python benchmarks/throughput.py --backend NAME --seconds S --programs N [--worke
 import argparse
 import contextlib
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -48,7 +49,8 @@ def compile_and_run(backend, device, case, script):
 def bare_rate(options, device, count, batch=1):
     """Generating and lowering happen before the clock starts."""
     driver, batcher, batches, jobs = driver_named(options.backend), Batcher(batch), [], []
-    vocabulary = replace(driver.vocabulary(), gradient_share=0)
+    vocabulary = driver.vocabulary()
+    vocabulary = replace(vocabulary, gradient_share=0) if vocabulary.autograd else vocabulary
     for index in range(count):
         case = campaign_case(options.seed, index, vocabulary, options.slow)
         batches += batcher.add(index, case)
@@ -59,21 +61,22 @@ def bare_rate(options, device, count, batch=1):
     waiting, finished = iter(jobs), []
 
     def work(checker):
+        start = time.monotonic()
         for job in waiting:
             with contextlib.suppress(ChildLost):
                 ran, usable = checker.ask(compile_and_run, options.backend, device, *job)
                 finished.append(ran)
                 if not usable:
                     checker.restart()
+        return time.monotonic() - start
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(options.workers) as pool:
         start_fork_server([*driver.preload(device), *[META_IMPORT] * options.slow])
         target = Target(options.backend, device, 120)
         checkers = [stack.enter_context(Checker(target, n)) for n in range(options.workers)]
         list(pool.map(Checker.wait_until_ready, checkers))
-        start = time.monotonic()
-        list(pool.map(work, checkers))
-        seconds = time.monotonic() - start
+        # The mean, or waiting for the last long program would count against a short loop.
+        seconds = statistics.mean(pool.map(work, checkers))
     print(f"{sum(finished)} of {len(jobs)} bare compiles ran without an error", flush=True)
     return 60 * count / seconds
 
@@ -83,8 +86,8 @@ def campaign(options, folder):
     command = [sys.executable, "-m", "fusecheck", "run", "--out", folder, "--known", "shipped"]
     for name in ("backend", "seconds", "workers", "seed"):
         command += [f"--{name}", str(getattr(options, name))]
-    # The bare loop runs no backward pass.
-    command.append("--no-gradients")
+    # The bare loop runs no autograd.
+    command += ["--no-gradients"] * driver_named(options.backend).vocabulary().autograd
     start = time.monotonic()
     subprocess.run(command + ["--slow"] * options.slow, stdout=subprocess.DEVNULL, check=False)
     whole = time.monotonic() - start

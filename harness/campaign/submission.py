@@ -98,7 +98,8 @@ def _read(text: str, filename: str, target: Target) -> Submission:
         has_gradients=eager.has_gradients,
     )
     try:
-        return replace(submission, traced=traced(eager, target.device))
+        decomposes = driver_named(target.backend).language != "pytorch"
+        return replace(submission, traced=traced(eager, target.device, decomposes))
     except Untraceable as reason:
         return replace(submission, untraceable=str(reason))
 

@@ -7,7 +7,8 @@ import torch
 from fusecheck import Unsupported, save_case
 from fusecheck.backends import driver_named
 from fusecheck.campaign.examine import _lacking_ops
-from fusecheck.readers.pytorch.case import traced_case
+from fusecheck.readers.pytorch.as_written import EagerRun
+from fusecheck.readers.pytorch.case import traced, traced_case
 from fusecheck.readers.pytorch.generated import exported_program_file
 from fusecheck.readers.pytorch.module import user_file
 from fusecheck.rewrite.candidate import without_ops
@@ -117,6 +118,13 @@ def test_a_transformer_block_is_lowered_for_nvfuser_as_far_as_it_has_the_ops():
     with pytest.raises(Unsupported):
         driver.script(case)
     assert "fd.ops.cos" in driver.script(without_ops(case, _lacking_ops(driver, [case]))).body
+
+
+def test_layers_that_nvfuser_has_no_op_for_reach_it_decomposed():
+    file = user_file((PROGRAMS / "decoder_block.py").read_text(), "block.py", "cpu")
+    cases = traced(EagerRun(file), "cuda", decomposes=True).cases
+    assert not _lacking_ops(driver_named("nvfuser"), cases)
+    assert "fd.ops.var_mean" in driver_named("nvfuser").script(cases[0]).body
 
 
 def test_a_deep_case_passes_on_its_pieces(check, case_of, tmp_path):

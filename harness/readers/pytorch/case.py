@@ -51,14 +51,17 @@ def traced_case(file: UserFile) -> Case:
     return _first_faithful(EagerRun(file), "cpu", _cases)[0]
 
 
-def traced(eager: EagerRun, device: str) -> Traced:
-    """The calls of a run on the CPU, to be checked on `device`. Raises Untraceable."""
+def traced(eager: EagerRun, device: str, decomposes: bool = False) -> Traced:
+    """The calls of a run on the CPU, to be checked on `device`. Raises Untraceable.
+
+    `decomposes` is for a backend that takes no generic node.
+    """
 
     def with_pieces(calls: list[TracedCall]) -> Traced:
         each = [(call.program, call.recorder.inputs, call.options) for call in calls]
         return replace(_in_pieces(each), cases=tuple(_cases(calls)))
 
-    result = _first_faithful(eager, device, with_pieces)
+    result = _first_faithful(eager, device, with_pieces, decomposes)
     return replace(result, leaves_calls=len(eager.calls) > len(FIRST_CALLS))
 
 
@@ -99,11 +102,11 @@ def _in_pieces(calls: list[tuple[Program, Inputs, Options]]) -> Traced:
 
 
 def _first_faithful(
-    eager: EagerRun, device: str, use: Callable[[list[TracedCall]], _Used]
+    eager: EagerRun, device: str, use: Callable[[list[TracedCall]], _Used], decomposes: bool = False
 ) -> _Used:
     """Try the levels from the one that reads best to the one that translates least."""
     levels: tuple[Level, ...] = ("aten",) if eager.has_gradients else ("python", "aten")
-    for level in levels:
+    for level in ("decomposed", *levels) if decomposes else levels:
         with contextlib.suppress(Untraceable), _as_untraceable():
             return use(traced_calls(eager, device, level, FIRST_CALLS))
     with _as_untraceable():

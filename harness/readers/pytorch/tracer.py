@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -30,7 +31,8 @@ from fusecheck.readers.pytorch.recorder import SPELLINGS, Declined, Recorder, Sp
 
 # python: from the user's own calls, which autograd cannot follow. aten: from ATen's calls.
 # verbatim: every ATen op that computes stays as it is, in a generic node.
-Level = Literal["python", "aten", "verbatim"]
+# decomposed: as aten, but an op without a spelling takes torch's decomposition, if it has one.
+Level = Literal["python", "aten", "verbatim", "decomposed"]
 
 _SYNONYMS = {
     "__and__": "bitwise_and",
@@ -63,7 +65,7 @@ class Tracing(contextlib.ExitStack):
 
     def __init__(self, recorder: Recorder, level: Level) -> None:
         super().__init__()
-        self._aten = _AtenCalls(recorder, verbatim=level == "verbatim")
+        self._aten = _AtenCalls(recorder, level)
         self.enter_context(_UserCalls(recorder) if level == "python" else self._aten)
 
     @property
@@ -96,9 +98,10 @@ class _UserCalls(TorchFunctionMode):
 class _AtenCalls(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, recorder: Recorder, verbatim: bool = False) -> None:
+    def __init__(self, recorder: Recorder, level: Level = "aten") -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._recorder, self._verbatim = recorder, verbatim
+        self._recorder, self._verbatim = recorder, level == "verbatim"
+        self._decompositions = dict(decomposition_table) if level == "decomposed" else {}
         self.before_backward: tuple[int, str] | None = None
 
     @classmethod
@@ -132,6 +135,14 @@ class _AtenCalls(TorchDispatchMode):
             with contextlib.suppress(Declined):
                 more = {"copy": True} if name == "_to_copy" else {}
                 return _translated(self._recorder, name, args, kwargs | more)
+        if op in self._decompositions and not (op._schema.is_mutable or op.is_view):
+            # Out of the table meanwhile, since it may come back to the op through a prim.
+            decomposition = self._decompositions.pop(op)
+            with self:
+                result = decomposition(*args, **kwargs)
+            self._decompositions[op] = decomposition
+            if result is not NotImplemented:
+                return result
         return record_generic(self._recorder, op, args, kwargs)
 
     def _relaid(self, op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
