@@ -51,7 +51,9 @@ def test_a_pass_counts_if_it_changed_more_than_extents_or_never_ended():
 def test_shipped_cases_get_the_cause_that_their_entry_covers(name, cured_by, artifact):
     if problem := driver_named("nvfuser").unavailable("cuda"):
         pytest.skip(problem)
-    (issue,) = (each for each in load_known(SHIPPED, ["nvfuser"]) if name in each.entry.case)
+    (issue,) = (
+        each for each in load_known(SHIPPED, ["nvfuser"]) if f"{name}.json" in each.entry.case
+    )
     with Checker(Target("nvfuser", "cuda", 120)) as checker:
         verdict = checker.check(issue.case)
         found = blamed(checker, issue.case, verdict.failure, verdict.traceback)
