@@ -78,3 +78,10 @@ def test_a_gradient_that_many_equal_rounded_values_share_may_round_otherwise(cas
         lambda _: lambda x: (x.detach().amax() * 0.1 + (x - x.detach()).sum() * 5.000001e-4,)
     )
     assert judge(case, driver, "cpu").status == "passed"
+
+
+def test_a_narrowing_cast_may_round_a_gradient_or_be_skipped(case_of):
+    x, y = "torch.ones(64, requires_grad=True)", "torch.linspace(1, 2, 64)"
+    case = case_of("return x.bfloat16().float() * y + x.bfloat16().float() * (0.3 - y)", x=x, y=y)
+    half_skipped = driver_for(lambda _: lambda x, y: (x * y + x.bfloat16().float() * (0.3 - y),))
+    assert judge(case, half_skipped, "cpu").status == "passed"

@@ -229,7 +229,8 @@ def _rounding(
     if given.get("decimals"):
         # It scales, rounds and scales back.
         return "terms"
-    if (_EXACT.fullmatch(name) and not combines) or not any(map(is_inexact, results)):
+    is_exact = _EXACT.fullmatch(name) and not combines and name not in _CASTS
+    if is_exact or not any(map(is_inexact, results)):
         return "none"
     # Autograd may add up a tensor's gradients in any order.
     accumulates = name == "add" and torch._C._current_graph_task_id() >= 0
