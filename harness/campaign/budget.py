@@ -21,8 +21,9 @@ TRIALS = 0.1
 CORPUS_ADMISSION = 0.3
 # Of a timed run: the history's cases come first, and take turns where they would need more.
 THE_PAST = 0.5
-# A short run goes on trying known issues until they have had this long.
+# A short run goes on trying known issues until they have had this long, and this many a turn.
 LEAST_TRIAL_SECONDS = 3.0
+LEAST_TRIALS = 2
 
 Clock = Callable[[], float]
 
@@ -87,3 +88,8 @@ def shrinking_comes_first(share: Share, waiting: int, until_cut_off: float) -> b
     # More failures are of no use once those in hand need all the time that is left. Some shrinks
     # take far longer than the mean, so two more are allowed for.
     return (waiting + 2) * share.spent / share.times >= until_cut_off
+
+
+def has_time_for_a_trial(trials: Share) -> bool:
+    """At the end of a run."""
+    return trials.is_due() or trials.spent < LEAST_TRIAL_SECONDS or trials.times < LEAST_TRIALS

@@ -95,8 +95,7 @@ class Shard:
         with LongTail(self._checker.target, self._checker.deadline) as long_tail:
             self._check_new_programs(source, long_tail)
         self._shrink_waiting(finishing=True)
-        trials = self._trials
-        while (trials.is_due() or trials.spent < budget.LEAST_TRIAL_SECONDS) and self._try_issue():
+        while budget.has_time_for_a_trial(self._trials) and self._try_issue():
             pass
         self._shrink_waiting(finishing=True)
 

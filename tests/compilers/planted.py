@@ -204,7 +204,7 @@ def lone_copy_does_nothing(function):
             if name == "copy_" and sources <= given - computed:
                 return args[0]
             if _is_write(name):
-                computed.add(args[0].untyped_storage().data_ptr())
+                computed.update(t.untyped_storage().data_ptr() for t in tensors_among(args[:1]))
             return None
 
         return lazy(function)(*inputs)
