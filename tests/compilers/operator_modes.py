@@ -19,7 +19,12 @@ class _Replacing(TorchDispatchMode):
         result = self._replace(op.overloadpacket.__name__, run, args)
         # An in-place foreach op returns None, and must not run twice.
         has_run = any(each is None for each in results)
-        return run(*args) if result is None and not has_run else result
+        result = run(*args) if result is None and not has_run else result
+        if op.__name__.startswith("_foreach") and op._schema.is_mutable:
+            # Their kernels count the write themselves, which is lost below a mode.
+            with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
+                torch.autograd.graph.increment_version(args[0])
+        return result
 
 
 def replacing(replace):
