@@ -22,7 +22,7 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.signature import WRONG_DATA
 from fusecheck.ir.verdict import FailedCase, Failure, Verdict
 from fusecheck.ops import OPS
-from fusecheck.readers.pytorch.case import Traced, case_in_pieces
+from fusecheck.readers.pytorch.case import Traced, cases_in_pieces
 from fusecheck.reduce.passes import failing_part
 from fusecheck.report.scope import ENOUGH_DECIDED, Scope, estimate_notes
 from fusecheck.rewrite.candidate import valid_case, without_ops
@@ -120,10 +120,12 @@ class Examiner:
         has_gradients = submission.has_gradients or cases[0].program.has_gradients
         if submission.text and traced.leaves_calls:
             missed.append(f"the calls after the first {len(traced.decided)}")
+        # A file's trace comes with its pieces, unless a derived program takes its place.
+        needs_cutting = not (submission.text or has_gradients)
         if has_gradients and not checker.driver.vocabulary().autograd:
             try:
                 cases = _with_backward(cases)
-                traced, has_gradients = Traced(tuple(cases)), False
+                traced, needs_cutting = Traced(tuple(cases)), True
             except Unsupported as lacking_rule:
                 name = checker.driver.name
                 missed.append(f"gradients, as {name} has no autograd and we lack {lacking_rule}")
@@ -149,9 +151,9 @@ class Examiner:
             failed = FailedCase(cases[0], (failure,))
             self._own_code.of_definition(submission.definition, failed, script, _ONLY_AS_WRITTEN)
         is_wide = verdict.decided_elements < ENOUGH_DECIDED * verdict.float_elements
-        if is_wide and not (verdict.failure or submission.text or has_gradients):
+        if is_wide and needs_cutting and not verdict.failure:
             with contextlib.suppress(ChildLost):
-                traced = checker.ask(case_in_pieces, cases[0])
+                traced = checker.ask(cases_in_pieces, cases)
         if self._finds_failure(traced.pieces):
             return
         self._conclude(verdict, traced, missed, cases[0])
@@ -220,8 +222,8 @@ class Examiner:
 
 
 def _with_backward(cases: list[Case]) -> list[Case]:
-    if not any(case.program.has_gradients for case in cases):
-        raise Unsupported("a trace of the inputs that require grad")
+    if not all(case.program.has_gradients for case in cases):
+        raise Unsupported("a trace of each call that autograd can follow")
     return [derived for case in cases for derived in differentiated(case)]
 
 

@@ -94,8 +94,10 @@ def _lacking_in_eager(case: Case, call: int, device: str) -> Verdict | None:
     """Small references run on the CPU, which has kernels that other devices lack."""
     try:
         evaluate(case.program, case.calls[call], device)
-    except InvalidCase as refusal:
-        return Verdict("unsupported", reason=f"eager on {device} refuses {refusal}"[:160])
+    except (InvalidCase, torch.OutOfMemoryError) as refusal:
+        # The compiler may have left the device in a state in which nothing runs.
+        if isinstance(refusal, InvalidCase) and "CUDA error" not in str(refusal):
+            return Verdict("unsupported", reason=f"eager on {device} refuses {refusal}"[:160])
     return None
 
 

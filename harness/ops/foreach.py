@@ -9,8 +9,9 @@ from fusecheck.ops.record import Described, Emit, Op
 _LENGTH = 2
 
 
-def _each(op: str, emit: Emit, *tensors: Described) -> tuple[str, ...]:
-    return tuple(emit(op, *(x.name for x in tensors[i::_LENGTH])) for i in range(_LENGTH))
+def _each(op: str, emit: Emit, *operands: Described | float) -> tuple[str, ...]:
+    args = [x.name if isinstance(x, Described) else x for x in operands]
+    return tuple(emit(op, *args[i::_LENGTH]) for i in range(_LENGTH))
 
 
 def _both_ways(op: str, lists: int, dtypes: frozenset[str]) -> Iterator[Op]:

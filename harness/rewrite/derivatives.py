@@ -101,6 +101,8 @@ def _silu(g: Symbol, _: Symbol, x: Symbol) -> Symbol:
 
 def _power(g: Symbol, node: Forward, position: int) -> Symbol:
     base, power = node.operands
+    if position and not isinstance(base, Symbol) and base <= 0:
+        raise Unsupported(f"the derivative of a power of {base}")
     if position:
         return g * node.result * (base.op("log") if isinstance(base, Symbol) else math.log(base))
     share: Symbol = g * power

@@ -12,6 +12,7 @@ from fusecheck.ir.case import (
     Attribute,
     Call,
     Case,
+    GradientLayout,
     Input,
     Node,
     Operand,
@@ -30,19 +31,20 @@ from fusecheck.rewrite.functionalise import functionalise
 from fusecheck.rewrite.prune import live_nodes, pruned
 
 # The layout of an output's gradient, from that output's position and shape.
-GradientLayout = Callable[[int, tuple[int, ...]], Layout]
+Layouts = Callable[[int, tuple[int, ...]], Layout]
 
 
-def differentiated(
-    case: Case, layout: GradientLayout = lambda _, shape: dense_layout(shape), saving: bool = False
-) -> list[Case]:
+def differentiated(case: Case, layout: Layouts | None = None, saving: bool = False) -> list[Case]:
     """Cases that take the outputs' gradients too, and return the inputs' after the outputs.
 
     Formulas hold sizes, so calls share a case only where theirs agree. With `saving` it is the
     backward pass alone, fed with the results of the forward one's reductions, as in training.
     Raises Unsupported.
     """
-    case = decomposed(case)
+    if case.options.double_backward:
+        raise Unsupported("the derivative of a backward pass")
+    layout = layout or (lambda _, shape: _named_layout(case.options.gradient_layout, shape))
+    case, options = decomposed(case), replace(case.options, gradient_layout="contiguous")
     passes = {call.args: _Backward(case.program, call) for call in case.distinct_calls}
     groups: dict[Program, tuple[_Backward, list[Call]]] = {}
     for number, call in enumerate(case.calls):
@@ -54,9 +56,16 @@ def differentiated(
         groups.setdefault(backward.program, (backward, []))[1].append(call)
     cases = []
     for program, (backward, calls) in groups.items():
-        joint = Case(program, tuple(calls), case.options)
+        joint = Case(program, tuple(calls), options, case.history)
         cases.append(edits.canonically_named(_backward_alone(joint, backward) if saving else joint))
     return cases
+
+
+def _named_layout(name: GradientLayout, shape: tuple[int, ...]) -> Layout:
+    if name == "permuted":
+        return dense_layout(shape, range(len(shape))[::-1])
+    factor = {"contiguous": 1, "expanded": 0, "gapped": 2}[name]
+    return Layout(shape, tuple(factor * stride for stride in dense_layout(shape).strides))
 
 
 def _backward_alone(case: Case, backward: "_Backward") -> Case:

@@ -6,12 +6,13 @@ import torch
 
 from fusecheck import Unsupported, save_case
 from fusecheck.backends import driver_named
-from fusecheck.campaign.examine import _lacking_ops
+from fusecheck.campaign.examine import _lacking_ops, _with_backward
 from fusecheck.readers.pytorch.as_written import EagerRun
 from fusecheck.readers.pytorch.case import traced, traced_case
 from fusecheck.readers.pytorch.generated import exported_program_file
 from fusecheck.readers.pytorch.module import user_file
 from fusecheck.rewrite.candidate import without_ops
+from fusecheck.rewrite.input_edits import without_gradients
 
 PROGRAMS = Path(__file__).parents[2] / "benchmarks" / "programs"
 PLAIN = "import torch\ndef f(x): return {}\ndef make_inputs(): return {}\n"
@@ -125,6 +126,18 @@ def test_layers_that_nvfuser_has_no_op_for_reach_it_decomposed():
     cases = traced(EagerRun(file), "cuda", decomposes=True).cases
     assert not _lacking_ops(driver_named("nvfuser"), cases)
     assert "fd.ops.var_mean" in driver_named("nvfuser").script(cases[0]).body
+
+
+def test_a_decomposed_layer_keeps_its_gradients():
+    text = (
+        "import torch\nf = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4))\n"
+        "def make_inputs(): return (torch.randn(3, 4, requires_grad=True),)"
+    )
+    (case,) = traced(EagerRun(user_file(text, "net.py", "cpu")), "cuda", decomposes=True).cases
+    (derived,) = _with_backward([case])
+    assert len(derived.program.outputs) == 1 + len(case.program.inputs) == 6
+    with pytest.raises(Unsupported, match="each call"):
+        _with_backward([case, without_gradients(case)])
 
 
 def test_a_deep_case_passes_on_its_pieces(check, case_of, tmp_path):

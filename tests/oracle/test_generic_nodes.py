@@ -12,7 +12,7 @@ from fusecheck import UsageError, assert_matches_eager, trace_case
 from fusecheck.backends import driver_for, driver_named
 from fusecheck.execution.judge import judge
 from fusecheck.ops.casefile import case_json, parse_case
-from fusecheck.readers.pytorch.case import case_in_pieces
+from fusecheck.readers.pytorch.case import cases_in_pieces
 from fusecheck.reduce.shrink import shrink
 from fusecheck.rewrite.edits import with_node
 
@@ -84,7 +84,7 @@ def test_pieces_show_a_fault_that_wide_bounds_hide(case_of):
     layers = "x = (x @ w).sin(); " * 8
     case = case_of(f"{layers}return x.cos()", x="torch.randn(4, 32)", w="torch.randn(32, 32)")
     assert verdict(case, off_by(0.99, "cos")).status == "passed"
-    (pieces,) = case_in_pieces(case).pieces
+    (pieces,) = cases_in_pieces([case]).pieces
     assert_matches_eager(pieces, backend=NUMERICALLY_DIFFERENT[0])
     assert verdict(pieces, off_by(0.99, "cos")).failure.kind == "value"
 

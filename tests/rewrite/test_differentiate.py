@@ -100,3 +100,18 @@ def test_nvfuser_gets_gradients_as_ops_that_it_has():
 def test_nvfuser_declines_an_input_that_requires_grad():
     with pytest.raises(Unsupported, match="requires grad"):
         driver_named("nvfuser").script(traced(torch.sin, (3,)))
+
+
+def test_what_cannot_be_derived_is_refused():
+    with pytest.raises(Unsupported, match="a power of 0"):
+        differentiated(traced(lambda x: 0.0**x, (3,)))
+    case = traced(torch.sin, (3,))
+    with pytest.raises(Unsupported, match="of a backward pass"):
+        differentiated(replace(case, options=replace(case.options, double_backward=True)))
+
+
+def test_output_gradients_take_the_layout_that_the_case_names():
+    case = traced(torch.sin, (2, 3))
+    options = replace(case.options, gradient_layout="expanded")
+    (derived,) = differentiated(replace(case, options=options))
+    assert (case_inputs(derived)[0][-1].stride(), derived.options) == ((0, 0), case.options)

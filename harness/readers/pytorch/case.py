@@ -1,7 +1,7 @@
 """A user's calls as cases, which can be given derived bounds and be shrunk."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -65,14 +65,16 @@ def traced(eager: EagerRun, device: str, decomposes: bool = False) -> Traced:
     return replace(result, leaves_calls=len(eager.calls) > len(FIRST_CALLS))
 
 
-def case_in_pieces(case: Case) -> Traced:
-    """A case that is no trace, in pieces. It stays whole if it cannot be cut."""
-    calls = case.distinct_calls[: len(FIRST_CALLS)]
-    inputs = (Inputs().extended(make_arguments(case.program, call)) for call in calls)
+def cases_in_pieces(cases: Sequence[Case]) -> Traced:
+    """Cases that are no trace, in pieces. All stay whole if one cannot be cut."""
+    calls = (
+        (case.program, Inputs().extended(make_arguments(case.program, call)), case.options)
+        for case in cases
+        for call in case.distinct_calls[: len(FIRST_CALLS)]
+    )
     with contextlib.suppress(Untraceable), _as_untraceable():
-        found = _in_pieces([(case.program, each, case.options) for each in inputs])
-        return replace(found, cases=(case,))
-    return Traced((case,))
+        return replace(_in_pieces(list(calls)), cases=tuple(cases))
+    return Traced(tuple(cases))
 
 
 def other_traces(eager: EagerRun, device: str, call: int) -> list[Case]:

@@ -101,7 +101,8 @@ class _AtenCalls(TorchDispatchMode):
     def __init__(self, recorder: Recorder, level: Level = "aten") -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._recorder, self._verbatim = recorder, level == "verbatim"
-        self._decompositions = dict(decomposition_table) if level == "decomposed" else {}
+        self._decompositions = decomposition_table if level == "decomposed" else {}
+        self._decomposing: list[Any] = []
         self.before_backward: tuple[int, str] | None = None
 
     @classmethod
@@ -124,7 +125,8 @@ class _AtenCalls(TorchDispatchMode):
             self.before_backward = (len(r.nodes), loss) if (loss := next(results, "")) else None
         if torch.Tag.inplace_view in op.tags:
             return self._relaid(op, name, args, kwargs)
-        if r.tracked and name != "detach":
+        # A decomposition runs below autograd, where nothing requires grad.
+        if r.tracked and name != "detach" and not self._decomposing:
             given, (args, kwargs) = args, without_gradient_paths(r, (args, kwargs))
             result = self._recorded(op, name, args, kwargs)
             return given[0] if args and result is args[0] else result
@@ -135,12 +137,13 @@ class _AtenCalls(TorchDispatchMode):
             with contextlib.suppress(Declined):
                 more = {"copy": True} if name == "_to_copy" else {}
                 return _translated(self._recorder, name, args, kwargs | more)
-        if op in self._decompositions and not (op._schema.is_mutable or op.is_view):
-            # Out of the table meanwhile, since it may come back to the op through a prim.
-            decomposition = self._decompositions.pop(op)
+        # A decomposition may come back to its own op through a prim.
+        is_whole = op._schema.is_mutable or op.is_view or op in self._decomposing
+        if op in self._decompositions and not is_whole:
+            self._decomposing.append(op)
             with self:
-                result = decomposition(*args, **kwargs)
-            self._decompositions[op] = decomposition
+                result = self._decompositions[op](*args, **kwargs)
+            self._decomposing.pop()
             if result is not NotImplemented:
                 return result
         return record_generic(self._recorder, op, args, kwargs)
