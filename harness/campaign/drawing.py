@@ -54,8 +54,7 @@ class Drawer:
         self._options = dict(settings.options)
         driver = driver_named(backend)
         # A short run would leave too few programs to meet a regression beside a known issue.
-        # And where programs are batched, trying each issue would cost more than it saves.
-        self._steers_late = bool(settings.baseline or settings.history or driver.batch > 1)
+        self._steers_late = bool(settings.baseline or settings.history)
         self._fresh = fresh_cases(self._vocabulary, settings.slow)
         self._steering = Steering(driver, ledger.listed_issues(backend), stands)
 
