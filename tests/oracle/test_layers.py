@@ -217,3 +217,16 @@ def test_gradients_are_undefined_if_batch_norm_overwrites_a_saved_tensor(op, sta
     nodes = (make_node("z", op, "x", "mean"), *case.program.nodes)
     program = Program((replace(x, requires_grad=True), *statistics), nodes, ("y", "z"))
     assert judge(replace(case, program=program), driver_for(identity), "cpu").status == status
+
+
+@pytest.mark.parametrize(("stride", "status"), [(1, "passed"), (0, "invalid")])
+def test_gradients_are_undefined_if_batch_norm_has_a_strided_vector(stride, status):
+    (node,) = training("x", "mean", "variance").program.nodes
+    node, pair = replace(node, args=(*node.args, "weight")), [4.0, 6.0]
+    case = built(node, x=[[1.0, 2.0], [3.0, 5.0]], mean=pair, variance=pair, weight=pair)
+    x, *vectors = case.program.inputs
+    *args, weight = case.calls[0].args
+    weight = replace(weight, layout=replace(weight.layout, strides=(stride,)))
+    program = replace(case.program, inputs=(replace(x, requires_grad=True), *vectors))
+    case = replace(case, program=program, calls=(replace(case.calls[0], args=(*args, weight)),))
+    assert judge(case, driver_for(identity), "cpu").status == status
