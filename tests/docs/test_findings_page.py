@@ -17,4 +17,4 @@ def test_each_cause_has_one_row_that_links_all_its_cases():
     for entry in read_entries(SHIPPED):
         causes.setdefault((entry.backend, entry.cause), []).extend(filter(None, [entry.case]))
     rows = [sorted(re.findall(r"cases/[\w-]+\.json", line)) for line in PAGE.splitlines()]
-    assert sorted(filter(None, rows)) == sorted(map(sorted, causes.values()))
+    assert sorted(filter(None, rows)) == sorted(map(sorted, filter(None, causes.values())))

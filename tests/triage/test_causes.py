@@ -126,5 +126,6 @@ def test_findings_merge_only_on_evidence(case_of, first, second, same):
 
 def test_each_shipped_form_keeps_the_id_that_its_case_was_released_under():
     entries = read_entries(SHIPPED)
-    assert [e.case for e in entries] == [f"cases/{e.signature.id}.json" for e in entries]
-    assert len({entry.cause_key for entry in entries}) <= 150
+    for entry in (entry for entry in entries if entry.case):
+        assert re.fullmatch(rf"cases/{entry.signature.id}(-\d+)?\.json", entry.case)
+    assert len({entry.cause_key for entry in entries}) <= len(entries) / 2

@@ -47,7 +47,7 @@ def test_any_message_gives_a_title_that_fits(kind, error):
 
 
 def test_the_shipped_cases_have_and_get_titles_that_fit():
-    for issue in load_known(SHIPPED):
+    for issue in (issue for issue in load_known(SHIPPED) if issue.case):
         entry, features = issue.entry, tuple(needed_features(issue.case, ()))
         failure = Failure(entry.kind, "", error=entry.error)
         made = title(issue.case, failure, Signature("x", entry.kind, entry.error, features))
