@@ -114,3 +114,13 @@ def test_eager_on_the_gpu_is_the_reference_where_it_differs_from_the_cpus():
     # Its second result is a buffer on the CPU, and empty on a GPU.
     case = trace_case(torch.ops.aten.log_sigmoid_forward.default, torch.linspace(-2, 2, 5))
     assert judge(case, driver_named("aot_eager"), "cuda").status == "passed"
+
+
+def test_the_flash_kernel_is_undefined_on_an_expanded_last_axis():
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+    case = trace_case(lambda x: kernel(x, x, x)[0], torch.randn(1, 1, 2, 4))
+    (call,) = case.calls
+    expanded = replace(call.args[0], layout=replace(call.args[0].layout, strides=(8, 8, 4, 0)))
+    cases = case, replace(case, calls=(replace(call, args=(expanded,)),))
+    statuses = [judge(each, driver_for(lambda f: f), "cpu").status for each in cases]
+    assert statuses == ["passed", "invalid"]
