@@ -30,7 +30,6 @@ class GuardedStorage:
     """A copy of `contents` on `device`, with guard bands just outside its storage."""
 
     def __init__(self, contents: Tensor, device: str) -> None:
-        self._contents = contents
         body = as_bytes(contents)
         self._buffer = torch.nn.functional.pad(body, (GUARD_BYTES,) * 2, value=GUARD_BYTE).to(
             device
@@ -42,8 +41,8 @@ class GuardedStorage:
         """The contents now, and which guard elements changed: those before, then those after."""
         now = self._buffer.to(device)
         guards = torch.cat([now[:GUARD_BYTES], now[-GUARD_BYTES:]]) != GUARD_BYTE
-        damaged = guards.view(-1, self._contents.element_size()).any(1)
-        return now.view(self._contents.dtype)[len(damaged) // 2 : -len(damaged) // 2], damaged
+        damaged = guards.view(-1, self.flat.element_size()).any(1)
+        return now.view(self.flat.dtype)[len(damaged) // 2 : -len(damaged) // 2], damaged
 
 
 @contextlib.contextmanager
