@@ -44,17 +44,23 @@ def _outside(got: Tensor, bounds: Interval) -> Tensor:
 
 
 def decided_elements(expected: Expected, width: float = DECIDED_WIDTH) -> int:
+    return (
+        expected.eager.numel() if expected.bounds is None else int(decided(expected, width).sum())
+    )
+
+
+def decided(expected: Expected, width: float = DECIDED_WIDTH) -> Tensor:
     if expected.bounds is None:
-        return expected.eager.numel()
+        return torch.ones_like(expected.eager, dtype=torch.bool)
     if expected.eager.is_complex():
-        real, imag = (_decided(part, torch.float32, width) for part in expected.bounds.parts())
-        return int((real & imag).sum())
+        real, imag = (_narrow(part, torch.float32, width) for part in expected.bounds.parts())
+        return real & imag
     if not expected.eager.is_floating_point():
-        return int((~expected.bounds.unknown()).sum())
-    return int(_decided(expected.bounds, expected.eager.dtype, width).sum())
+        return ~expected.bounds.unknown()
+    return _narrow(expected.bounds, expected.eager.dtype, width)
 
 
-def _decided(bounds: Interval, dtype: torch.dtype, width: float) -> Tensor:
+def _narrow(bounds: Interval, dtype: torch.dtype, width: float) -> Tensor:
     # An overflow may be kept as the largest value or rounded to infinity; that is still narrow.
     limit = torch.finfo(dtype).max
     finite = bounds.map(lambda end: end.clamp(-limit, limit))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -14,9 +15,10 @@ from fusecheck.eager.execute import eager_function
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Case
 from fusecheck.ir.verdict import Failure
-from fusecheck.oracle.bounds.reference import Expected
-from fusecheck.oracle.elements import explained, wrong_elements
-from fusecheck.oracle.estimate.perturbation import Perturbation
+from fusecheck.oracle.autocast import autocast_reference
+from fusecheck.oracle.bounds.reference import Expected, run_reference
+from fusecheck.oracle.elements import decided, explained, wrong_elements
+from fusecheck.oracle.estimate.perturbation import Perturbation, is_inexact
 from fusecheck.oracle.estimate.samples import Estimate
 from fusecheck.oracle.ties import Subgradients, may_have_ties
 
@@ -29,7 +31,7 @@ class GradientReference:
     def __init__(self, case: Case, call: Call, storages: list[Tensor], device: str) -> None:
         self._program, self._call, self._storages = case.program, call, storages
         self._function = eager_function(case.program, device, case.options.autocast)
-        self._options = case.options
+        self._options, self._device = case.options, device
         outputs, self._eager = self._run(guarding_batch_norm(case.program))
         self._requires_grad = [output.requires_grad for output in outputs]
         self._estimate = Estimate(self._sample, self._eager)
@@ -70,9 +72,24 @@ class GradientReference:
     def _subgradients(self) -> Subgradients:
         return Subgradients(lambda forward: self._run(forward)[1], self._eager)
 
+    @functools.cached_property
+    def _meets_a_pole(self) -> bool:
+        """Whether rounding leaves some float of the forward pass without bounds."""
+        reference = autocast_reference if self._options.autocast else run_reference
+        whole = replace(self._program, outputs=tuple(self._program.results))
+        found = reference(whole, self._call, self._storages, self._device)
+        return any(
+            x.bounds is not None and is_inexact(x.eager) and x.bounds.unknown().any()
+            for x in (*found.outputs, *found.storages)
+        )
+
     def _wrong_gradients(self, gradients: dict[str, Tensor]) -> Iterator[Failure]:
         for name, expected in self.expected().items():
             got = gradients[name].detach().to(expected.eager.device)
-            if (wrong := wrong_elements(got, expected)).any():
+            wrong = wrong_elements(got, expected)
+            if wrong.any() and self._meets_a_pole:
+                # There, scattered samples say nothing of how far the next one may lie.
+                wrong &= decided(expected)
+            if wrong.any():
                 failure = Failure("gradient", f"the gradient of input {name}", value=name)
                 yield explained(failure, got, expected, wrong)

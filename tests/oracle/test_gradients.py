@@ -85,3 +85,12 @@ def test_a_narrowing_cast_may_round_a_gradient_or_be_skipped(case_of):
     case = case_of("return x.bfloat16().float() * y + x.bfloat16().float() * (0.3 - y)", x=x, y=y)
     half_skipped = driver_for(lambda _: lambda x, y: (x * y + x.bfloat16().float() * (0.3 - y),))
     assert judge(case, half_skipped, "cpu").status == "passed"
+
+
+@pytest.mark.parametrize(("wrong_at", "status"), [(0, "passed"), (1, "failed")])
+def test_a_gradient_may_be_huge_only_where_rounding_reaches_a_pole(case_of, wrong_at, status):
+    x = "torch.tensor([400, 0.25], dtype=torch.bfloat16, requires_grad=True)"
+    case = case_of("return (x + 0.3).tan()", x=x)
+    steep = torch.eye(2, dtype=torch.bfloat16)[wrong_at] * 1e9
+    driver = driver_for(lambda _: lambda x: ((x + 0.3).tan() + (x - x.detach()) * steep,))
+    assert judge(case, driver, "cpu").status == status
