@@ -1,6 +1,6 @@
 """Gradients and the long tail: false alarms on correct compilers, and recall of planted faults.
 
-PYTHONPATH=tests/compilers python benchmarks/training.py [--programs N] [--seed N]
+PYTHONPATH=tests/compilers python benchmarks/training.py false-alarms|recall [--programs N]
 """
 
 import argparse
@@ -23,9 +23,9 @@ from fusecheck.strategies.campaign import campaign_case
 VOCABULARY = Vocabulary(gradient_share=1)
 
 
-def programs(seed, count):
+def programs(seed, numbers):
     """As a slow run with --gradients mixes them, but with no large tensors."""
-    for number in range(count):
+    for number in numbers:
         if number % 4 != 2:
             yield number, campaign_case(seed, number, VOCABULARY)
         elif case := long_tail_case(seed, number // 4, VOCABULARY):
@@ -52,6 +52,10 @@ def false_alarms(cases):
         for field in ("float_elements", "decided_elements"):
             counts[group, field] += getattr(forward, field)
             counts["gradients", field] += getattr(verdict, field) - getattr(forward, field)
+    return counts
+
+
+def show(counts):
     print({key: count for key, count in counts.items() if isinstance(key, str)})
     for group in ("forward", "gradients", "long tail"):
         share = counts[group, "decided_elements"] / counts[group, "float_elements"]
@@ -59,32 +63,36 @@ def false_alarms(cases):
 
 
 def recall(cases):
-    for name, compiler in FAULTS.items():
-        driver = driver_for(compiler)
+    waiting = {name: driver_for(compiler) for name, compiler in FAULTS.items()}
+    for number, case in cases:
+        for name, driver in list(waiting.items()):
 
-        def check(case, repeats=1, driver=driver):
-            return judge(case, driver, "cpu", repeats=repeats)
+            def check(case, repeats=1, driver=driver):
+                return judge(case, driver, "cpu", repeats=repeats)
 
-        found = ((n, case, failure) for n, case in cases if (failure := check(case).failure))
-        if first := next(found, None):
-            shrunk = shrink(*first[1:], check)
-            ops = [node.op for node in shrunk.case.program.nodes]
-            print(f"{name}: program {first[0] + 1}, {shrunk.failure.kind} in {ops}", flush=True)
-        else:
-            print(f"{name}: not found", flush=True)
+            if failure := check(case).failure:
+                shrunk = shrink(case, failure, check)
+                ops = [node.op for node in shrunk.case.program.nodes]
+                print(f"{name}: program {number + 1}, {shrunk.failure.kind} in {ops}", flush=True)
+                del waiting[name]
+        if not waiting:
+            return
+    print(f"not found: {', '.join(waiting)}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=["false-alarms", "recall"])
     parser.add_argument("--programs", type=int, default=3000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    cases = list(programs(options.seed, options.programs))
-    print(f"{len({node.op for _, case in cases for node in case.program.nodes})} distinct ops")
-    false_alarms(cases)
-    recall(cases)
+    cases = programs(options.seed, range(options.programs))
+    if options.measure == "recall":
+        recall(cases)
+    else:
+        show(false_alarms(cases))
 
 
 if __name__ == "__main__":
