@@ -26,7 +26,8 @@ from fusecheck.errors import Unsupported
 from fusecheck.execution import machine
 from fusecheck.execution.batching import Batcher, combined
 from fusecheck.execution.checker import Checker, Target
-from fusecheck.execution.sandbox import ChildLost, start_fork_server
+from fusecheck.execution.fork_server import start_fork_server
+from fusecheck.execution.sandbox import ChildLost
 from fusecheck.report.folder import read_run
 from fusecheck.strategies.campaign import campaign_case
 

@@ -1,6 +1,7 @@
 """The command line. Commands are imported on demand, so that --help needs no torch."""
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
@@ -15,6 +16,7 @@ from typing import NoReturn
 import psutil
 
 from fusecheck.errors import UsageError
+from fusecheck.imports import lasting_imports
 from fusecheck.ir.codec import fusecheck_version
 
 _EXIT_STATUS = (
@@ -194,7 +196,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.path.append(str(Path.cwd()))
         with warnings.catch_warnings(action="ignore"):
             name = "git_bisect" if vars(options).get("git_bisect") else options.command
-            status: int = importlib.import_module(f"fusecheck.commands.{name}").main(options)
+            with lasting_imports() if arguments is None else contextlib.nullcontext():
+                command = importlib.import_module(f"fusecheck.commands.{name}")
+            status: int = command.main(options)
         return status
     except UsageError as error:
         print(f"fusecheck: error: {error}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """Fixtures for writing cases briefly, and for running the command line as a user does."""
 
+import gc
 import json
 import os
 import subprocess
@@ -20,11 +21,18 @@ from fusecheck.readers.pytorch.module import user_file
 from fusecheck.report.folder import read_run
 
 COMPILERS = Path(__file__).parent / "compilers"
+STARTUP = Path(__file__).parent / "startup"
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _one_thread():
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _short_collections():
+    # Or every full collection walks all of torch, and Hypothesis asks for many.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -53,7 +61,7 @@ def case_of():
 class Shell:
     def __init__(self, folder):
         self.folder = folder
-        paths = [str(COMPILERS), *filter(None, [os.environ.get("PYTHONPATH")])]
+        paths = [str(COMPILERS), str(STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
         inherited = {
             name: value
             for name, value in os.environ.items()

@@ -7,7 +7,7 @@ from fusecheck.campaign.settings import Settings
 from fusecheck.campaign.submission import read_submission, require_runnable
 from fusecheck.errors import UsageError
 from fusecheck.execution.checker import Checker
-from fusecheck.execution.sandbox import start_fork_server
+from fusecheck.execution.fork_server import start_fork_server
 from fusecheck.ir.case import Case
 from fusecheck.ops.casefile import load_case
 from fusecheck.readers.source_file import read_source

@@ -50,12 +50,12 @@ class Interrupts:
             raise KeyboardInterrupt
 
 
-def run_to_report(ledger: Ledger, work: Callable[[], None]) -> int:
+def run_to_report(ledger: Ledger, work: Callable[[Interrupts], None]) -> int:
     """Do `work`, and write and print the report however it ends. Returns the exit status."""
     interrupts, interrupted = Interrupts(), False
     try:
         interrupts.install()
-        work()
+        work(interrupts)
     except UsageError as error:
         ledger.abort(str(error))
     except KeyboardInterrupt:

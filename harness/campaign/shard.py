@@ -23,7 +23,7 @@ from fusecheck.execution.batching import Batcher, Member, combined
 from fusecheck.execution.build import Build
 from fusecheck.execution.checker import Checker
 from fusecheck.execution.deadline import Deadline, OutOfTime
-from fusecheck.execution.sandbox import start_fork_server
+from fusecheck.execution.fork_server import start_fork_server
 from fusecheck.history.saved_cases import SavedCase
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature

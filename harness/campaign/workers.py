@@ -2,15 +2,16 @@
 
 import multiprocessing
 import os
-import warnings
-from multiprocessing.connection import Connection, wait
+import pickle
+from multiprocessing.connection import wait
 from typing import cast
 
+from fusecheck.campaign.interrupts import Interrupts
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.remote import LedgerServer, RemoteLedger
+from fusecheck.campaign.remote import LedgerServer
 from fusecheck.campaign.settings import Settings
-from fusecheck.campaign.shard import run_shard
-from fusecheck.execution.lifeline import die_with_parent, ignoring_ctrl_c, kill_group
+from fusecheck.campaign.worker_main import work
+from fusecheck.execution.lifeline import ignoring_ctrl_c, kill_group
 
 _CONTEXT = multiprocessing.get_context("spawn")
 # For each worker, as in xdist. One that dies while it starts would otherwise do so for ever.
@@ -25,8 +26,10 @@ class _Worker:
         self.number = number
         self.requests, their_requests = _CONTEXT.Pipe()
         their_lifeline, self._lifeline = _CONTEXT.Pipe(duplex=False)
-        arguments = (settings, number, their_requests, their_lifeline)
-        self._process = _CONTEXT.Process(target=_work, args=arguments)
+        arguments = (pickle.dumps(settings), settings.preload(), number)
+        self._process = _CONTEXT.Process(
+            target=work, args=(*arguments, their_requests, their_lifeline)
+        )
         with ignoring_ctrl_c():
             self._process.start()
         their_requests.close()
@@ -38,23 +41,22 @@ class _Worker:
         self._process.join()
 
 
-def _work(settings: Settings, number: int, requests: Connection, lifeline: Connection) -> None:
-    die_with_parent(lifeline)
-    warnings.simplefilter("ignore")
-    ledger = cast(Ledger, RemoteLedger(requests.send_bytes, requests.recv_bytes))
-    for backend in settings.backends:
-        run_shard(settings, backend, ledger, number)
-    requests.send_bytes(b"")
-
-
-def run_workers(ledger: Ledger, count: int) -> None:
+def run_workers(ledger: Ledger, count: int, interrupts: Interrupts) -> None:
     """Serve the ledger until `count` workers have done the campaign. None outlives this call."""
     # Workers run programs in eager, and ATen writes some warnings straight to the terminal.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     server, restarts = LedgerServer(ledger), _RESTARTS * count
     workers: list[_Worker] = []
+
+    def start(number: int) -> None:
+        # A process that has not been sent its start-up code would end in a traceback.
+        interrupts.hold()
+        workers.append(_Worker(ledger.settings, number))
+        interrupts.release()
+
     try:
-        workers += (_Worker(ledger.settings, number) for number in range(count))
+        for number in range(count):
+            start(number)
         while workers:
             if ledger.until_cut_off() < -_OVERDUE_SECONDS:
                 ledger.warn("A worker did not stop at the time limit, and lost the case in hand.")
@@ -69,7 +71,7 @@ def run_workers(ledger: Ledger, count: int) -> None:
                 except (EOFError, OSError):
                     ledger.lose_worker()
                     if (restarts := restarts - 1) >= 0:
-                        workers.append(_Worker(ledger.settings, worker.number))
+                        start(worker.number)
                 worker.stop()
                 workers.remove(worker)
     finally:

@@ -3,7 +3,6 @@
 import argparse
 import zipfile
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from fusecheck.backends import driver_named
@@ -47,7 +46,7 @@ def main(options: argparse.Namespace) -> int:
         ledger.folder_path()
         print(*header_lines(settings)[1:], sep="\n", flush=True)
         examiner = Examiner(settings, checker, ledger, baseline, print)
-        return run_to_report(ledger, partial(examiner.examine, submission))
+        return run_to_report(ledger, lambda _: examiner.examine(submission))
 
 
 def _text(path: Path) -> str:

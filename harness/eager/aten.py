@@ -1,11 +1,12 @@
 """What an ATen op's schema says of a call, and what it leaves out."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.fx.node import map_aggregate
 
 # Their results hold whatever was in memory.
 UNINITIALISED = frozenset(
@@ -13,8 +14,15 @@ UNINITIALISED = frozenset(
 )
 
 
+def leaves_of(tree: Any) -> list[Any]:
+    # torch's pytrees take several times as long, and this runs for every op of every sample.
+    leaves: list[Any] = []
+    map_aggregate(tree, leaves.append)
+    return leaves
+
+
 def tensors_of(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Tensor)]
 
 
 def overload_named(name: str) -> Any:
@@ -40,6 +48,7 @@ def written_tensors(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     return tensors_of([given.get(a.name) for a in op._schema.arguments if a.is_write])
 
 
+@functools.cache
 def may_be_random(op: Any) -> bool:
     """Attention and RNNs are tagged so for their dropout, which is off in all that is checked."""
     layer = any(a.name in ("dropout", "dropout_p") for a in op._schema.arguments)

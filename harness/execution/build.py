@@ -18,8 +18,9 @@ from fusecheck import storage
 from fusecheck.errors import CANNOT_RUN, UsageError
 from fusecheck.execution import script_server
 from fusecheck.execution.deadline import Deadline
+from fusecheck.execution.fork_server import compiler_environment
 from fusecheck.execution.lifeline import kill_group, kill_group_on_close
-from fusecheck.execution.sandbox import START_SECONDS, compiler_environment
+from fusecheck.execution.sandbox import START_SECONDS
 
 _POLL_SECONDS = 0.005
 # A shell's statuses for a command that it cannot start, and a kill for memory, seen both ways.

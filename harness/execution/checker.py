@@ -15,9 +15,10 @@ from fusecheck.backends.messages import normalised, shortened
 from fusecheck.execution import child
 from fusecheck.execution.build import ScriptRun
 from fusecheck.execution.deadline import Deadline
+from fusecheck.execution.fork_server import start_fork_server
 from fusecheck.execution.judge import judge, judge_eager
 from fusecheck.execution.machine import gpu_environment
-from fusecheck.execution.sandbox import ChildLost, Sandbox, start_fork_server
+from fusecheck.execution.sandbox import ChildLost, Sandbox
 from fusecheck.execution.script_server import run_as_main, scramble_heap
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Kind, Verdict

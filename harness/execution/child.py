@@ -49,6 +49,7 @@ def serve(
         torch.zeros(1, device=device).item()
     # Compilers allocate enough to set off full collections, which would walk all of torch.
     gc.freeze()
+    gc.enable()
     jobs.send(None)
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:

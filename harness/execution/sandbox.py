@@ -3,12 +3,10 @@
 import contextlib
 import multiprocessing
 import multiprocessing.connection
-import multiprocessing.forkserver
 import os
-import secrets
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,35 +16,14 @@ import psutil
 from fusecheck.errors import UsageError
 from fusecheck.execution import child
 from fusecheck.execution.deadline import Deadline
-from fusecheck.execution.lifeline import ignoring_ctrl_c, kill_group
+from fusecheck.execution.fork_server import CONTEXT
+from fusecheck.execution.lifeline import kill_group
 
 Result = TypeVar("Result")
 
 # Cold imports of torch on a busy host.
 START_SECONDS = 300
 _LOG_TAIL_BYTES = 16_000
-_CONTEXT = multiprocessing.get_context("forkserver")
-_ENVIRONMENT = {
-    # The usual check initialises CUDA, after which a forked child cannot use it.
-    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
-    "TORCHINDUCTOR_COMPILE_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-    # Shared with the baseline, so that the order of a set cannot pass for a difference of builds.
-    "PYTHONHASHSEED": str(secrets.randbits(32)),
-}
-
-
-def compiler_environment() -> dict[str, str]:
-    """The variables that a compiler's process needs, unless the user has set them."""
-    return {name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()}
-
-
-def start_fork_server(preload: Iterable[str]) -> None:
-    """Begin the slow imports now. Only the first call in a process has any effect."""
-    os.environ.update(compiler_environment())
-    _CONTEXT.set_forkserver_preload(["fusecheck.execution.checker", *preload])
-    with ignoring_ctrl_c():
-        multiprocessing.forkserver.ensure_running()
 
 
 @dataclass
@@ -68,7 +45,7 @@ class Sandbox:
     ) -> None:
         self._deadline = deadline
         self._arguments = (environment, imports, device)
-        self._current_call = _CONTEXT.RawValue("i")
+        self._current_call = CONTEXT.RawValue("i")
         self._process: Any = None
         self._ready = False
 
@@ -79,10 +56,10 @@ class Sandbox:
         self._deadline.check()
         handle, self._log_path = tempfile.mkstemp(prefix="fusecheck-")
         self._log = os.fdopen(handle, "rb+", buffering=0)
-        self._jobs, their_jobs = _CONTEXT.Pipe()
-        their_lifeline, self._lifeline = _CONTEXT.Pipe(duplex=False)
+        self._jobs, their_jobs = CONTEXT.Pipe()
+        their_lifeline, self._lifeline = CONTEXT.Pipe(duplex=False)
         arguments = (their_jobs, their_lifeline, self._current_call, self._log_path)
-        process = _CONTEXT.Process(target=child.serve, args=(*arguments, *self._arguments))
+        process = CONTEXT.Process(target=child.serve, args=(*arguments, *self._arguments))
         # Only in a thread of its own can that wait be given up.
         starting = threading.Thread(target=process.start, daemon=True)
         starting.start()

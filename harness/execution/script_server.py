@@ -5,6 +5,7 @@ through files in that folder, since a command such as `docker run` may pass on n
 """
 
 import contextlib
+import gc
 import os
 import random
 import runpy
@@ -48,6 +49,8 @@ def serve(folder: Path) -> None:
     """Run repro.py whenever `request` appears, holding a time limit. Answer in `status`."""
     with contextlib.suppress(Exception):
         runpy.run_path(str(folder / "preload.py"))
+    # Or each script's collections would walk, and so copy, all of torch.
+    gc.freeze()
     (folder / "ready").touch()
     request, last = folder / "request", time.monotonic()
     while folder.exists() and time.monotonic() - last < _IDLE_SECONDS:

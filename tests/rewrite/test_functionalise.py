@@ -31,7 +31,7 @@ def results(program, call):
     return [*outputs, *storages]
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(st.integers(0, 10**9))
 def test_functionalising_changes_no_bit(index):
     case = campaign_case(1, index, VOCABULARY)

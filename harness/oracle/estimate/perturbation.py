@@ -11,13 +11,14 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fusecheck.eager.arguments import layout_of, view_of
 from fusecheck.eager.aten import (
     UNINITIALISED,
+    leaves_of,
     may_be_random,
     named_arguments,
     tensors_of,
@@ -148,6 +149,9 @@ class Perturbation(TorchDispatchMode):
         given, operands = named_arguments(op, args, kwargs), tensors_of((args, kwargs))
         wide = {id(x): self.read(x) for x in operands}
         result = twin = op(*args, **kwargs)
+        has_one_answer = name not in _BREAK_TIES and not _INTERPOLATING.match(name)
+        if has_one_answer and not any(map(is_inexact, [*operands, *tensors_of(result)])):
+            return result
         targets = twins = written_tensors(op, args, kwargs)
         rounding = _rounding(op, name, given, list(wide.values()), [*targets, *tensors_of(result)])
 
@@ -158,7 +162,7 @@ class Perturbation(TorchDispatchMode):
             is_term = rounding == "terms" and is_inexact(value)
             return self._moved(values, _factor_dtype(name, value)) if is_term else values
 
-        wide_args, wide_kwargs = tree_map(widened, (args, kwargs))
+        wide_args, wide_kwargs = map_aggregate((args, kwargs), widened)
         # Without a float64 kernel, there is only eager's result to perturb.
         with contextlib.suppress(RuntimeError, TypeError, IndexError):
             twin = op(*wide_args, **wide_kwargs)
@@ -169,7 +173,7 @@ class Perturbation(TorchDispatchMode):
                 twin = twin[0], op(keys, *wide_args[1:], **wide_kwargs)[1]
         if not targets and not tensors_of(result):
             return twin
-        pairs = zip([*targets, *tree_leaves(result)], [*twins, *tree_leaves(twin)], strict=False)
+        pairs = zip([*targets, *leaves_of(result)], [*twins, *leaves_of(twin)], strict=False)
         largest = max((x.numel() for x in operands), default=1)
         for tensor, values in {id(x): (x, v) for x, v in pairs if _are_alike(x, v)}.values():
             if not is_inexact(tensor):
