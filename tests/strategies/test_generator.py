@@ -14,8 +14,7 @@ from fusecheck.rewrite.prune import pruned
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.strategies.forms import FORMS
 
-# The floors below allow for a sample this small. benchmarks/generator_reach.py has the shares.
-SAMPLE = 600
+SAMPLE = 1500
 
 
 def test_every_record_has_a_form_and_a_rule():
@@ -39,12 +38,12 @@ def test_what_a_campaign_reaches(backend):
     assert len({case.program for case in cases}) >= 0.95 * SAMPLE
     assert statistics.median(len(case.program.nodes) for case in cases) >= 5
     assert {label: counts[label] for label in three if counts[label] < 0.25 * SAMPLE} == {}
-    assert sum(three <= each for each in labels) >= 0.02 * SAMPLE
+    assert sum(three <= each for each in labels) >= 0.03 * SAMPLE
     reached = {name for name in OPS if counts[f"op:{name}"]}
     allowed = {name for name in OPS if vocabulary.weight(name)}
     # A derived backward pass is functionalised, and so holds the twins of in-place ops.
     assert reached <= allowed | {OPS[name].functional for name in allowed}
-    assert len(reached) >= 0.9 * len(allowed)
+    assert len(reached) >= 0.95 * len(allowed)
     # Which rare ops a sample misses is chance, but each must be one that can be drawn.
     for name in sorted(allowed - reached):
         drawn = (campaign_case(0, index, vocabulary.restricted([name])) for index in range(50))
