@@ -1,9 +1,11 @@
-"""Whose fault it is when a child hangs or dies, or a script raises."""
+"""Whose fault it is when a child hangs or dies, a script raises, or eager is wrong."""
 
 from dataclasses import replace
 
 import pytest
+import torch
 from bad_reference import judge_with_a_bad_third_reference
+from torch.overrides import TorchFunctionMode
 
 from fusecheck.backends import driver_for
 from fusecheck.execution.checker import Checker, Target
@@ -62,3 +64,18 @@ def test_a_reference_that_dies_in_a_used_process_is_no_finding(shell, more):
     summary = shell.summary("out")
     assert summary["lanes"][0]["failed"] > 0, "no child died after another program"
     assert (status, summary["findings"]) == (2, []), output
+
+
+@pytest.mark.parametrize(("only_onednn", "status"), [(True, "invalid"), (False, "fault")])
+def test_a_wrong_eager_kernel_is_a_fault_unless_it_is_onednns(case_of, only_onednn, status):
+    class WrongProduct(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            is_wrong = torch.backends.mkldnn.enabled or not only_onednn
+            is_product = function.__name__ == "matmul" and result.dtype == torch.bfloat16
+            return result + 5 if is_wrong and is_product else result
+
+    case = case_of("return x @ x", x="torch.ones(2, 2, dtype=torch.bfloat16)")
+    with WrongProduct():
+        assert judge(case, driver_for("correct:identity"), "cpu").status == status
+    assert torch.backends.mkldnn.enabled
