@@ -1,0 +1,74 @@
+"""The distinct ATen ops that a slow run hands to Inductor, without the hours that the run takes.
+
+It draws the run's programs, and compiles those with an op that is new, as such or with gradients.
+Each compile ends at Inductor's first pass. So the run itself reaches at least as many.
+
+python benchmarks/aten_reach.py [--programs N] [--seed N]
+"""
+
+import argparse
+import contextlib
+import warnings
+from unittest import mock
+
+import torch
+
+from fusecheck.backends import driver_named
+from fusecheck.backends.inductor.aten_ops import implemented_ops
+from fusecheck.campaign.drawing import Drawer, Source
+from fusecheck.campaign.ledger import Ledger
+from fusecheck.campaign.long_tail import LongTail
+from fusecheck.campaign.settings import settle
+from fusecheck.eager.arguments import make_arguments, tracking_gradients
+from fusecheck.execution.checker import Checker
+from fusecheck.execution.sandbox import ChildLost
+from fusecheck.ir.finding import ATEN
+from fusecheck.triage.features import op_feature
+
+TARGET = 400
+
+
+def handed_over(case):
+    from torch._inductor import compile_fx
+
+    driver = driver_named("inductor")
+    compiled = driver.load(driver.script(case), "cpu")
+    inputs = tracking_gradients(case.program, make_arguments(case.program, case.calls[0], "cpu"))
+    stop = mock.patch.object(compile_fx, "_recursive_joint_graph_passes", side_effect=RuntimeError)
+    with stop, contextlib.suppress(Exception):
+        compiled.run(0, inputs)
+    return {fact for fact in compiled.facts() if fact.startswith(f"{ATEN}:")}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", default="reports/aten-reach")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    settings = settle(["inductor"], "cpu", slow=True, **vars(options))
+    target, ledger = settings.target("inductor"), Ledger(settings, print)
+    seen, reached, compiles = set(), set(), 0
+    with Checker(target) as checker, LongTail(target, checker.deadline) as long_tail:
+        drawer = Drawer(settings, "inductor", ledger, Source(), long_tail, lambda _: True)
+        for number, assignment in enumerate(iter(drawer.next, None)):
+            if case := drawer.program(assignment):
+                ops = {(op_feature(n), case.program.has_gradients) for n in case.program.nodes}
+                if not ops <= seen:
+                    seen, compiles = seen | ops, compiles + 1
+                    try:
+                        reached |= checker.ask(handed_over, case)
+                    except ChildLost:
+                        checker.restart()
+            if number % 250 == 249:
+                print(f"{number + 1} programs, {compiles} compiled: {len(reached)} ops", flush=True)
+                if len(reached) >= TARGET:
+                    break
+    never = sorted(label.partition(":")[2] for label in implemented_ops() - reached)
+    print(f"never reached: {', '.join(never)}")
+
+
+if __name__ == "__main__":
+    main()
