@@ -14,6 +14,12 @@ from fusecheck.ir.case import Node
 from fusecheck.ir.layout import layout_traits, may_self_overlap
 from fusecheck.ops import OPS
 
+# PyTorch's own callers give these kernels unit strides in those operands, which they then assume.
+_UNIT_STRIDE = {
+    "aten._scaled_dot_product_flash_attention_for_cpu.default": (0, 1, 2),
+    "aten.native_group_norm.default": (1, 2),
+}
+
 
 def require_defined(node: Node, operands: Sequence[Any]) -> None:
     op = OPS[node.op]
@@ -55,10 +61,9 @@ def _require_pure(node: Node, operands: Sequence[Any]) -> None:
     shapes = [x.shape for x in operands if isinstance(x, torch.Tensor) and x.numel()]
     if "batch_norm" in node.op and any(len(s) < 2 and s != shapes[0][1:2] for s in shapes):
         raise InvalidCase(f"{node.op}: a vector must have one element for each channel")
-    # PyTorch picks this kernel only for unit strides, which it then assumes.
-    heads = [x for x in operands[:3] if isinstance(x, torch.Tensor) and x.ndim and x.shape[-1] > 1]
-    if "_flash_attention_for_cpu." in node.op and any(x.stride(-1) != 1 for x in heads):
-        raise InvalidCase(f"{node.op}: the last axis must have stride 1")
+    for x in (x for i, x in enumerate(operands) if i in _UNIT_STRIDE.get(node.op, ())):
+        if isinstance(x, torch.Tensor) and x.ndim and x.shape[-1] > 1 and x.stride(-1) != 1:
+            raise InvalidCase(f"{node.op}: the last axis must have stride 1")
     if pooling := re.search(r"max_pool(\d)d\w*_backward", node.op):
         plane, index = math.prod(operands[1].shape[-int(pooling[1]) :]), operands[-1]
         if ((index < 0) | (index >= plane)).any():

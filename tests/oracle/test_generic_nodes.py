@@ -116,11 +116,20 @@ def test_eager_on_the_gpu_is_the_reference_where_it_differs_from_the_cpus():
     assert judge(case, driver_named("aot_eager"), "cuda").status == "passed"
 
 
-def test_the_flash_kernel_is_undefined_on_an_expanded_last_axis():
-    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
-    case = trace_case(lambda x: kernel(x, x, x)[0], torch.randn(1, 1, 2, 4))
+def flash(x, y):
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(x, x, y)[0]
+
+
+def group_norm(x, y):
+    return torch.native_group_norm(x, y, None, 1, 4, 4, 2, 0.5)[0]
+
+
+@pytest.mark.parametrize(("kernel", "shape"), [(flash, (1, 4, 2, 2)), (group_norm, (4,))])
+def test_a_kernel_that_assumes_unit_strides_is_undefined_on_an_expanded_axis(kernel, shape):
+    case = trace_case(kernel, torch.randn(1, 4, 2, 2), torch.randn(shape))
     (call,) = case.calls
-    expanded = replace(call.args[0], layout=replace(call.args[0].layout, strides=(8, 8, 4, 0)))
-    cases = case, replace(case, calls=(replace(call, args=(expanded,)),))
+    x, y = call.args
+    expanded = replace(y, layout=replace(y.layout, strides=(*y.layout.strides[:-1], 0)))
+    cases = case, replace(case, calls=(replace(call, args=(x, expanded)),))
     statuses = [judge(each, driver_for(lambda f: f), "cpu").status for each in cases]
     assert statuses == ["passed", "invalid"]
