@@ -60,11 +60,10 @@ class _Unrounded(TorchFunctionMode):
             self._wide
         )
         if not any(result.untyped_storage()._cdata == t.untyped_storage()._cdata for t in operands):
-            result = (
-                torch.empty_like(result).copy_(exact)
-                if result.is_contiguous()
-                else _overwritten(result, exact)
-            )
+            # One route for the gradient where it can be: at a pole, two give inf - inf.
+            fresh = torch.empty_like(result)
+            is_dense = fresh.stride() == result.stride()
+            result = fresh.copy_(exact) if is_dense else _overwritten(result, exact)
         self._copies[id(result)] = (result, result._version, exact.clone())
         return result
 
