@@ -1,5 +1,6 @@
 """Recognising a failure as a duplicate of a defect on record, and counting the hit."""
 
+import itertools
 from collections.abc import Iterable
 
 from fusecheck.campaign.known_trials import KnownTrials
@@ -8,7 +9,7 @@ from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Check, FailedCase, Failure, Verdict
-from fusecheck.reduce.shrink import Shrunk
+from fusecheck.reduce.shrink import Shrunk, repeats_for
 from fusecheck.triage import recognise
 
 # Each costs a compile, far less than a shrink.
@@ -57,6 +58,20 @@ class Duplicates:
         """Count a failure that stays when its case is cut down to one of `signatures`."""
         suspects = recognise.suspects(failed.case, failed.failure, signatures)[:_SUSPECTS_TRIED]
         return next((suspect for suspect in suspects if self._is_explained(failed, suspect)), None)
+
+    def part_way(self, failed: FailedCase, case: Case, failure: Failure) -> Signature | None:
+        """Count a failure whose case has shrunk to `case`, if those ops are a known defect's."""
+        signatures = self._ledger.signatures(self._backend, failed.evidence)
+        check, repeats = self.counting_check(failure), repeats_for(case, failure)
+        lookalikes = recognise.lookalikes(case, failure, signatures)
+        for signature, proof in itertools.islice(lookalikes, _SUSPECTS_TRIED):
+            if (
+                self._known.stands(signature, failed)
+                and recognise.shows(signature, proof, check(proof, repeats).failures)
+                and self._count(signature, failed)
+            ):
+                return signature
+        return None
 
     def once_shrunk(self, failed: FailedCase, shrunk: Shrunk) -> Signature | None:
         """The signature on record that the shrunk case comes under, if any."""

@@ -7,7 +7,7 @@ from fusecheck.campaign.regressions import RegressionJudge
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import Signature
-from fusecheck.ir.verdict import Check, FailedCase, Verdict, same_failure
+from fusecheck.ir.verdict import Check, FailedCase, Failure, Verdict, same_failure
 from fusecheck.reduce.generalise import generalise
 from fusecheck.reduce.shrink import Shrunk, repeats_for, shrink
 from fusecheck.report.folder import Record
@@ -35,7 +35,17 @@ class Minimiser:
         """Shrink in the process at hand, which is quick, and confirm in a fresh one."""
         failed = pending.failed
         check = self._guarded(self._cheapest_check(failed), pending)
-        shrunk = shrink(failed.case, failed.failure, check)
+        old = None
+
+        def is_known(case: Case, failure: Failure) -> bool:
+            nonlocal old
+            old = None if pending.signature else self._duplicates.part_way(failed, case, failure)
+            return old is not None
+
+        shrunk = shrink(failed.case, failed.failure, check, is_known=is_known)
+        if old:
+            self._ledger.withdraw(self._backend, pending.identity, old)
+            return
         signature = self._signature_if_new(pending, shrunk)
         # Only now, since an entry may name the very ops that this takes away.
         if signature and not diagnosis_of(self._checker.driver, signature):

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,6 +24,8 @@ RACE_REPEATS = 20
 # Enough to get past the unary stand-ins to a binary one.
 _STAND_INS = 4
 
+IsKnown = Callable[[Case, Failure], bool]
+
 
 @dataclass(frozen=True)
 class Shrunk:
@@ -43,13 +45,23 @@ def repeats_for(case: Case, failure: Failure) -> int:
     return RACE_REPEATS if failure.race else 1 if all(map(is_small, case.calls)) else 3
 
 
-def shrink(case: Case, failure: Failure, check: Check, seconds: float = MAX_SECONDS) -> Shrunk:
-    return _Shrinker(case, failure, check, seconds).run()
+def shrink(
+    case: Case,
+    failure: Failure,
+    check: Check,
+    seconds: float = MAX_SECONDS,
+    is_known: IsKnown = lambda case, failure: False,
+) -> Shrunk:
+    """`is_known` is asked whenever no further op will go, and ends the search if it is true."""
+    return _Shrinker(case, failure, check, seconds, is_known).run()
 
 
 class _Shrinker:
-    def __init__(self, case: Case, failure: Failure, check: Check, seconds: float) -> None:
+    def __init__(
+        self, case: Case, failure: Failure, check: Check, seconds: float, is_known: IsKnown
+    ) -> None:
         self._case, self._failure, self._check = case, failure, check
+        self._is_known = is_known
         self._repeats = repeats_for(case, failure)
         self._deadline = time.monotonic() + seconds
         # Imported programs are long, and earn more.
@@ -87,6 +99,8 @@ class _Shrinker:
             before = self._case
             self._exhaust(*passes.STRUCTURE)
             self._try_without_writes()
+            if not self._spent() and self._is_known(self._case, self._failure):
+                self._budget = 0
             self._step(_everything_plain)
             self._exhaust(*passes.INPUTS)
             # Trying it all again pays only where inputs may have held several ops in place.

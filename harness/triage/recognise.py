@@ -1,6 +1,6 @@
 """Telling, in a compile or two, whether a failure is a defect that is already on record."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +15,7 @@ from fusecheck.reduce.passes import (
     family_members,
     lone_clone,
     negation,
+    stand_ins,
 )
 from fusecheck.reduce.shrink import Shrunk, repeats_for
 from fusecheck.rewrite import edits, input_edits
@@ -57,10 +58,16 @@ _INCIDENTAL = frozenset(
 
 def suspects(case: Case, failure: Failure, signatures: Iterable[Signature]) -> list[Signature]:
     """The signatures that could explain the failure, the likeliest first. Costs no compile."""
+    return _fitting(signatures, failure, partial(features_behind, case, failure))
+
+
+def _fitting(
+    signatures: Iterable[Signature], failure: Failure, features: Callable[[], frozenset[str]]
+) -> list[Signature]:
     alike = [s for s in signatures if s.features and same_symptom(s, failure)]
     if not alike:
         return []
-    present = features_behind(case, failure)
+    present = features()
     fitting = [s for s in alike if present.issuperset(s.features) and _is_specific(s)]
     return sorted(fitting, key=lambda s: (s.kind != failure.kind, -_weight(s), s.id))
 
@@ -91,12 +98,49 @@ def _weight(signature: Signature) -> int:
 
 def explains(signature: Signature, case: Case, failure: Failure, check: Check) -> bool:
     """Whether the case still fails when it is cut down to what the signature names."""
+    return any(
+        shows(signature, reduced, check(reduced, repeats_for(case, failure)).failures)
+        for reduced in _projections(case, failure, frozenset(signature.features))
+    )
+
+
+def shows(signature: Signature, case: Case, failures: Iterable[Failure]) -> bool:
     fine = FINE_FEATURES.intersection(signature.features)
     return any(
-        same_symptom(signature, other) and (not fine or fine <= fine_features(reduced, other))
-        for reduced in _projections(case, failure, frozenset(signature.features))
-        for other in check(reduced, repeats_for(case, failure)).failures
+        same_symptom(signature, failure) and (not fine or fine <= fine_features(case, failure))
+        for failure in failures
     )
+
+
+def lookalikes(
+    case: Case, failure: Failure, signatures: Iterable[Signature]
+) -> Iterator[tuple[Signature, Case]]:
+    """The defects that a case with no op to spare may shrink to, each with the case to prove it."""
+
+    def within_reach() -> frozenset[str]:
+        swaps = (swap for i in range(len(case.program.nodes)) for swap in _plainer(case, i))
+        return present_features(case).union(FINE_FEATURES, (feature for feature, _ in swaps))
+
+    for signature in _fitting(signatures, failure, within_reach):
+        features, named = frozenset(signature.features), case
+        for position, node in enumerate(case.program.nodes):
+            if op_feature(node) not in features:
+                lacking = features - present_features(named)
+                named = next((c for op, c in _plainer(named, position) if op in lacking), named)
+        allowed = features | _INCIDENTAL
+        fits = all(allowed & node_features(node) for node in named.program.nodes)
+        fits = fits and features <= present_features(named) | fine_features(named, failure)
+        if fits and ("calls:several" in features) == (len(case.calls) > 1):
+            plain = partial(_plain_inputs, _plain_ops(named, features), features)
+            yield from ((signature, proof) for proof in [valid_case(plain)] if proof)
+
+
+def _plainer(case: Case, position: int) -> Iterator[tuple[str, Case]]:
+    """The case with each op that shrinking would rather have there, and that op's feature."""
+    for candidate, is_plainer in stand_ins(case, position):
+        other = valid_case(candidate) if is_plainer else None
+        if other and len(other.program.nodes) == len(case.program.nodes):
+            yield op_feature(other.program.nodes[position]), other
 
 
 def _projections(case: Case, failure: Failure, features: frozenset[str]) -> Iterator[Case]:
@@ -117,7 +161,8 @@ def left_over(
     signature: Signature, case: Case, failure: Failure, check: Check
 ) -> tuple[Case, tuple[Failure, ...]] | None:
     """The case without the signature's key feature, if it still fails: another defect."""
-    if not _key_feature(signature):
+    # A case that has the feature only once it is shrunk would come back as it is.
+    if _key_feature(signature) not in present_features(case):
         return None
     first = 0 if "calls:several" in signature.features else failure.call
     case = replace(case, calls=case.calls[first : failure.call + 1])

@@ -149,3 +149,24 @@ def crowded_and_wrong(function):
 
 def raises(function):
     raise RuntimeError("no")
+
+
+def flips_last(function):
+    """A flip reads its operand only once every write is done."""
+
+    def compiled(*inputs):
+        flips = []
+
+        @replacing
+        def noting(name, run, args):
+            if name == "flip":
+                flips.append((run(*args), args))
+                return flips[-1][0]
+            return None
+
+        outputs = noting(function)(*inputs)
+        for result, args in flips:
+            result.copy_(torch.flip(*args))
+        return outputs
+
+    return compiled
