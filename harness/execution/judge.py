@@ -16,6 +16,7 @@ from fusecheck.errors import InvalidCase, Unsupported, UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.oracle.check import CallRaised, EagerOutOfBounds, check_calls, failing_values
+from fusecheck.oracle.eager_defects import eager_defect
 
 _OUT_OF_MEMORY = ("out of memory", "OUT_OF_MEMORY", "can't allocate memory")
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "Read-only file system")
@@ -71,13 +72,13 @@ def judge(
         def idle() -> None:
             leaving(last)
 
-        aliasing = driver.promises_aliasing
-        if survey:
-            verdict = failing_values(case, run_call, device, aliasing=aliasing, idle=idle)
-        else:
-            verdict = check_calls(
-                case, run_call, device, aliasing=aliasing, repeats=repeats, idle=idle
-            )
+        compare = failing_values if survey else functools.partial(check_calls, repeats=repeats)
+        try:
+            verdict = compare(case, run_call, device, aliasing=driver.promises_aliasing, idle=idle)
+        except EagerOutOfBounds:
+            if device == "cpu" and (defect := eager_defect(case)):
+                raise InvalidCase(defect) from None
+            raise
         if verdict.status == "passed" and (reason := load().untested()):
             raise Unsupported(reason)
         return replace(verdict, facts=tuple(sorted(load().facts())))

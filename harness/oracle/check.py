@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,12 +16,11 @@ from fusecheck.eager.arguments import (
 from fusecheck.eager.backward import input_gradients
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import is_small
-from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Status, Verdict
 from fusecheck.oracle import compare
 from fusecheck.oracle.autocast import autocast_reference
-from fusecheck.oracle.bounds.reference import Reference, run_reference
+from fusecheck.oracle.bounds.reference import run_reference
 from fusecheck.oracle.elements import decided_elements, wrong_elements
 from fusecheck.oracle.gradients import GradientReference
 from fusecheck.oracle.memory import GuardedStorage, poisoned_memory
@@ -69,15 +67,11 @@ class Trial:
         """Run the reference on that device."""
         case, index, autocast = self._case, self._index, self._options.autocast
         self._initial = make_storages(self._program, self._call, home)
-        run = autocast_reference if autocast else run_reference
-        refer = partial(run, self._program, self._call, self._initial, home)
-        self.reference = refer()
-        if _is_outside(self.reference):
-            # oneDNN picks its kernels by processor, and some of them are wrong.
-            with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-                if self._device == "cpu" and not _is_outside(refer()):
-                    raise InvalidCase("eager's result is wrong with oneDNN, and right without it")
-            raise EagerOutOfBounds(f"eager on {home} is outside the bounds in call {index}")
+        reference = autocast_reference if autocast else run_reference
+        self.reference = reference(self._program, self._call, self._initial, home)
+        for expected in (*self.reference.outputs, *self.reference.storages):
+            if expected.bounds is not None and wrong_elements(expected.eager, expected).any():
+                raise EagerOutOfBounds(f"eager on {home} is outside the bounds in call {index}")
         results, self._gradients = list(self.reference.outputs), None
         if self._program.has_gradients:
             self._gradients = GradientReference(case, self._call, self._initial, home)
@@ -136,11 +130,6 @@ class Trial:
             raise raised.__cause__ or raised from None
         if failures:
             raise EagerOutOfBounds(f"eager on {self._device} fails too: {failures[0].message}")
-
-
-def _is_outside(reference: Reference) -> bool:
-    results = (*reference.outputs, *reference.storages)
-    return any(x.bounds is not None and wrong_elements(x.eager, x).any() for x in results)
 
 
 def check_calls(

@@ -29,18 +29,16 @@ def changed_elements(now: Tensor, before: Tensor) -> Tensor:
 class GuardedStorage:
     """A copy of `contents` on `device`, with guard bands just outside its storage."""
 
-    def __init__(self, contents: Tensor, device: str) -> None:
-        body = as_bytes(contents)
-        self._buffer = torch.nn.functional.pad(body, (GUARD_BYTES,) * 2, value=GUARD_BYTE).to(
-            device
-        )
+    def __init__(self, contents: Tensor, device: str, guard: int = GUARD_BYTE) -> None:
+        body, self._guard = as_bytes(contents), guard
+        self._buffer = torch.nn.functional.pad(body, (GUARD_BYTES,) * 2, value=guard).to(device)
         inner = self._buffer.untyped_storage()[GUARD_BYTES : GUARD_BYTES + len(body)]
         self.flat = torch.empty(0, dtype=contents.dtype, device=device).set_(inner)
 
     def fetch(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The contents now, and which guard elements changed: those before, then those after."""
         now = self._buffer.to(device)
-        guards = torch.cat([now[:GUARD_BYTES], now[-GUARD_BYTES:]]) != GUARD_BYTE
+        guards = torch.cat([now[:GUARD_BYTES], now[-GUARD_BYTES:]]) != self._guard
         damaged = guards.view(-1, self.flat.element_size()).any(1)
         return now.view(self.flat.dtype)[len(damaged) // 2 : -len(damaged) // 2], damaged
 

@@ -1,5 +1,6 @@
 """Whose fault it is when a child hangs or dies, a script raises, or eager is wrong."""
 
+import ctypes
 from dataclasses import replace
 
 import pytest
@@ -79,3 +80,17 @@ def test_a_wrong_eager_kernel_is_a_fault_unless_it_is_onednns(case_of, only_oned
     with WrongProduct():
         assert judge(case, driver_for("correct:identity"), "cpu").status == status
     assert torch.backends.mkldnn.enabled
+
+
+def test_an_eager_kernel_that_reads_beyond_its_operand_makes_the_case_invalid(case_of):
+    class ReadsOneMore(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if function.__name__ == "neg" and args[0].dtype == torch.uint8:
+                result += ctypes.string_at(args[0].data_ptr() + args[0].nbytes, 1)[0]
+            return result
+
+    case = case_of("return -x", x="torch.ones(3, dtype=torch.uint8)")
+    with ReadsOneMore():
+        verdict = judge(case, driver_for("correct:identity"), "cpu")
+    assert (verdict.status, "never wrote" in verdict.reason) == ("invalid", True)

@@ -1,0 +1,46 @@
+"""Once eager has failed a check: telling a defect of its own kernels from one of the bounds."""
+
+import contextlib
+
+import torch
+
+from fusecheck.eager.arguments import arguments_over, make_storages, tracking_gradients
+from fusecheck.eager.backward import input_gradients
+from fusecheck.eager.execute import eager_function
+from fusecheck.ir.case import Call, Case
+from fusecheck.oracle.check import EagerOutOfBounds, check_calls
+from fusecheck.oracle.memory import GUARD_BYTE, GuardedStorage, poisoned_memory
+
+
+def eager_defect(case: Case) -> str | None:
+    """What eager does wrong on the CPU, where its results are repeatable. None if nothing shows."""
+    for call in case.distinct_calls:
+        plain = _results(case, call, guard=0)
+        with poisoned_memory((), "cpu"):
+            poisoned = _results(case, call, GUARD_BYTE)
+        if not all(
+            ((a == b) | (a.isnan() & b.isnan())).all() for a, b in zip(plain, poisoned, strict=True)
+        ):
+            return "eager's result depends on memory that the program never wrote"
+    # oneDNN picks its kernels by processor, and some of them are wrong.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        passes_without = _passes(case)
+    if passes_without and not _passes(case):
+        return "eager's result is wrong with oneDNN, and right without it"
+    return None
+
+
+def _results(case: Case, call: Call, guard: int) -> list[torch.Tensor]:
+    program = case.program
+    storages = [GuardedStorage(x, "cpu", guard) for x in make_storages(program, call, "cpu")]
+    flats = [storage.flat for storage in storages]
+    arguments = tracking_gradients(program, arguments_over(call, flats))
+    outputs = eager_function(program, "cpu", case.options.autocast)(*arguments)
+    return [*outputs, *flats, *input_gradients(program, arguments, outputs, case.options).values()]
+
+
+def _passes(case: Case) -> bool:
+    function = eager_function(case.program, "cpu", case.options.autocast)
+    with contextlib.suppress(EagerOutOfBounds):
+        return not check_calls(case, lambda _, args: function(*args), "cpu", aliasing=True).failure
+    return False
