@@ -29,6 +29,13 @@ def test_a_fault_in_a_pass_and_one_in_a_lowering_are_named(case_of):
     assert "sin" in in_lowering.artifacts["output_code.py"]
 
 
+def test_a_lowering_that_only_the_backward_graph_uses_is_named(case_of):
+    case = case_of("return x.sin()", x="torch.arange(4.0, requires_grad=True)")
+    with Checker(Target("inductor", "cpu", 120, ("inductor_faults",))) as checker:
+        found = blamed(checker, case, Failure("gradient", ""))
+    assert (found.blame.part, found.blame.cured_by) == ("lowering", ("aten.cos",))
+
+
 def inquiry(check):
     return Inquiry(None, WRONG, check, Path())
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from torch._functorch import config as autograd_config
 from torch._inductor import config
 from torch._inductor.compiler_bisector import CompilerBisector
 from torch._inductor.graph import GraphLowering
@@ -41,6 +42,8 @@ class Probe:
             mock.patch.object(
                 GraphLowering, "save_output_code", lambda code: self._save("output_code.py", code)
             ),
+            # Or the backward graph would be compiled after the call, and so go unwatched.
+            autograd_config.patch(force_non_lazy_backward_lowering=True),
             config.patch({"cpp.simdlen": 1} if VECTORS in self._without else {}),
         ):
             yield
