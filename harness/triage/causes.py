@@ -9,6 +9,7 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Blame
 from fusecheck.ir.signature import WRONG_DATA, Signature, cause_id
 from fusecheck.ir.verdict import Failure
+from fusecheck.ops import OPS
 from fusecheck.triage.diagnose import diagnosis_of, evident_signature
 from fusecheck.triage.features import culprit_nodes, needed_features, op_feature
 
@@ -51,13 +52,18 @@ def cause_parts(
         # Any op loads and stores, in any dtype.
         return symptom, blame.scheduler, "offset"
     conditions = [*triggers, *sorted(needs & {_EXPANDED, _SHARED, _LATER_CALL})]
-    culprits = sorted({op_feature(node) for node in culprit_nodes(case, needs)})
+    nodes = culprit_nodes(case, needs)
+    culprits = sorted({op_feature(node) for node in nodes})
     if failure.kind == "error":
         site = failure.error.partition(": ")[0]
         place = (*culprits, *conditions) if culprits else (site, *triggers)
         return symptom, blame.stage, switch, *place
     # A case that needs a dtype passes in float32, so it is not the defect that fails there.
     conditions += sorted(need for need in needs if need.startswith("dtype:"))
+    exact = {op_feature(n) for n in nodes if not (OPS[n.op].elementwise and OPS[n.op].ulps)}
+    if failure.kind == "gradient" and 0 < len(exact) < len(culprits):
+        # The backward pass computes a function anew, and any that rounds will do.
+        return symptom, blame.stage, "any library function", *sorted(exact), *conditions
     return (symptom, blame.stage, switch, *culprits, *conditions) if culprits else ()
 
 

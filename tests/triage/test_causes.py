@@ -129,3 +129,24 @@ def test_each_shipped_form_keeps_the_id_that_its_case_was_released_under():
     for entry in (entry for entry in entries if entry.case):
         assert re.fullmatch(rf"cases/{entry.signature.id}(-\d+)?\.json", entry.case)
     assert len({entry.cause_key for entry in entries}) <= len(entries) / 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second", "same"),
+    [
+        ("gradient", "x.sin().amax(0)", "x.erfc().amax(0)", True),
+        ("gradient", "x.sin().amax(0)", "x.sin().prod(0)", False),
+        ("gradient", "x.sin()", "x.erfc()", False),
+        ("value", "x.sin().amax(0)", "x.erfc().amax(0)", False),
+    ],
+)
+def test_library_functions_count_as_one_beside_another_op_in_a_gradient(
+    case_of, kind, first, second, same
+):
+    def cause(body):
+        case = case_of(f"return {body}", x="torch.ones(2)")
+        signature = Signature("inductor", kind, "", tuple(f"op:{n.op}" for n in case.program.nodes))
+        blame = replace(GENERATION, cured_by=(f"aten.{case.program.nodes[0].op}",))
+        return cause_of(driver_named("inductor"), signature, case, Failure(kind, ""), blame)
+
+    assert (cause(first) == cause(second)) == same

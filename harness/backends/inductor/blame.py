@@ -11,6 +11,10 @@ from fusecheck.ir.finding import Blame
 
 _NAMES = {"dynamo": "Dynamo", "aot_autograd": "AOTAutograd", "inductor": "Inductor"}
 _IMPORT = "from fusecheck.backends.inductor.probe import Probe"
+_NO_ONE = (
+    'It also fails with backend="aot_eager_decomp_partition", which generates no code. '
+    "No one decomposition cures it, which leaves several together, or the partitioner."
+)
 
 
 def blame_stage(inquiry: Inquiry, earlier: Sequence[str], last: str) -> tuple[Blame, str]:
@@ -31,25 +35,27 @@ def blame_stage(inquiry: Inquiry, earlier: Sequence[str], last: str) -> tuple[Bl
 def blame_part(inquiry: Inquiry, script: Script, decomposing: Script) -> tuple[Blame, str]:
     """`decomposing` runs the case with Inductor's decompositions, and without Inductor."""
 
-    def probed(without: Sequence[str], folder: str = "") -> Script:
+    def probed(without: Sequence[str], folder: str = "", script: Script = script) -> Script:
         body = f"{script.body}probe = Probe({list(without)!r}, {folder!r})\n"
         calls = ("probe.call(compiled, inputs)",) * len(script.calls)
         return replace(script, imports=(*script.imports, _IMPORT), body=body, calls=calls)
 
-    def cures(kind: str) -> tuple[str, ...]:
+    def cures(kind: str, script: Script = script) -> tuple[str, ...]:
         # One at a time: many passes are needed, so leaving out several says little.
         alike = (part for part in used if part.startswith(kind))
-        return tuple(part.split()[1] for part in alike if inquiry.passes(script=probed([part])))
+        curing = (part for part in alike if inquiry.passes(script=probed([part], script=script)))
+        return tuple(part.split()[1] for part in curing)
 
     if not inquiry.run(script=probed((), str(inquiry.folder))).failures:
         return Blame("inductor"), "It did not fail while it was watched."
     listing = inquiry.folder / parts.PARTS_FILE
     used = list(dict.fromkeys(listing.read_text().splitlines() if listing.exists() else ()))
     listing.unlink(missing_ok=True)
-    if inquiry.run(script=decomposing).status == "failed" and (names := cures(DECOMPOSITION)):
-        return Blame(
-            "inductor", names, DECOMPOSITION
-        ), f"It passes without {_of(DECOMPOSITION, names)}."
+    if inquiry.run(script=decomposing).status == "failed":
+        # Inductor itself refuses some ops that have not been decomposed.
+        names = cures(DECOMPOSITION, decomposing)
+        words = f"It passes without {_of(DECOMPOSITION, names)}." if names else _NO_ONE
+        return Blame("inductor", names, DECOMPOSITION), words
     if names := cures(PASS):
         for diff in inquiry.folder.glob("*.diff"):
             if diff.stem not in names:
