@@ -7,11 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx.node import map_aggregate
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # Their results hold whatever was in memory.
 UNINITIALISED = frozenset(
     {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 )
+
+
+class EagerMode(TorchDispatchMode):
+    """A mode that sees each ATen call of eager code."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise torch imports Dynamo, which would cost every child process seconds.
+        return False
 
 
 def leaves_of(tree: Any) -> list[Any]:

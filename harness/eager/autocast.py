@@ -4,26 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fusecheck.eager.arguments import make_arguments
-from fusecheck.eager.aten import tensors_of
+from fusecheck.eager.aten import EagerMode, tensors_of
 from fusecheck.eager.execute import node_values, operands_of
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Node, Program
 
 
-class _Steps(TorchDispatchMode):
+class _Steps(EagerMode):
     """Lists the ATen ops that run, with their results' dtypes. It sees what autocast adds."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.seen: list[object] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Otherwise torch imports Dynamo, which takes seconds.
-        return False
 
     def __torch_dispatch__(
         self, op: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fusecheck.eager.arguments import storage_id, torch_dtype
+from fusecheck.eager.aten import EagerMode
 from fusecheck.eager.execute import run_source
 from fusecheck.errors import UsageError
 from fusecheck.ops.record import Op
@@ -25,15 +25,10 @@ class _Unfit(Exception):
     """The source runs, and is not one pure pointwise op."""
 
 
-class _OpNames(TorchDispatchMode):
+class _OpNames(EagerMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.names: list[str] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Otherwise torch imports Dynamo, which would cost every child process seconds.
-        return False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (name := op.overloadpacket.__name__) not in _BOOKKEEPING:

@@ -12,12 +12,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 from torch.fx.node import map_aggregate
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fusecheck.eager.arguments import layout_of, view_of
 from fusecheck.eager.aten import (
     UNINITIALISED,
+    EagerMode,
     leaves_of,
     may_be_random,
     named_arguments,
@@ -64,7 +64,7 @@ def _wide_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype.is_floating_point else dtype
 
 
-class Perturbation(TorchDispatchMode):
+class Perturbation(EagerMode):
     """One sample. Those of one seed and opposite signs err in opposite ways; sign 0 not at all.
 
     With `keeps_ties`, equal elements of a tensor err alike, as they do in most kernels.
@@ -78,11 +78,6 @@ class Perturbation(TorchDispatchMode):
         self._keeps_ties, self._copies = keeps_ties, WeakIdKeyDictionary()
         # While False, only ops on what is perturbed already are perturbed.
         self.active = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Otherwise torch imports Dynamo, which would cost every child process seconds.
-        return False
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
