@@ -5,6 +5,8 @@ import traceback
 from collections.abc import Mapping
 from pathlib import PurePath
 
+from fusecheck.ir.signature import BECAUSE
+
 # Long enough to tell asserts apart, short enough to end before most dumps of the program.
 _IDENTITY_LENGTH = 110
 _SHOWN_LINES = 12
@@ -30,6 +32,8 @@ _VARYING = (
 _ADVICE = re.compile(
     r"\n+(?:Set TORCH|You can suppress|While executing|Original traceback).*", re.S
 )
+# Dynamo gives the errors of all meta kernels one headline.
+_FAKE_TENSOR_ERROR = re.compile(r"""\n.* with fake tensors: .*?: got \w+\((['"])(.*)\1\)""")
 
 
 def well_formed(text: str) -> str:
@@ -72,7 +76,10 @@ def python_error_identity(error: BaseException) -> tuple[str, str]:
     site = f"{PurePath(named[-1].filename).name} {named[-1].name}: " if named else ""
     site, kind = well_formed(site), type(error).__name__
     where = f"\nRaised in {site.removesuffix(': ')}" if site else ""
-    return f"{site}{kind}: {normalised(headline)}".strip(), shortened(f"{kind}: {text}") + where
+    identity = f"{site}{kind}: {normalised(headline)}".strip()
+    if wrapped := _FAKE_TENSOR_ERROR.search(text):
+        identity += BECAUSE + normalised(wrapped[2])
+    return identity, shortened(f"{kind}: {text}") + where
 
 
 def _identifies(file: PurePath) -> bool:

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 
 from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.execution.checker import Checker
 from fusecheck.ir.case import Case
-from fusecheck.ir.signature import Signature
+from fusecheck.ir.signature import Signature, wrapper_of
 from fusecheck.ir.verdict import Check, FailedCase, Failure, Verdict
 from fusecheck.reduce.shrink import Shrunk, repeats_for
 from fusecheck.triage import recognise
@@ -41,8 +42,11 @@ class Duplicates:
 
     def by_identity(self, failed: FailedCase, signature: Signature) -> Signature | None:
         """Count a failure whose signature is known without shrinking. Returns who got the hit."""
-        if self._may_explain(signature, failed) and self._known.stands(signature, failed):
-            return signature if self._count(signature, failed) else None
+        for each in dict.fromkeys(
+            [signature, replace(signature, error=wrapper_of(signature.error))]
+        ):
+            if self._may_explain(each, failed) and self._known.stands(each, failed):
+                return each if self._count(each, failed) else None
         origin = self._ledger.origin_of(signature)
         if (
             origin

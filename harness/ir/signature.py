@@ -13,6 +13,8 @@ UNSHRUNK = "unshrunk:"
 # Starts the only feature of a failure that needs a user's own code.
 AS_WRITTEN = "as-written:"
 CAUSE = "cause-"
+# Joins the identity of an error that only wraps another to that one's.
+BECAUSE = " <- "
 
 
 @dataclass(frozen=True)
@@ -57,4 +59,9 @@ def provisional_signature(backend: str, failure: Failure, label: str) -> Signatu
 
 def same_symptom(known: Signature | Failure, failure: Failure) -> bool:
     alike = known.kind == failure.kind or {known.kind, failure.kind} <= WRONG_DATA
-    return alike and known.error == failure.error
+    return alike and known.error in (failure.error, wrapper_of(failure.error))
+
+
+def wrapper_of(error: str) -> str:
+    """The identity without what it wraps, as entries of format 1 have it."""
+    return error.partition(BECAUSE)[0]

@@ -7,7 +7,7 @@ from fusecheck.backends.base import Driver
 from fusecheck.ir import damage
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Blame
-from fusecheck.ir.signature import WRONG_DATA, Signature, cause_id
+from fusecheck.ir.signature import BECAUSE, WRONG_DATA, Signature, cause_id
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
 from fusecheck.triage.diagnose import diagnosis_of, evident_signature
@@ -55,7 +55,7 @@ def cause_parts(
     nodes = culprit_nodes(case, needs)
     culprits = sorted({op_feature(node) for node in nodes})
     if failure.kind == "error":
-        site = failure.error.partition(": ")[0]
+        site = failure.error.rpartition(BECAUSE)[2].partition(": ")[0]
         place = (*culprits, *conditions) if culprits else (site, *triggers)
         return symptom, blame.stage, switch, *place
     # A case that needs a dtype passes in float32, so it is not the defect that fails there.

@@ -5,7 +5,7 @@ import textwrap
 
 from fusecheck.ir import damage
 from fusecheck.ir.case import Case, Node
-from fusecheck.ir.signature import Signature
+from fusecheck.ir.signature import BECAUSE, Signature
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
 from fusecheck.oracle.compare import LAYOUT_CHANGED, OVERRUN, WRONG_DEVICE
@@ -134,6 +134,8 @@ def _conditions(features: list[str]) -> list[str]:
 
 def _complaint(error: str) -> str:
     """An error's sentence, or else the function that raised: a bare condition says little."""
+    if BECAUSE in error:
+        return f"raises: {error.partition(BECAUSE)[2]}"
     place, _, text = error.partition(": ")
     if len(text) >= _CUT_SHORT:
         text = text.rpartition(" ")[0] + " ..."

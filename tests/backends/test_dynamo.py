@@ -6,6 +6,7 @@ from torch._functorch.aot_autograd import aot_export_module
 from torch.testing._internal.two_tensor import TwoTensor
 
 from fusecheck.backends.dynamo import dynamo_refusal
+from fusecheck.backends.messages import python_error_identity
 
 BASE = torch.ones(8)
 
@@ -75,3 +76,14 @@ def test_a_failure_of_the_backend_or_of_a_fake_tensor_is_no_refusal():
 
     assert refusal(lambda x: -x, [BASE], backend=failing) is None
     assert refusal(lambda x: x + x[:3], [BASE]) is None
+
+
+def test_errors_of_meta_kernels_are_told_apart_but_not_by_sizes():
+    def identity(function, size):
+        torch.compiler.reset()
+        with pytest.raises(torch._dynamo.exc.TorchRuntimeError) as raised:
+            torch.compile(function, backend="eager", fullgraph=True)(torch.ones(2, size))
+        return python_error_identity(raised.value)[0]
+
+    first, second = (identity(lambda x: x.view(7), size) for size in (5, 6))
+    assert first == second != identity(lambda x: x.expand(3, 3), 5)

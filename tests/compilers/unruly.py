@@ -170,3 +170,12 @@ def flips_last(function):
         return outputs
 
     return compiled
+
+
+def meta_kernels_raise(function):
+    """As Dynamo words it, for two ops."""
+    for op in ("flip", "cumsum"):
+        if op in inspect.getsource(function):
+            reason = f"Explanation: Dynamo failed to run FX node with fake tensors: {op}(x)"
+            _raise(f"when making fake tensor call\n{reason}: got RuntimeError('bad {op}')")
+    return function

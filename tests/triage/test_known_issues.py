@@ -1,6 +1,6 @@
 import pytest
 
-from fusecheck import UsageError
+from fusecheck import UsageError, load_case
 from fusecheck.backends.messages import normalised
 from fusecheck.triage.accepting import append_entry, entry_for
 from fusecheck.triage.known import SHIPPED, Entry, load_known, read_entries
@@ -146,3 +146,19 @@ def test_a_worker_process_reports_a_fixed_issue(shell, case_of):
 
 def test_shapes_do_not_split_an_error():
     assert normalised("size() got () and (2, 3)") == normalised("size() got (4,) and [5]")
+
+
+def test_an_entry_hides_only_the_error_that_it_wraps_unless_it_names_none(campaign, tmp_path):
+    backend, ops = "unruly:meta_kernels_raise", ["flip", "cumsum"]
+    _, summary, out = campaign(backend, 6, ops=ops)
+    flip, _ = sorted(summary.findings, key=lambda finding: finding.ops, reverse=True)
+    assert flip.title == "flip raises: bad flip"
+    entry, case = entry_for(flip, True, "cases"), load_case(out / flip.path / "case.json")
+    append_entry(tmp_path / "k.toml", entry, case)
+    _, summary, _ = campaign(backend, 6, tmp_path / "k.toml", ops=ops)
+    assert [f.ops for f in summary.findings if f.status == "new"] == [("cumsum",)]
+
+    released = "unruly.py _raise: RuntimeError: when making fake tensor call"
+    append_entry(tmp_path / "1.toml", Entry("t", backend, "error", released, case="c.json"), case)
+    status, summary, _ = campaign(backend, 6, tmp_path / "1.toml", ops=ops)
+    assert (status, [f.status for f in summary.findings]) == (0, ["known"])
