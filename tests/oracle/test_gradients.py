@@ -94,3 +94,11 @@ def test_a_gradient_may_be_huge_only_where_rounding_reaches_a_pole(case_of, wron
     steep = torch.eye(2, dtype=torch.bfloat16)[wrong_at] * 1e9
     driver = driver_for(lambda _: lambda x: ((x + 0.3).tan() + (x - x.detach()) * steep,))
     assert judge(case, driver, "cpu").status == status
+
+
+@pytest.mark.parametrize(("value", "status"), [(1.765625, "passed"), (1.5, "failed")])
+def test_a_rounded_value_may_equal_a_constant_only_where_it_is_near(case_of, value, status):
+    x = f"torch.tensor([{value}], dtype=torch.bfloat16, requires_grad=True)"
+    case = case_of("t = x * x.log(); return (t != 1) * t", x=x)
+    driver = driver_for(lambda f: lambda x: (f(x)[0].detach() + (x - x.detach()) * 0,))
+    assert judge(case, driver, "cpu").status == status

@@ -166,6 +166,9 @@ class Perturbation(EagerMode):
                 keys = wide_args[0].double()
                 keys = keys + self.noise(keys) * (keys.abs().nan_to_num(0, 0) + 2**-99) * 2**-45
                 twin = twin[0], op(keys, *wide_args[1:], **wide_kwargs)[1]
+            if name in ("eq", "ne") and self._sign > 0 and not (targets or _is_backward()):
+                # Rounding may land on the other operand, which a random error never does.
+                twin = torch.where(_may_be_equal(args, wide_args), name == "eq", twin)
         if not targets and not tensors_of(result):
             return twin
         pairs = zip([*targets, *leaves_of(result)], [*twins, *leaves_of(twin)], strict=False)
@@ -232,13 +235,27 @@ def _rounding(
     if is_exact or not any(map(is_inexact, results)):
         return "none"
     # Autograd may add up a tensor's gradients in any order.
-    accumulates = name == "add" and torch._C._current_graph_task_id() >= 0
+    accumulates = name == "add" and _is_backward()
     if name in _CORRECTLY_ROUNDED and not (combines or accumulates):
         return "once"
     if _SUMS.fullmatch(name) and all(map(_is_whole, operands)):
         return "once"
     is_unary = torch.Tag.pointwise in op.tags and len(operands) == 1
     return "result" if is_unary or name == "div" else "terms"
+
+
+def _is_backward() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+def _may_be_equal(operands: Sequence[Any], values: Sequence[Any]) -> Tensor:
+    """Where one of two operands has been rounded, and is within a few such errors of the other."""
+    gap = (values[0] - values[1]).abs()
+    near = torch.zeros_like(gap, dtype=torch.bool)
+    for x, wide in zip(operands, values, strict=True):
+        if isinstance(x, Tensor) and is_inexact(x):
+            near |= ~_is_held(wide, x.dtype) & (gap <= 4 * _error(x.dtype) * wide.abs())
+    return near
 
 
 def _is_whole(values: Tensor) -> bool:
