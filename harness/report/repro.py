@@ -32,6 +32,8 @@ from fusecheck.report.text import printable
 _RACE_MARGIN = 30
 _CRASH_TRIES = 20
 WITHOUT_RESULTS = ("error", "crash", "timeout")
+# A backward pass may also overwrite an input or an output that it has saved.
+_AFTER_BACKWARD = ("gradient", "value", "mutation", *WITHOUT_RESULTS)
 # Signs that an exception comes from the machine, or from a build that lacks an API.
 _OBSTACLES = (
     ("MemoryError", "out of memory", "OUT_OF_MEMORY", "allocate memory", "No space left"),
@@ -91,7 +93,7 @@ def repro_source(
         head += "\ntorch.set_num_threads(1)"
     parts = [opening(failure, environment), head + "\n"]
     parts += recipe_sources([*case.history, case]) + [GUARDS_SOURCE] * guarded
-    differentiates = case.program.has_gradients and failure.kind in ("gradient", *WITHOUT_RESULTS)
+    differentiates = case.program.has_gradients and failure.kind in _AFTER_BACKWARD
     if differentiates:
         parts += [inspect.getsource(output_gradient), inspect.getsource(gradients_of)]
         parts.append(gradients_source(case))

@@ -103,3 +103,9 @@ def test_a_tensors_gradients_may_be_added_in_any_order(case_of):
         return y, x * y, twice
 
     assert judge(case, driver_for(lambda _: reordered), "cpu").status == "passed"
+
+
+def test_the_repro_of_a_write_by_the_backward_pass_runs_that_pass(case_of, investigated):
+    case = case_of("return -x", x="torch.ones(2, requires_grad=True)")
+    (finding,) = investigated("planted_gradients:backward_overwrites_its_input", case).findings
+    assert (finding.kind, finding.repro_fails) == ("mutation", True)

@@ -51,3 +51,17 @@ def assumes_contiguous_gradients(function):
         )
 
     return compiled
+
+
+def backward_overwrites_its_input(function):
+    def compiled(*inputs):
+        outputs = function(*inputs)
+
+        def spoil(_):
+            inputs[0].data.zero_()
+
+        for output in (output for output in outputs if output.grad_fn):
+            output.register_hook(spoil)
+        return outputs
+
+    return compiled
