@@ -36,6 +36,7 @@ class LaneState:
     ) -> None:
         """Opens the history and tries the baseline. Raises UsageError."""
         self.schedule = schedule
+        self._wants_gradients = settings.gradients and settings.vocabulary(backend).autograd
         environment, build = settings.environment(backend), driver_named(backend).build()
         self.totals = Lane(backend, settings.device, environment=environment, build=build)
         if not settings.file:
@@ -105,6 +106,11 @@ class LaneState:
             problems.append(
                 f"{name} spent much of the run on programs that had not finished at the time "
                 "limit. They may hang: check their cases in the unfinished folder."
+            )
+        if self._wants_gradients and "gradients" not in self.totals.coverage.get("call", {}):
+            problems.append(
+                f"Gradients were asked for, but no program for {name} had any. Allow a float "
+                "dtype and a differentiable op, or check more programs."
             )
         for signature, defect in self.issues.open_regressions.items():
             if signature.id not in self.findings.records:

@@ -22,8 +22,12 @@ def eager_defect(case: Case) -> str | None:
             ((a == b) | (a.isnan() & b.isnan())).all() for a, b in zip(plain, poisoned, strict=True)
         ):
             return "eager's result depends on memory that the program never wrote"
+    onednn = torch.backends.mkldnn
+    if {onednn.matmul.fp32_precision, onednn.conv.fp32_precision} - {"none", "ieee"}:  # type: ignore[attr-defined]
+        # The compiler has left it less precise.
+        return None
     # oneDNN picks its kernels by processor, and some of them are wrong.
-    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+    with onednn.flags(enabled=False, allow_tf32=None):
         passes_without = _passes(case)
     if passes_without and not _passes(case):
         return "eager's result is wrong with oneDNN, and right without it"

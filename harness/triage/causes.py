@@ -61,7 +61,8 @@ def cause_parts(
     # A case that needs a dtype passes in float32, so it is not the defect that fails there.
     conditions += sorted(need for need in needs if need.startswith("dtype:"))
     exact = {op_feature(n) for n in nodes if not (OPS[n.op].elementwise and OPS[n.op].ulps)}
-    if failure.kind == "gradient" and 0 < len(exact) < len(culprits):
+    is_gradient = failure.kind == "gradient" and failure.output is None
+    if is_gradient and 0 < len(exact) < len(culprits) and not case.options.switches:
         # The backward pass computes a function anew, and any that rounds will do.
         return symptom, blame.stage, "any library function", *sorted(exact), *conditions
     return (symptom, blame.stage, switch, *culprits, *conditions) if culprits else ()

@@ -15,7 +15,6 @@ from fusecheck.reduce.passes import (
     family_members,
     lone_clone,
     negation,
-    stand_ins,
 )
 from fusecheck.reduce.shrink import Shrunk, repeats_for
 from fusecheck.rewrite import edits, input_edits
@@ -115,32 +114,18 @@ def shows(signature: Signature, case: Case, failures: Iterable[Failure]) -> bool
 def lookalikes(
     case: Case, failure: Failure, signatures: Iterable[Signature]
 ) -> Iterator[tuple[Signature, Case]]:
-    """The defects that a case with no op to spare may shrink to, each with the case to prove it."""
+    """The defects that name all ops of a case with none to spare, each with the case to prove it.
 
-    def within_reach() -> frozenset[str]:
-        swaps = (swap for i in range(len(case.program.nodes)) for swap in _plainer(case, i))
-        return present_features(case).union(FINE_FEATURES, (feature for feature, _ in swaps))
-
-    for signature in _fitting(signatures, failure, within_reach):
-        features, named = frozenset(signature.features), case
-        for position, node in enumerate(case.program.nodes):
-            if op_feature(node) not in features:
-                lacking = features - present_features(named)
-                named = next((c for op, c in _plainer(named, position) if op in lacking), named)
-        allowed = features | _INCIDENTAL
-        fits = all(allowed & node_features(node) for node in named.program.nodes)
-        fits = fits and features <= present_features(named) | fine_features(named, failure)
+    Such a case may need a later write, which `suspects` and `explains` leave out. No op is swapped
+    for a named one here: that would show the old defect, and say nothing of this failure.
+    """
+    present = present_features(case) | fine_features(case, failure)
+    for signature in _fitting(signatures, failure, lambda: present):
+        features = frozenset(signature.features)
+        fits = all(node_features(node) & (features | _INCIDENTAL) for node in case.program.nodes)
         if fits and ("calls:several" in features) == (len(case.calls) > 1):
-            plain = partial(_plain_inputs, _plain_ops(named, features), features)
+            plain = partial(_plain_inputs, _plain_ops(case, features), features)
             yield from ((signature, proof) for proof in [valid_case(plain)] if proof)
-
-
-def _plainer(case: Case, position: int) -> Iterator[tuple[str, Case]]:
-    """The case with each op that shrinking would rather have there, and that op's feature."""
-    for candidate, is_plainer in stand_ins(case, position):
-        other = valid_case(candidate) if is_plainer else None
-        if other and len(other.program.nodes) == len(case.program.nodes):
-            yield op_feature(other.program.nodes[position]), other
 
 
 def _projections(case: Case, failure: Failure, features: frozenset[str]) -> Iterator[Case]:

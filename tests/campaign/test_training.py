@@ -109,3 +109,8 @@ def test_the_repro_of_a_write_by_the_backward_pass_runs_that_pass(case_of, inves
     case = case_of("return -x", x="torch.ones(2, requires_grad=True)")
     (finding,) = investigated("planted_gradients:backward_overwrites_its_input", case).findings
     assert (finding.kind, finding.repro_fails) == ("mutation", True)
+
+
+def test_a_run_that_was_asked_for_gradients_and_compared_none_is_no_pass(campaign):
+    status, summary, _ = campaign("correct:identity", 3, gradients=True, dtypes=["int32"])
+    assert (status, "no program for correct:identity had any" in summary.problems[0]) == (2, True)

@@ -67,8 +67,13 @@ def test_a_reference_that_dies_in_a_used_process_is_no_finding(shell, more):
     assert (status, summary["findings"]) == (2, []), output
 
 
-@pytest.mark.parametrize(("only_onednn", "status"), [(True, "invalid"), (False, "fault")])
-def test_a_wrong_eager_kernel_is_a_fault_unless_it_is_onednns(case_of, only_onednn, status):
+@pytest.mark.parametrize(
+    ("only_onednn", "precision", "status"),
+    [(True, "none", "invalid"), (False, "none", "fault"), (True, "bf16", "fault")],
+)
+def test_a_wrong_eager_kernel_is_a_fault_unless_it_is_onednns_own(
+    case_of, only_onednn, precision, status
+):
     class WrongProduct(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
             result = function(*args, **(kwargs or {}))
@@ -77,7 +82,10 @@ def test_a_wrong_eager_kernel_is_a_fault_unless_it_is_onednns(case_of, only_oned
             return result + 5 if is_wrong and is_product else result
 
     case = case_of("return x @ x", x="torch.ones(2, 2, dtype=torch.bfloat16)")
-    with WrongProduct():
+    with (
+        WrongProduct(),
+        torch.backends.mkldnn.flags(True, allow_tf32=None, fp32_precision=precision),
+    ):
         assert judge(case, driver_for("correct:identity"), "cpu").status == status
     assert torch.backends.mkldnn.enabled
 

@@ -8,6 +8,7 @@ from fusecheck.backends.messages import normalised, shortened
 REFUSALS = {
     "scan of expanded dimension is not yet implemented": "a scan along an expanded axis",
     "K should be broadcast in both": "a matrix product with one expanded inner axis",
+    "Unrecognized enable_option": "an option that this build lacks",
 }
 
 _ASSERT = re.compile(
