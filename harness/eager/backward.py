@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from fusecheck.eager.arguments import tracking_gradients
-from fusecheck.eager.batch_norm import guarding_batch_norm
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.gradients import gradients_of
+from fusecheck.eager.unsound_norms import guarding_norms
 from fusecheck.ir.case import Options, Program
 
 
@@ -30,7 +30,7 @@ def has_backward(program: Program, arguments: Sequence[Any], options: Options) -
     """Whether some output requires grad, and eager can take its gradient on the CPU."""
     arguments = tracking_gradients(program, arguments)
     try:
-        with guarding_batch_norm(program):
+        with guarding_norms(program):
             outputs = eager_function(program, "cpu", options.autocast)(*arguments)
         input_gradients(program, arguments, outputs, options)
     except (RuntimeError, TypeError, IndexError):

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from fusecheck.eager.arguments import arguments_over, tracking_gradients
 from fusecheck.eager.backward import input_gradients
-from fusecheck.eager.batch_norm import guarding_batch_norm
 from fusecheck.eager.execute import eager_function
+from fusecheck.eager.unsound_norms import guarding_norms
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Case
 from fusecheck.ir.verdict import Failure
@@ -32,7 +32,7 @@ class GradientReference:
         self._program, self._call, self._storages = case.program, call, storages
         self._function = eager_function(case.program, device, case.options.autocast)
         self._options, self._device = case.options, device
-        outputs, self._eager = self._run(guarding_batch_norm(case.program))
+        outputs, self._eager = self._run(guarding_norms(case.program))
         self._requires_grad = [output.requires_grad for output in outputs]
         self._estimate = Estimate(self._sample, self._eager)
 

@@ -230,3 +230,21 @@ def test_gradients_are_undefined_if_batch_norm_has_a_strided_vector(stride, stat
     program = replace(case.program, inputs=(replace(x, requires_grad=True), *vectors))
     case = replace(case, program=program, calls=(replace(case.calls[0], args=(*args, weight)),))
     assert judge(case, driver_for(identity), "cpu").status == status
+
+
+@pytest.mark.parametrize(
+    ("layout", "tracked", "status"),
+    [
+        ("channels_last", False, "invalid"),
+        ("channels_last", True, "passed"),
+        ("contiguous_format", False, "passed"),
+    ],
+)
+def test_gradients_are_undefined_where_group_norm_would_crash(case_of, layout, tracked, status):
+    x = f"torch.randn(2, 4, 3, 3).to(memory_format=torch.{layout}).requires_grad_()"
+    body = "return torch.native_group_norm(x, w, None, 2, 4, 9, 2, 0.5)[0]"
+    case = case_of(body, x=x, w="torch.ones(4, requires_grad=True)")
+    first, weight = case.program.inputs
+    inputs = replace(first, requires_grad=tracked), weight
+    case = replace(case, program=replace(case.program, inputs=inputs))
+    assert judge(case, driver_for(identity), "cpu").status == status

@@ -1,4 +1,4 @@
-"""Making autograd raise where eager's batch norm would silently give wrong gradients."""
+"""Making autograd raise where the backward pass of a norm would be wrong in eager, or crash."""
 
 import contextlib
 from collections.abc import Sequence
@@ -15,8 +15,12 @@ class _Guard(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if "batch_norm" in getattr(function, "__name__", ""):
-            tensors = tensors_of((args, kwargs))
+        name, tensors = getattr(function, "__name__", ""), tensors_of((args, kwargs))
+        if "group_norm" in name and any(x.requires_grad for x in tensors):
+            x = tensors[0]
+            if not x.requires_grad and x.ndim > 3 and x.stride(1) <= x.stride(-1):
+                raise RuntimeError("group norm's backward needs a channels-last input's gradient")
+        if "batch_norm" in name:
             has_strided = any(x.ndim == 1 and not x.is_contiguous() for x in tensors)
             if has_strided and any(x.requires_grad for x in tensors):
                 raise RuntimeError("batch norm's backward reads its vectors as contiguous")
@@ -27,7 +31,7 @@ class _Guard(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def guarding_batch_norm(program: Program) -> contextlib.AbstractContextManager[Any]:
+def guarding_norms(program: Program) -> contextlib.AbstractContextManager[Any]:
     """For the forward pass. That or the backward one then raises RuntimeError."""
-    has_one = any("batch_norm" in node.op for node in program.nodes)
+    has_one = any("_norm" in node.op for node in program.nodes)
     return _Guard() if has_one else contextlib.nullcontext()
