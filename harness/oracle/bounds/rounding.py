@@ -74,11 +74,16 @@ def arithmetic(operation: str, a: Interval, b: Interval, dtype: torch.dtype) -> 
     if exact.all():
         return result
     infinity = result.lo.new_full((), math.inf)
-    stays = exact | (a.non_finite() | b.non_finite()) & result.lo.isinf() & result.hi.isinf()
+    # A mere overflow may not happen in a fused multiply-add.
+    stays = exact | (_is_infinite(a) | _is_infinite(b)) & _is_infinite(result)
     return Interval(
         torch.where(stays, result.lo, torch.nextafter(result.lo, -infinity)),
         torch.where(stays, result.hi, torch.nextafter(result.hi, infinity)),
     )
+
+
+def _is_infinite(x: Interval) -> Tensor:
+    return x.lo.isinf() & x.hi.isinf()
 
 
 def quotient(a: Interval, b: Interval, ulps: int, dtype: torch.dtype) -> Interval:
