@@ -11,6 +11,7 @@ from fusecheck.eager.gradients import output_gradient
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Options
 from fusecheck.ir.layout import layout_traits
+from fusecheck.oracle.estimate.samples import Estimate
 from fusecheck.reduce.shrink import shrink
 from fusecheck.triage.recognise import explains, shrunk_signature
 
@@ -102,3 +103,13 @@ def test_a_rounded_value_may_equal_a_constant_only_where_it_is_near(case_of, val
     case = case_of("t = x * x.log(); return (t != 1) * t", x=x)
     driver = driver_for(lambda f: lambda x: (f(x)[0].detach() + (x - x.detach()) * 0,))
     assert judge(case, driver, "cpu").status == status
+
+
+def test_the_exact_gradient_passes_once_rounded_though_every_sample_lies_to_one_side():
+    eager = torch.tensor([-844.0], dtype=torch.bfloat16)
+
+    def run(perturbation):
+        return {"x": perturbation.noise(eager).abs() * 500 - 846.5}
+
+    bounds = Estimate(run, {"x": eager}).bounds("x")
+    assert bounds.lo.item() == torch.tensor(-846.5).bfloat16().item() == -848

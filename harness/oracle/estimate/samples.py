@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.oracle.bounds.interval import Interval, forget, from_parts, hull, point
+from fusecheck.oracle.bounds.rounding import rounded
 from fusecheck.oracle.estimate.perturbation import Perturbation
 
 Key = TypeVar("Key", bound=Hashable)
@@ -84,4 +85,6 @@ def _with_margin(span: Interval, centre: Interval, dtype: torch.dtype) -> Interv
     scatter = scatter[scatter > 0]
     usual = scatter.kthvalue(len(scatter) // 4 + 1).values if len(scatter) else 0.0
     least = (below + above > 0) * (usual + torch.finfo(dtype).tiny)
-    return Interval(span.lo - below * (MARGIN - 1) - least, span.hi + above * (MARGIN - 1) + least)
+    lo, hi = span.lo - below * (MARGIN - 1) - least, span.hi + above * (MARGIN - 1) + least
+    # Samples are unrounded, and any result is stored in its dtype.
+    return rounded(Interval(lo, hi), dtype)
