@@ -15,12 +15,14 @@ class _Guard(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name, tensors = getattr(function, "__name__", ""), tensors_of((args, kwargs))
-        if "group_norm" in name and any(x.requires_grad for x in tensors):
-            x = tensors[0]
-            if not x.requires_grad and x.ndim > 3 and x.stride(1) <= x.stride(-1):
+        name = getattr(function, "__name__", "")
+        if "group_norm" in name:
+            x, *vectors = tensors_of((args, kwargs))
+            is_channels_last = x.ndim > 3 and x.stride(1) <= x.stride(-1)
+            if is_channels_last and not x.requires_grad and any(v.requires_grad for v in vectors):
                 raise RuntimeError("group norm's backward needs a channels-last input's gradient")
         if "batch_norm" in name:
+            tensors = tensors_of((args, kwargs))
             has_strided = any(x.ndim == 1 and not x.is_contiguous() for x in tensors)
             if has_strided and any(x.requires_grad for x in tensors):
                 raise RuntimeError("batch norm's backward reads its vectors as contiguous")
@@ -33,5 +35,5 @@ class _Guard(TorchFunctionMode):
 
 def guarding_norms(program: Program) -> contextlib.AbstractContextManager[Any]:
     """For the forward pass. That or the backward one then raises RuntimeError."""
-    has_one = any("_norm" in node.op for node in program.nodes)
+    has_one = any("batch_norm" in node.op or "group_norm" in node.op for node in program.nodes)
     return _Guard() if has_one else contextlib.nullcontext()

@@ -119,8 +119,11 @@ def lookalikes(
     Such a case may need a later write, which `suspects` and `explains` leave out. No op is swapped
     for a named one here: that would show the old defect, and say nothing of this failure.
     """
-    present = present_features(case) | fine_features(case, failure)
-    for signature in _fitting(signatures, failure, lambda: present):
+
+    def present() -> frozenset[str]:
+        return present_features(case) | fine_features(case, failure)
+
+    for signature in _fitting(signatures, failure, present):
         features = frozenset(signature.features)
         fits = all(node_features(node) & (features | _INCIDENTAL) for node in case.program.nodes)
         if fits and ("calls:several" in features) == (len(case.calls) > 1):
