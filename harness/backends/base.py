@@ -167,6 +167,10 @@ class Driver:
         calls = ("compiled(*inputs)",) * len(case.calls)
         return replace(compiling, body=body, calls=calls)
 
+    def shortcuts(self) -> tuple[Callable[[Case], Script], ...]:
+        """As `script`, for parts of its pipeline that are far quicker, the quickest first."""
+        return ()
+
     def script_as_written(self, case: Case, definition: str) -> Script:
         """The case's calls against a user's own text in `language`, where that is not PyTorch."""
         raise NotImplementedError

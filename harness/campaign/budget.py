@@ -16,7 +16,7 @@ _CUT_OFF_SHARE = 3 / 4
 # Shares of a worker's time. Each leaves most of it to new programs.
 SHRINKING = 0.25
 BASELINE_SAMPLES = 0.25
-TRIALS = 0.1
+TRIALS = 0.05
 # Only the first nights need this much, while most programs still reach something new.
 CORPUS_ADMISSION = 0.3
 # Of a timed run: the history's cases come first, and take turns where they would need more.

@@ -1,9 +1,10 @@
 """Recognising a failure as a duplicate of a defect on record, and counting the hit."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from fusecheck.backends.base import Script
 from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.execution.checker import Checker
@@ -28,7 +29,12 @@ class Duplicates:
         # Failures that a recognised defect was hiding.
         self.uncovered: list[FailedCase] = []
 
-    def counting_check(self, failure: Failure, fresh: bool = False, backend: str = "") -> Check:
+    def counting_check(
+        self,
+        failure: Failure,
+        fresh: bool = False,
+        shortcut: Callable[[Case], Script] | None = None,
+    ) -> Check:
         """A check for cases like `failure`'s, whose compiles add to `spent`."""
         checker = self._checker
         timeout = checker.target.timeout_when_seeking(failure.kind)
@@ -36,7 +42,7 @@ class Duplicates:
         def check(case: Case, repeats: int) -> Verdict:
             self.spent += 1
             run = checker.check_fresh if fresh else checker.check
-            return run(case, repeats=repeats, timeout=timeout, backend=backend)
+            return run(case, repeats=repeats, timeout=timeout, script=shortcut and shortcut(case))
 
         return check
 

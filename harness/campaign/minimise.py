@@ -94,10 +94,10 @@ class Minimiser:
         return self._regressions.guarding(check, pending.failed)
 
     def _cheapest_check(self, failed: FailedCase) -> Check:
-        """A check on the stage before the backend's last, if that fails alike: it is far faster."""
+        """A check by the backend's first shortcut that fails alike, if any does."""
         case, failure = failed.case, failed.failure
-        for stage in self._checker.driver.stages[-1:] if failure.kind != "timeout" else ():
-            check = self._duplicates.counting_check(failure, backend=stage)
+        for shortcut in self._checker.driver.shortcuts() if failure.kind != "timeout" else ():
+            check = self._duplicates.counting_check(failure, shortcut=shortcut)
             others = check(case, repeats_for(case, failure)).failures
             wanted = (failure.kind, failure.error, failure.value)
             if any((other.kind, other.error, other.value) == wanted for other in others):

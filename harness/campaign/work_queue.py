@@ -18,7 +18,7 @@ _ROUND = 4
 _FOLLOWING, _VARYING_CORPUS = 3, 1
 # A signal is rare below this share of programs.
 _RARE = 0.08
-_PARENTS_KEPT = 8
+_PARENTS_KEPT = 16
 # After this many draws in a row that gave nothing new, a strategy is taken to have no more.
 _EXHAUSTED = 200
 
@@ -88,13 +88,21 @@ class WorkQueue:
     def _count_generation(self) -> None:
         for number in range(self._counted, self._counted + GENERATION):
             case, signals = self._results.pop(number)
-            for signal in signals if case else ():
-                self._counts[signal] += 1
-                self._parents.setdefault(signal, deque(maxlen=_PARENTS_KEPT)).append(case)  # type: ignore[arg-type]
+            if case:
+                self._counts.update(signals)
+                for signal in signals:
+                    self._parents.setdefault(signal, deque(maxlen=_PARENTS_KEPT)).append(case)
         self._counted += GENERATION
         rare = sorted(s for s, count in self._counts.items() if count < _RARE * self._counted)
         weights = [1 / self._counts[signal] for signal in rare]
         for number in range(self._counted + _FOLLOWING, self._counted + GENERATION, _ROUND):
             choose = random.Random(f"{self._seed}/{number}")
-            parents = self._parents[choose.choices(rare, weights)[0]] if rare else [None]
-            self._chosen[number] = choose.choice(parents)
+            self._chosen[number] = None
+            if rare:
+                parents = self._parents[choose.choices(rare, weights)[0]]
+                self._chosen[number] = choose.choices(parents, list(map(_fitness, parents)))[0]
+
+
+def _fitness(parent: Case) -> float:
+    """Most kernels of a long parent would be compiled again unchanged, and variations grow."""
+    return 1 / (1 + len(parent.program.nodes)) ** 2

@@ -1,13 +1,26 @@
+from random import Random
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fusecheck.campaign.work_queue import GENERATION, WorkQueue
+from fusecheck.ir.case import Case, Input, Program, make_node
 
 BUDGET = 4 * GENERATION
 
 
-def served(workers, random):
-    """Each number's parent, when that many workers finish in a random order. Cases are numbers."""
+def numbered(number, ops):
+    """A case whose input's name is that number."""
+    nodes = tuple(make_node(f"t{i}", "neg", str(number)) for i in range(ops))
+    return Case(Program((Input(str(number), "float32"),), nodes, ()), ())
+
+
+def followed(parents):
+    return [int(parent.program.input_names[0]) for parent in parents.values() if parent]
+
+
+def served(workers, random, length=lambda number: 1):
+    """Each number's parent, when that many workers finish in a random order."""
     queue, parents, running = WorkQueue(1, BUDGET, (), follows=True), {}, []
     while True:
         while len(running) < workers and (assignment := queue.next()):
@@ -17,7 +30,8 @@ def served(workers, random):
         if not running:
             return parents
         number = running.pop(random.randrange(len(running)))
-        queue.settle(number, f"case {number}", ["usual"] + ["rare"] * (number % 40 == 5))
+        signals = ["usual"] + ["rare"] * (number % 20 == 5)
+        queue.settle(number, numbered(number, length(number)), signals)
 
 
 @settings(max_examples=20)
@@ -26,9 +40,13 @@ def test_rare_signals_are_followed_alike_by_any_number_of_workers(workers, rando
     parents = served(workers, random)
     assert parents == served(1, random)
     assert sorted(parents) == list(range(BUDGET))
-    followed = [int(parent.split()[1]) for parent in parents.values() if parent]
-    assert len(followed) == 3 * GENERATION // 4
-    assert {number % 40 for number in followed} == {5}
+    assert len(followed(parents)) == 3 * GENERATION // 4
+    assert {number % 20 for number in followed(parents)} == {5}
+
+
+def test_short_programs_are_followed_in_preference_to_long_ones():
+    chosen = followed(served(1, Random(0), lambda number: 3 if number % 40 == 5 else 30))
+    assert sum(number % 40 == 5 for number in chosen) > 0.9 * len(chosen)
 
 
 def test_a_repeat_costs_none_of_the_budget():

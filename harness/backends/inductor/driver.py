@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -21,9 +22,12 @@ from fusecheck.backends.inductor.blame import blame_part, blame_stage
 from fusecheck.backends.inductor.parts import CODE_GENERATION, STAGES
 from fusecheck.backends.inductor.switches import AUTOCAST_SWITCH, SWITCHES
 from fusecheck.backends.inquiry import Inquiry
-from fusecheck.ir.case import AUTOCAST, Options
+from fusecheck.ir.case import AUTOCAST, Case, Options
 from fusecheck.ir.finding import Blame
 from fusecheck.ops.vocabulary import Vocabulary, settings_of
+
+_COMPILING = "compiled = torch.compile(f"
+_IMPORT_PASSES = "from fusecheck.backends.inductor.graph_passes import graph_passes"
 
 
 class TorchCompileDriver(Driver):
@@ -68,6 +72,15 @@ class TorchCompileDriver(Driver):
         settings = settings_of(SWITCHES, options.switches) if self.name == "inductor" else {}
         return self._compiling(arguments + f", options={settings}" * bool(settings))
 
+    def shortcuts(self) -> tuple[Callable[[Case], Script], ...]:
+        earlier = tuple(TorchCompileDriver(stage).script for stage in self.stages[-1:])
+        return (*earlier, self._passes_script) if self.name == "inductor" else earlier
+
+    def _passes_script(self, case: Case) -> Script:
+        script = self.script(case)
+        body = script.body.replace(_COMPILING, f"{_COMPILING}, backend=graph_passes")
+        return replace(script, imports=(*script.imports, _IMPORT_PASSES), body=body)
+
     def compile_as_written(self, settings: Mapping[str, bool]) -> Script:
         # A file says for itself where autocast is on.
         own = {name: value for name, value in settings.items() if name != AUTOCAST}
@@ -75,7 +88,7 @@ class TorchCompileDriver(Driver):
 
     def _compiling(self, arguments: str) -> Script:
         backend = "" if self.name == "inductor" else f', backend="{self.name}"'
-        body = f"compiled = torch.compile(f{backend}{arguments})\n"
+        body = f"{_COMPILING}{backend}{arguments})\n"
         if self.name != "inductor":
             return Script((), body, (), proof=COMPILED_A_GRAPH)
         return Script(CACHE_IMPORTS, NO_DISK_CACHES + body, (), proof=COMPILED_A_GRAPH)
