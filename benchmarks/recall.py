@@ -77,7 +77,8 @@ def from_runs(folders):
             [
                 (finding.first_program, finding.first_seconds)
                 for finding in summary.findings
-                if finding.hits and (finding.id in names or causes.get(finding.id) in names)
+                if finding.hits and finding.first_program is not None
+                if finding.id in names or causes.get(finding.id) in names
             ]
             for summary in summaries
         ]

@@ -12,6 +12,7 @@ from fusecheck.ir.layout import STRIDE_TRAITS
 from fusecheck.ir.signature import Signature
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import Candidate, valid_case
+from fusecheck.rewrite.decompose import decomposed
 from fusecheck.triage.diagnose import diagnosis_of
 from fusecheck.triage.features import whole_case_features
 from fusecheck.triage.known import Entry, KnownIssue
@@ -38,6 +39,8 @@ class Steering:
     ) -> None:
         """`stands` tells whether an issue still fails. It is asked only of those that are met."""
         self._stands = stands
+        # Such a backend is given a composite op's parts, in which a trigger may lie.
+        self._decomposes = driver.language != "pytorch"
         self._issues: list[KnownIssue] = []
         self._triggers = functools.cache(self._read_triggers)
         self._cures: list[tuple[Entry, Callable[[Case], Case]]] = []
@@ -66,6 +69,11 @@ class Steering:
         return (edits.canonically_named(case) if avoided else case), avoided
 
     def _repairs(self, case: Case) -> Iterator[tuple[Entry, Case]]:
+        yield from self._repairs_as_written(case)
+        if self._decomposes and (parts := decomposed(case)) != case:
+            yield from self._repairs_as_written(parts)
+
+    def _repairs_as_written(self, case: Case) -> Iterator[tuple[Entry, Case]]:
         for entry, trigger, edited in self._edits(case):
             repaired = valid_case(edited, keep_dead=True)
             if repaired and repaired.program.nodes and repaired != case:

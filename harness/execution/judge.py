@@ -76,7 +76,7 @@ def judge(
         try:
             verdict = compare(case, run_call, device, aliasing=driver.promises_aliasing, idle=idle)
         except EagerOutOfBounds:
-            if device == "cpu" and (defect := eager_defect(case)):
+            if defect := eager_defect(case, device):
                 raise InvalidCase(defect) from None
             raise
         if verdict.status == "passed" and (reason := load().untested()):

@@ -12,8 +12,25 @@ from fusecheck.oracle.check import EagerOutOfBounds, check_calls
 from fusecheck.oracle.memory import GUARD_BYTE, GuardedStorage, poisoned_memory
 
 
-def eager_defect(case: Case) -> str | None:
-    """What eager does wrong on the CPU, where its results are repeatable. None if nothing shows."""
+def eager_defect(case: Case, device: str) -> str | None:
+    """What eager does wrong on that device. None if nothing shows."""
+    # Only the CPU's results are repeatable to the bit.
+    if device == "cpu" and _reads_unwritten_memory(case):
+        return "eager's result depends on memory that the program never wrote"
+    onednn = torch.backends.mkldnn
+    if {onednn.matmul.fp32_precision, onednn.conv.fp32_precision} - {"none", "ieee"}:  # type: ignore[attr-defined]
+        # The compiler has left it less precise.
+        return None
+    # These pick their kernels by hardware and layout, and some of those are wrong.
+    name, library = ("oneDNN", onednn) if device == "cpu" else ("cuDNN", torch.backends.cudnn)
+    with library.flags(enabled=False, allow_tf32=None):
+        passes_without = _passes(case, device)
+    if passes_without and not _passes(case, device):
+        return f"eager's result is wrong with {name}, and right without it"
+    return None
+
+
+def _reads_unwritten_memory(case: Case) -> bool:
     for call in case.distinct_calls:
         plain = _results(case, call, guard=0)
         with poisoned_memory((), "cpu"):
@@ -21,17 +38,8 @@ def eager_defect(case: Case) -> str | None:
         if not all(
             ((a == b) | (a.isnan() & b.isnan())).all() for a, b in zip(plain, poisoned, strict=True)
         ):
-            return "eager's result depends on memory that the program never wrote"
-    onednn = torch.backends.mkldnn
-    if {onednn.matmul.fp32_precision, onednn.conv.fp32_precision} - {"none", "ieee"}:  # type: ignore[attr-defined]
-        # The compiler has left it less precise.
-        return None
-    # oneDNN picks its kernels by processor, and some of them are wrong.
-    with onednn.flags(enabled=False, allow_tf32=None):
-        passes_without = _passes(case)
-    if passes_without and not _passes(case):
-        return "eager's result is wrong with oneDNN, and right without it"
-    return None
+            return True
+    return False
 
 
 def _results(case: Case, call: Call, guard: int) -> list[torch.Tensor]:
@@ -43,8 +51,8 @@ def _results(case: Case, call: Call, guard: int) -> list[torch.Tensor]:
     return [*outputs, *flats, *input_gradients(program, arguments, outputs, case.options).values()]
 
 
-def _passes(case: Case) -> bool:
-    function = eager_function(case.program, "cpu", case.options.autocast)
+def _passes(case: Case, device: str) -> bool:
+    function = eager_function(case.program, device, case.options.autocast)
     with contextlib.suppress(EagerOutOfBounds):
-        return not check_calls(case, lambda _, args: function(*args), "cpu", aliasing=True).failure
+        return not check_calls(case, lambda _, args: function(*args), device, aliasing=True).failure
     return False

@@ -4,6 +4,7 @@ Features alone are too broad for this, since most programs have a slice and a po
 somewhere. Whatever shrinking left in the case is needed: its wiring, ranks, layouts and dtypes.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from functools import partial
 
 from fusecheck.eager.trace import Trace, trace
 from fusecheck.ir.case import Call, Case, Node, Operand, View
-from fusecheck.ir.layout import layout_traits
+from fusecheck.ir.layout import Layout, layout_traits
 from fusecheck.ir.signature import WRONG_DATA
 from fusecheck.ops import OPS
 from fusecheck.rewrite.candidate import valid_case
@@ -61,9 +62,7 @@ def sites_of(case: Case, call: Call) -> list[Site]:
         if not isinstance(name, str) or name not in infos:
             return frozenset()
         info = infos[name]
-        found = {*layout_traits(info.layout), *size_features(info.layout.numel)}
-        found.update(f"rank {rank + 1}" for rank in range(min(len(info.shape), _TELLING_RANK)))
-        found.update([dtype_feature(info.dtype)] * (info.dtype != "float32"))
+        found = set(_tensor_traits(info.layout, info.dtype))
         found.update(["expanded"] * (name in expanded or info.root in expanded & written))
         found.update(["overwritten"] * (info.root in written))
         found.update([_RETURNED] * (name in program.outputs and name in users))
@@ -83,18 +82,25 @@ def sites_of(case: Case, call: Call) -> list[Site]:
             base = infos[name].root
             reaching[position] = (name, base)
             operands[position] = traits(base)
-        result = traits(node.results[0]) if node.results else frozenset()
-        kinds = frozenset({ANY_OP, *node_features(node)})
-        sites.append(Site(node, kinds, tuple(operands), result, tuple(reaching)))
         stored = node.target if node.results else infos[node.target].root
         stays = _stays_expanded(node, infos, lambda name: "expanded" in traits(name))
         (expanded.add if stays else expanded.discard)(stored)
+        result = traits(node.results[0]) if node.results else frozenset()
+        kinds = frozenset({ANY_OP, *node_features(node)})
+        sites.append(Site(node, kinds, tuple(operands), result, tuple(reaching)))
         if node.written:
             written.update(infos[name].root for name in node.written)
         elif OPS[node.op].elementwise:
             names = (name for each in reaching for name in each if isinstance(name, str))
             sources[node.target] = tuple(dict.fromkeys((node.target, *names)))
     return sites
+
+
+@functools.lru_cache(maxsize=1024)
+def _tensor_traits(layout: Layout, dtype: str) -> frozenset[str]:
+    ranks = (f"rank {rank + 1}" for rank in range(min(len(layout.sizes), _TELLING_RANK)))
+    dtypes = [dtype_feature(dtype)] * (dtype != "float32")
+    return frozenset({*layout_traits(layout), *size_features(layout.numel), *ranks, *dtypes})
 
 
 def _stays_expanded(node: Node, infos: Trace, is_expanded: Callable[[str], bool]) -> bool:
@@ -117,6 +123,14 @@ class _Wanted:
     # Each operand that matters: its position unless any will do, its name or value, its traits.
     operands: tuple[tuple[int | None, Operand, frozenset[str]], ...]
 
+    def fits(self, site: Site) -> bool:
+        """Whether the site could be this node, whatever the other nodes are."""
+        is_alike = self.kind in site.kinds and self.result <= site.result
+        return is_alike and next(_bindings(self.operands, site, {}), None) is not None
+
+    def is_loose(self, bound: Collection[Operand]) -> bool:
+        return self.result_name not in bound and all(n not in bound for _, n, _ in self.operands)
+
 
 class Trigger:
     """What a program must hold to meet a known issue."""
@@ -135,25 +149,32 @@ class Trigger:
 
     def find(self, sites: list[Site]) -> tuple[int, ...] | None:
         """The positions of nodes that are wired as the trigger's are."""
-        return next(self._matches(sites, (), {}), None) if self._wanted else None
+        fitting = [[i for i, site in enumerate(sites) if w.fits(site)] for w in self._wanted]
+        taken = next(self._matches(sites, fitting, {}, {}), None) if all(fitting) else None
+        return tuple(taken[number] for number in sorted(taken)) if taken else None
 
     def _matches(
-        self, sites: list[Site], taken: tuple[int, ...], bound: Mapping[Operand, Operand]
-    ) -> Iterator[tuple[int, ...]]:
-        if len(taken) == len(self._wanted):
+        self,
+        sites: list[Site],
+        fitting: list[list[int]],
+        taken: Mapping[int, int],
+        bound: Mapping[Operand, Operand],
+    ) -> Iterator[Mapping[int, int]]:
+        """`fitting` and `taken` hold sites' positions, by the numbers of the trigger's nodes."""
+        rest = [number for number in range(len(fitting)) if number not in taken]
+        if not rest:
             yield taken
             return
-        wanted = self._wanted[len(taken)]
-        for position, site in enumerate(sites):
-            if (
-                position in taken
-                or wanted.kind not in site.kinds
-                or not wanted.result <= site.result
-            ):
+        # The most constrained node comes next, or a few pointwise ops would take minutes.
+        number = min(rest, key=lambda n: (self._wanted[n].is_loose(bound), len(fitting[n])))
+        wanted = self._wanted[number]
+        for position in fitting[number]:
+            site = sites[position]
+            result = {wanted.result_name: site.node.target} if wanted.result_name else {}
+            if position in taken.values() or any(bound.get(k, v) != v for k, v in result.items()):
                 continue
-            for more in _bindings(wanted.operands, site, bound):
-                named = {**more, wanted.result_name: site.node.target}
-                yield from self._matches(sites, (*taken, position), named)
+            for more in _bindings(wanted.operands, site, {**bound, **result}):
+                yield from self._matches(sites, fitting, {**taken, number: position}, more)
 
 
 def _wanted(site: Site, features: Collection[str], wired: Collection[str]) -> _Wanted:
