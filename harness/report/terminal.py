@@ -14,7 +14,8 @@ _PREFIXES = {"regression": "REGRESSION", "new": "NEW  ", "known": "known"}
 
 def progress_line(lane: Lane, findings: Sequence[Finding]) -> str:
     labels = [label for label, _ in {(label_of(each), each.cause) for each in findings}]
-    lost = f"{lane.out_of_memory} out of memory, " if lane.out_of_memory else ""
+    unjudged = {"invalid": lane.invalid, "out of memory": lane.out_of_memory}
+    lost = "".join(f"{count} {why}, " for why, count in unjudged.items() if count)
     regressions = f"{counted(labels.count('regression'), 'regression')}, " * (
         "regression" in labels
     )

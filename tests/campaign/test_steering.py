@@ -5,7 +5,9 @@ import pytest
 
 from fusecheck.backends import driver_named
 from fusecheck.campaign.steering import Steering, is_steered
+from fusecheck.ir.case import make_node
 from fusecheck.ops.casefile import validate_case
+from fusecheck.rewrite.edits import with_node
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.known import SHIPPED, Entry, KnownIssue, load_known
 from fusecheck.triage.triggers import sites_of, trigger_of
@@ -98,3 +100,31 @@ def test_a_case_that_eager_refuses_gives_no_trigger(case_of):
     case = case_of("return x + y", x=MATRIX, y=MATRIX)
     misfit = case_of("return x + y.sum()", x=MATRIX, y="torch.ones(5)")
     assert trigger_of(issue(replace(case, calls=misfit.calls))) is None
+
+
+def test_a_trigger_is_found_behind_a_value_that_a_compiler_keeps_expanded(case_of):
+    expanded = "torch.ones(4).expand(3, 4)"
+    known = issue(case_of("return x.unflatten(1, (2, -1))", x=expanded))
+    assert steered(known, case_of("return x.abs().unflatten(1, (2, -1))", x=expanded))[1]
+    assert not steered(known, case_of("return x.abs().unflatten(1, (2, -1))", x=MATRIX))[1]
+
+
+@pytest.mark.parametrize(("backend", "is_met"), [("nvfuser", True), ("inductor", False)])
+def test_a_trigger_inside_a_composite_op_counts_where_the_parts_are_compiled(
+    case_of, backend, is_met
+):
+    known = issue(case_of("return x @ y", x="torch.ones(4, 3)", y="torch.ones(3, 1).expand(3, 4)"))
+    case = case_of("return x + y", x=MATRIX, y="torch.ones(3, 1).expand(3, 4)")
+    (node,), attention = case.program.nodes, "aten.scaled_dot_product_attention"
+    x, y = node.args
+    case = with_node(case, 0, make_node(node.target, attention, x, x, y, is_causal=False))
+    repaired, avoided = Steering(driver_named(backend), [known], lambda _: True).steered(case)
+    assert (bool(avoided), 0 in repaired.calls[0].views[1].layout.strides) == (is_met, not is_met)
+
+
+def test_a_trigger_of_many_pointwise_ops_is_found_in_a_long_program(case_of):
+    known = issue(case_of("return (-(-(-(-(-(-x)))))).flip(0) + x", x=MATRIX))
+    chain = "y = -x; " + "y = -y; " * 60
+    for last, is_met in [("x", True), ("z", False)]:
+        case = case_of(f"{chain}return y.flip(0) + {last}", x=MATRIX, z=MATRIX)
+        assert bool(trigger_of(known).find(sites_of(case, case.calls[0]))) == is_met

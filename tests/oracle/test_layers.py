@@ -18,7 +18,17 @@ from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import trace, written_inputs
 from fusecheck.errors import InvalidCase
 from fusecheck.execution.judge import judge
-from fusecheck.ir.case import Case, Input, Node, Program, Storage, Values, make_node, unshared_call
+from fusecheck.ir.case import (
+    Case,
+    Input,
+    Node,
+    Program,
+    Storage,
+    Values,
+    fitted_call,
+    make_node,
+    unshared_call,
+)
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ops import OPS
 from fusecheck.ops.casefile import case_json, parse_case
@@ -248,3 +258,16 @@ def test_gradients_are_undefined_where_group_norm_would_crash(case_of, layout, t
     inputs = replace(first, requires_grad=tracked), weight
     case = replace(case, program=replace(case.program, inputs=inputs))
     assert judge(case, driver_for(identity), "cpu").status == status
+
+
+@pytest.mark.skipif(not torch.cuda.device_count(), reason="cuDNN needs a GPU")
+@pytest.mark.parametrize(("stride", "status"), [(1, "passed"), (2, "invalid")])
+def test_cudnns_lost_update_of_strided_statistics_is_no_fault_of_ours(stride, status):
+    (node,) = training("x", "mean", "variance").program.nodes
+    node, pair = replace(node, args=(*node.args, "weight", "weight")), [4.0, 6.0]
+    x = [[[1.0], [2.0]], [[3.0], [5.0]]]
+    case = built(node, x=x, mean=pair, variance=pair, weight=pair)
+    x, mean, *others = case.calls[0].args
+    mean = replace(mean, layout=replace(mean.layout, strides=(stride,)))
+    case = replace(case, calls=(fitted_call([x, mean, *others], case.calls[0].storages),))
+    assert judge(case, driver_for(identity), "cuda").status == status
