@@ -94,8 +94,10 @@ class Checker:
         self._cases_run.append(replace(case, history=()))
         verdict = self.verdict_of(_judge, case, target, repeats, survey, script, timeout=timeout)
         failure = verdict.failure
-        # The crash has cost the child, so eager gets a sound one.
-        if failure and failure.on_device and self.verdict_of(_eager, case, failure, target).failure:
+        # A crash in the reference run is a fault. Both cost the child, so eager gets a sound one.
+        may_be_eager = failure.on_device if failure else verdict.status == "fault"
+        job = (_eager, case, failure.call if failure else 0, target)
+        if may_be_eager and target.device != "cpu" and self.verdict_of(*job).failure:
             return Verdict("unsupported", reason=f"eager on {target.device} crashes too")
         return verdict
 
@@ -162,8 +164,8 @@ def _judge(
     )
 
 
-def _eager(case: Case, failure: Failure, target: Target) -> Verdict:
-    return judge_eager(case, failure.call, driver_named(target.backend), target.device)
+def _eager(case: Case, call: int, target: Target) -> Verdict:
+    return judge_eager(case, call, driver_named(target.backend), target.device)
 
 
 def leaving(call: int) -> None:

@@ -17,6 +17,7 @@ from fusecheck.campaign.settings import settle
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import trace, written_inputs
 from fusecheck.errors import InvalidCase
+from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import (
     Case,
@@ -46,6 +47,7 @@ from fusecheck.strategies.swarm import draw_swarm
 
 DOTTED = [name for name, op in OPS.items() if "." in name and op.weight]
 NVFUSER = driver_named("nvfuser").vocabulary()
+needs_gpu = pytest.mark.skipif(not torch.cuda.device_count(), reason="these kernels need a GPU")
 
 
 @functools.cache
@@ -260,7 +262,7 @@ def test_gradients_are_undefined_where_group_norm_would_crash(case_of, layout, t
     assert judge(case, driver_for(identity), "cpu").status == status
 
 
-@pytest.mark.skipif(not torch.cuda.device_count(), reason="cuDNN needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize(("stride", "status"), [(1, "passed"), (2, "invalid")])
 def test_cudnns_lost_update_of_strided_statistics_is_no_fault_of_ours(stride, status):
     (node,) = training("x", "mean", "variance").program.nodes
@@ -271,3 +273,14 @@ def test_cudnns_lost_update_of_strided_statistics_is_no_fault_of_ours(stride, st
     mean = replace(mean, layout=replace(mean.layout, strides=(stride,)))
     case = replace(case, calls=(fitted_call([x, mean, *others], case.calls[0].storages),))
     assert judge(case, driver_for(identity), "cuda").status == status
+
+
+@needs_gpu
+def test_a_kernel_of_eagers_that_crashes_in_the_reference_is_no_fault_of_ours():
+    node = make_node("y", "aten.scaled_dot_product_attention", "q", "k", "q", is_causal=True)
+    layout = dense_layout((1, 1, 512, 512))
+    storage = Storage("float32", layout.numel + 1, Values("whole"))
+    call = unshared_call([(layout, storage), (replace(layout, offset=1), storage)])
+    case = Case(Program((Input("q", "float32"), Input("k", "float32")), (node,), ("y",)), (call,))
+    with Checker(Target("aot_eager", "cuda", 120)) as checker:
+        assert checker.check(case).reason == "eager on cuda crashes too"
