@@ -49,6 +49,10 @@ class Script:
     flattens: bool = False
 
 
+# Gives a case's script for a part of the backend's pipeline that is far quicker than the whole.
+Shortcut = Callable[[Case], Script]
+
+
 class Compiled:
     """A script that has been loaded. Subclasses watch what the compiler does with the calls."""
 
@@ -167,8 +171,8 @@ class Driver:
         calls = ("compiled(*inputs)",) * len(case.calls)
         return replace(compiling, body=body, calls=calls)
 
-    def shortcuts(self) -> tuple[Callable[[Case], Script], ...]:
-        """As `script`, for parts of its pipeline that are far quicker, the quickest first."""
+    def shortcuts(self) -> tuple[Shortcut, ...]:
+        """The quickest first."""
         return ()
 
     def script_as_written(self, case: Case, definition: str) -> Script:

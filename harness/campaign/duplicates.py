@@ -1,10 +1,10 @@
 """Recognising a failure as a duplicate of a defect on record, and counting the hit."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
-from fusecheck.backends.base import Script
+from fusecheck.backends.base import Shortcut
 from fusecheck.campaign.known_trials import KnownTrials
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.execution.checker import Checker
@@ -33,7 +33,7 @@ class Duplicates:
         self,
         failure: Failure,
         fresh: bool = False,
-        shortcut: Callable[[Case], Script] | None = None,
+        shortcut: Shortcut | None = None,
     ) -> Check:
         """A check for cases like `failure`'s, whose compiles add to `spent`."""
         checker = self._checker

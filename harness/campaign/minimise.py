@@ -1,5 +1,6 @@
 """Shrinking a failure that is on disk as found, and confirming it in a fresh process."""
 
+from fusecheck.backends.base import Shortcut
 from fusecheck.campaign.conclude import Concluder, Pending
 from fusecheck.campaign.duplicates import Duplicates
 from fusecheck.campaign.ledger import Ledger
@@ -33,8 +34,12 @@ class Minimiser:
 
     def minimise(self, pending: Pending) -> None:
         """Shrink in the process at hand, which is quick, and confirm in a fresh one."""
+        self._minimise(pending, self._shortcut_for(pending.failed))
+
+    def _minimise(self, pending: Pending, shortcut: Shortcut | None) -> None:
         failed = pending.failed
-        check = self._guarded(self._cheapest_check(failed), pending)
+        check = self._duplicates.counting_check(failed.failure, shortcut=shortcut)
+        check = self._guarded(check, pending)
         old = None
 
         def is_known(case: Case, failure: Failure) -> bool:
@@ -45,6 +50,10 @@ class Minimiser:
         shrunk = shrink(failed.case, failed.failure, check, is_known=is_known)
         if old:
             self._ledger.withdraw(self._backend, pending.identity, old)
+            return
+        if shortcut and not self._fails_without_shortcut(shrunk):
+            # It has led to a failure of its own, which must not pass for a known defect.
+            self._minimise(pending, None)
             return
         signature = self._signature_if_new(pending, shrunk)
         # Only now, since an entry may name the very ops that this takes away.
@@ -93,16 +102,21 @@ class Minimiser:
             check = diagnosis.preserving(check, pending.failed.failure)
         return self._regressions.guarding(check, pending.failed)
 
-    def _cheapest_check(self, failed: FailedCase) -> Check:
-        """A check by the backend's first shortcut that fails alike, if any does."""
+    def _shortcut_for(self, failed: FailedCase) -> Shortcut | None:
+        """The backend's first shortcut that fails alike, if any does."""
         case, failure = failed.case, failed.failure
         for shortcut in self._checker.driver.shortcuts() if failure.kind != "timeout" else ():
             check = self._duplicates.counting_check(failure, shortcut=shortcut)
             others = check(case, repeats_for(case, failure)).failures
             wanted = (failure.kind, failure.error, failure.value)
             if any((other.kind, other.error, other.value) == wanted for other in others):
-                return check
-        return self._duplicates.counting_check(failure)
+                return shortcut
+        return None
+
+    def _fails_without_shortcut(self, shrunk: Shrunk) -> bool:
+        case, failure = shrunk.case, shrunk.failure
+        verdict = self._duplicates.counting_check(failure)(case, repeats_for(case, failure))
+        return same_failure(verdict, failure) is not None
 
     def _signature_if_new(self, pending: Pending, shrunk: Shrunk) -> Signature | None:
         """The shrunk case's signature. None for a defect on record, which takes over the hits."""

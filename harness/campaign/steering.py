@@ -70,7 +70,7 @@ class Steering:
 
     def _repairs(self, case: Case) -> Iterator[tuple[Entry, Case]]:
         yield from self._repairs_as_written(case)
-        if self._decomposes and (parts := decomposed(case)) != case:
+        if self._decomposes and self._issues and (parts := decomposed(case)) != case:
             yield from self._repairs_as_written(parts)
 
     def _repairs_as_written(self, case: Case) -> Iterator[tuple[Entry, Case]]:

@@ -93,11 +93,9 @@ class Checker:
         self.earlier = tuple(self._cases_run)
         self._cases_run.append(replace(case, history=()))
         verdict = self.verdict_of(_judge, case, target, repeats, survey, script, timeout=timeout)
-        failure = verdict.failure
-        # A crash in the reference run is a fault. Both cost the child, so eager gets a sound one.
-        may_be_eager = failure.on_device if failure else verdict.status == "fault"
-        job = (_eager, case, failure.call if failure else 0, target)
-        if may_be_eager and target.device != "cpu" and self.verdict_of(*job).failure:
+        # A kernel's crash is a failure, or in the first reference a fault. Either costs the child.
+        crashed = verdict.failure.on_device if verdict.failure else "CUDA error" in verdict.reason
+        if crashed and self.verdict_of(_eager, case, target).failure:
             return Verdict("unsupported", reason=f"eager on {target.device} crashes too")
         return verdict
 
@@ -164,8 +162,8 @@ def _judge(
     )
 
 
-def _eager(case: Case, call: int, target: Target) -> Verdict:
-    return judge_eager(case, call, driver_named(target.backend), target.device)
+def _eager(case: Case, target: Target) -> Verdict:
+    return judge_eager(case, driver_named(target.backend), target.device)
 
 
 def leaving(call: int) -> None:

@@ -102,11 +102,12 @@ def _lacking_in_eager(case: Case, call: int, device: str) -> Verdict | None:
     return None
 
 
-def judge_eager(case: Case, call: int, driver: Driver, device: str) -> Verdict:
-    """Whether eager itself gets through that call on the device."""
+def judge_eager(case: Case, driver: Driver, device: str) -> Verdict:
+    """Whether eager itself gets through the calls on the device."""
 
     def run() -> Verdict:
-        evaluate(case.program, case.calls[call], device)
+        for call in case.distinct_calls:
+            evaluate(case.program, call, device)
         torch.cuda.synchronize()
         return Verdict("passed")
 

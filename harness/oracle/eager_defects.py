@@ -8,7 +8,7 @@ from fusecheck.eager.arguments import arguments_over, make_storages, tracking_gr
 from fusecheck.eager.backward import input_gradients
 from fusecheck.eager.execute import eager_function
 from fusecheck.ir.case import Call, Case
-from fusecheck.oracle.check import EagerOutOfBounds, check_calls
+from fusecheck.oracle.check import CallRaised, EagerOutOfBounds, check_calls
 from fusecheck.oracle.memory import GUARD_BYTE, GuardedStorage, poisoned_memory
 
 
@@ -53,6 +53,6 @@ def _results(case: Case, call: Call, guard: int) -> list[torch.Tensor]:
 
 def _passes(case: Case, device: str) -> bool:
     function = eager_function(case.program, device, case.options.autocast)
-    with contextlib.suppress(EagerOutOfBounds):
+    with contextlib.suppress(EagerOutOfBounds, CallRaised):
         return not check_calls(case, lambda _, args: function(*args), device, aliasing=True).failure
     return False

@@ -1,5 +1,7 @@
+from fusecheck import save_case
 from fusecheck.backends import driver_named
 from fusecheck.execution.checker import Checker, Target
+from fusecheck.report.folder import read_run
 
 
 def test_a_failure_is_shrunk_by_a_shortcut_only_if_that_fails_alike(campaign, monkeypatch):
@@ -30,3 +32,17 @@ def test_inductors_shortcuts_run_ever_more_of_it_but_generate_no_kernel(case_of)
             for shortcut in checker.driver.shortcuts()
         ]
     assert statuses == [["passed", "passed"], ["failed", "passed"]]
+
+
+def test_a_shortcuts_own_failure_does_not_pass_a_new_defect_off_as_known(
+    cli, case_of, tmp_path, monkeypatch
+):
+    backend, other = "planted:pad_ignores_its_value", "planted:product_off_by_a_ten_thousandth"
+    monkeypatch.setattr(driver_named(backend), "shortcuts", lambda: (driver_named(other).script,))
+    body = "return torch.nn.functional.pad(x, (1, 1), value=3.0) * y"
+    save_case(case_of(body, x="torch.ones(3)", y="torch.ones(5)"), tmp_path / "case.json")
+    entry = f'title = "Old"\nbackend = "{backend}"\nkind = "value"\nfeatures = ["op:mul"]'
+    (tmp_path / "known.toml").write_text(f"format = 1\n[[issue]]\n{entry}\n")
+    options = ("--backend", backend, "--known", "known.toml", "--out", "run")
+    assert cli("check", "case.json", *options)[0] == 1
+    assert [finding.ops for finding in read_run(tmp_path / "run")[0].findings] == [("pad",)]

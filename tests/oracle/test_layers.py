@@ -276,11 +276,13 @@ def test_cudnns_lost_update_of_strided_statistics_is_no_fault_of_ours(stride, st
 
 
 @needs_gpu
-def test_a_kernel_of_eagers_that_crashes_in_the_reference_is_no_fault_of_ours():
+@pytest.mark.parametrize("offsets", [[1], [0, 1]])
+def test_a_crash_of_eagers_kernel_in_the_reference_is_put_down_to_eager(offsets):
     node = make_node("y", "aten.scaled_dot_product_attention", "q", "k", "q", is_causal=True)
     layout = dense_layout((1, 1, 512, 512))
     storage = Storage("float32", layout.numel + 1, Values("whole"))
-    call = unshared_call([(layout, storage), (replace(layout, offset=1), storage)])
-    case = Case(Program((Input("q", "float32"), Input("k", "float32")), (node,), ("y",)), (call,))
+    keys = [replace(layout, offset=offset) for offset in offsets]
+    calls = tuple(unshared_call([(layout, storage), (key, storage)]) for key in keys)
+    case = Case(Program((Input("q", "float32"), Input("k", "float32")), (node,), ("y",)), calls)
     with Checker(Target("aot_eager", "cuda", 120)) as checker:
         assert checker.check(case).reason == "eager on cuda crashes too"

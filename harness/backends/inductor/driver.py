@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
 import torch
 
-from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.base import Compiled, Driver, Script, Shortcut
 from fusecheck.backends.dynamo import (
     CACHE_IMPORTS,
     COMPILED_A_GRAPH,
@@ -72,7 +72,7 @@ class TorchCompileDriver(Driver):
         settings = settings_of(SWITCHES, options.switches) if self.name == "inductor" else {}
         return self._compiling(arguments + f", options={settings}" * bool(settings))
 
-    def shortcuts(self) -> tuple[Callable[[Case], Script], ...]:
+    def shortcuts(self) -> tuple[Shortcut, ...]:
         earlier = tuple(TorchCompileDriver(stage).script for stage in self.stages[-1:])
         return (*earlier, self._passes_script) if self.name == "inductor" else earlier
 
