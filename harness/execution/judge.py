@@ -108,10 +108,11 @@ def judge_eager(case: Case, driver: Driver, device: str) -> Verdict:
     def run() -> Verdict:
         for call in case.distinct_calls:
             evaluate(case.program, call, device)
-        torch.cuda.synchronize()
         return Verdict("passed")
 
-    return classified(run, driver)
+    verdict = classified(run, driver)
+    # A library that meets the ruined context raises an error of its own.
+    return _poisoned_context(0) or verdict
 
 
 def classified(

@@ -129,7 +129,8 @@ class _Wanted:
         return is_alike and next(_bindings(self.operands, site, {}), None) is not None
 
     def is_loose(self, bound: Collection[Operand]) -> bool:
-        return self.result_name not in bound and all(n not in bound for _, n, _ in self.operands)
+        names = (self.result_name, *(name for _, name, _ in self.operands))
+        return not any(name in bound for name in names if name)
 
 
 class Trigger:
@@ -170,10 +171,10 @@ class Trigger:
         wanted = self._wanted[number]
         for position in fitting[number]:
             site = sites[position]
-            result = {wanted.result_name: site.node.target} if wanted.result_name else {}
-            if position in taken.values() or any(bound.get(k, v) != v for k, v in result.items()):
+            name, target = wanted.result_name, site.node.target
+            if position in taken.values() or (name and bound.get(name, target) != target):
                 continue
-            for more in _bindings(wanted.operands, site, {**bound, **result}):
+            for more in _bindings(wanted.operands, site, {**bound, name: target}):
                 yield from self._matches(sites, fitting, {**taken, number: position}, more)
 
 
