@@ -9,7 +9,7 @@ import pytest
 
 from fusecheck import Case, UsageError, assert_matches_eager, case_source, load_case, save_case
 from fusecheck.ir.case import Node, Options, Program
-from fusecheck.ops import casefile
+from fusecheck.ops import OPS, casefile
 from fusecheck.report.folder import read_run
 from fusecheck.triage.known import load_known
 
@@ -41,6 +41,25 @@ def test_a_case_opens_whole_and_runs(tmp_path):
     ]
     assert casefile.case_digest(case) == "5ba703bbb73e"
     assert_matches_eager(case, backend=lambda function: function)
+
+
+def test_a_training_step_opens_whole_and_runs(tmp_path):
+    stored = STORED.with_name("training.json")
+    case = load_case(stored)
+    save_case(case, tmp_path / "case.json")
+    assert (tmp_path / "case.json").read_text() == stored.read_text()
+    assert (case.program.has_gradients, case.options.autocast) == (True, True)
+    assert [node.written for node in case.program.nodes] == [(), ("x2", "x3"), ()]
+    assert casefile.case_digest(case) == "a5142004f300"
+    assert_matches_eager(case, backend=lambda function: function)
+
+
+def test_ops_keep_their_operands():
+    now = {
+        " ".join([name, "any" if op.arity is None else str(op.arity), *sorted(op.attributes)])
+        for name, op in OPS.items()
+    }
+    assert set(STORED.with_name("ops.txt").read_text().splitlines()) <= now
 
 
 def test_a_case_is_written_in_the_oldest_format_that_holds_it():
