@@ -37,17 +37,20 @@ class Minimiser:
         self._minimise(pending, self._shortcut_for(pending.failed))
 
     def _minimise(self, pending: Pending, shortcut: Shortcut | None) -> None:
-        failed = pending.failed
-        check = self._duplicates.counting_check(failed.failure, shortcut=shortcut)
-        check = self._guarded(check, pending)
-        old = None
+        failed, old = pending.failed, None
+        check = self._guarded(self._duplicates.counting_check(failed.failure), pending)
+        rough = None
+        if shortcut:
+            rough = self._duplicates.counting_check(failed.failure, shortcut=shortcut)
+            rough = self._guarded(rough, pending)
+            check = _screened(rough, check)
 
         def is_known(case: Case, failure: Failure) -> bool:
             nonlocal old
             old = None if pending.signature else self._duplicates.part_way(failed, case, failure)
             return old is not None
 
-        shrunk = shrink(failed.case, failed.failure, check, is_known=is_known)
+        shrunk = shrink(failed.case, failed.failure, check, is_known=is_known, rough_check=rough)
         if old:
             self._ledger.withdraw(self._backend, pending.identity, old)
             return
@@ -144,3 +147,13 @@ class Minimiser:
             self._ledger.withdraw(self._backend, identity)
             self._ledger.fault(self._backend, case, afresh.reason)
         return afresh.status == "fault"
+
+
+def _screened(screen: Check, check: Check) -> Check:
+    """Runs `check` only where `screen` fails, so no failure of the screen's own is believed."""
+
+    def screened(case: Case, repeats: int) -> Verdict:
+        verdict = screen(case, repeats)
+        return check(case, repeats) if verdict.failures else verdict
+
+    return screened

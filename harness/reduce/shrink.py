@@ -51,9 +51,13 @@ def shrink(
     check: Check,
     seconds: float = MAX_SECONDS,
     is_known: IsKnown = lambda case, failure: False,
+    rough_check: Check | None = None,
 ) -> Shrunk:
-    """`is_known` is asked whenever no further op will go, and ends the search if it is true."""
-    return _Shrinker(case, failure, check, seconds, is_known).run()
+    """`is_known` is asked whenever no further op will go, and ends the search if it is true.
+
+    `rough_check` makes the case small in place of `check`, which still says what ops matter.
+    """
+    return _Shrinker(case, failure, rough_check or check, seconds, is_known).run(check)
 
 
 class _Shrinker:
@@ -72,7 +76,7 @@ class _Shrinker:
         self._largest = max(map(largest_value, case_traces(case)))
         self._needs_dead_code = False
 
-    def run(self) -> Shrunk:
+    def run(self, last_check: Check) -> Shrunk:
         if len(pruned(self._case).program.nodes) < len(self._case.program.nodes):
             self._needs_dead_code = not self._adopt(partial(replace, self._case))
         self._step(passes.focus)
@@ -85,6 +89,8 @@ class _Shrinker:
         if self._step(passes.any_read):
             self._settle()
         self._trace_upstream()
+        if last_check is not self._check:
+            self._check, self._verdicts = last_check, {}
         interchangeable = self._generalise()
         case, failure = edits.canonically_named(self._case), self._failure
         names = self._case.program.canonical_names()

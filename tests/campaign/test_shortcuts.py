@@ -46,3 +46,12 @@ def test_a_shortcuts_own_failure_does_not_pass_a_new_defect_off_as_known(
     options = ("--backend", backend, "--known", "known.toml", "--out", "run")
     assert cli("check", "case.json", *options)[0] == 1
     assert [finding.ops for finding in read_run(tmp_path / "run")[0].findings] == [("pad",)]
+
+
+def test_a_shortcuts_own_failures_do_not_broaden_a_signature(case_of, investigated, monkeypatch):
+    backend = "planted:pad_ignores_its_value"
+    case = case_of("return torch.nn.functional.pad(x, (1, 1), value=3.0)", x="torch.ones(3)")
+    shortcut = driver_named("unruly:pad_and_every_stand_in").script
+    monkeypatch.setattr(driver_named(backend), "shortcuts", lambda: (shortcut,))
+    (finding,) = investigated(backend, case).findings
+    assert finding.signature.features == ("op:pad",)

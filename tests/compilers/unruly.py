@@ -179,3 +179,11 @@ def meta_kernels_raise(function):
             reason = f"Explanation: Dynamo failed to run FX node with fake tensors: {op}(x)"
             _raise(f"when making fake tensor call\n{reason}: got RuntimeError('bad {op}')")
     return function
+
+
+@replacing
+def pad_and_every_stand_in(name, run, args):
+    if name == "constant_pad_nd":
+        return run(*args[:2])
+    is_stand_in = name in ("neg", "cumsum", "flip", "cat", "roll", "repeat", "clone")
+    return run(*args) + 1 if is_stand_in else None
