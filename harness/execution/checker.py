@@ -95,9 +95,18 @@ class Checker:
         verdict = self.verdict_of(_judge, case, target, repeats, survey, script, timeout=timeout)
         # A kernel's crash is a failure, or in the first reference a fault. Either costs the child.
         crashed = verdict.failure.on_device if verdict.failure else "CUDA error" in verdict.reason
-        if crashed and self.verdict_of(_eager, case, target).failure:
-            return Verdict("unsupported", reason=f"eager on {target.device} crashes too")
-        return verdict
+        in_eager = self.verdict_of(judge_eager, case, target.device).failure if crashed else None
+        if in_eager is None:
+            return verdict
+        if calls := case.calls[: in_eager.call]:
+            # Eager gets through these, so what fails in them is the compiler's.
+            start = replace(case, calls=calls)
+            verdict = self.check(
+                start, repeats=repeats, backend=backend, script=script, timeout=timeout
+            )
+            if verdict.failure:
+                return verdict
+        return Verdict("unsupported", reason=f"eager on {target.device} crashes too")
 
     def check_fresh(self, case: Case, **how: Any) -> Verdict:
         self.restart()
@@ -160,10 +169,6 @@ def _judge(
         entering=child.entering,
         leaving=leaving,
     )
-
-
-def _eager(case: Case, target: Target) -> Verdict:
-    return judge_eager(case, driver_named(target.backend), target.device)
 
 
 def leaving(call: int) -> None:

@@ -11,6 +11,9 @@ import torch
 
 from fusecheck.backends.base import Driver, Script
 from fusecheck.backends.messages import shortened, well_formed
+from fusecheck.eager.arguments import make_arguments, tracking_gradients
+from fusecheck.eager.backward import input_gradients
+from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import evaluate
 from fusecheck.errors import InvalidCase, Unsupported, UsageError
 from fusecheck.ir.case import Case
@@ -102,17 +105,21 @@ def _lacking_in_eager(case: Case, call: int, device: str) -> Verdict | None:
     return None
 
 
-def judge_eager(case: Case, driver: Driver, device: str) -> Verdict:
-    """Whether eager itself gets through the calls on the device."""
-
-    def run() -> Verdict:
-        for call in case.distinct_calls:
-            evaluate(case.program, call, device)
-        return Verdict("passed")
-
-    verdict = classified(run, driver)
-    # A library that meets the ruined context raises an error of its own.
-    return _poisoned_context(0) or verdict
+def judge_eager(case: Case, device: str) -> Verdict:
+    """Fails in the first call in which eager itself crashes on the device."""
+    program, options = case.program, case.options
+    function = eager_function(program, device, options.autocast)
+    for index, call in enumerate(case.calls):
+        crash = None
+        try:
+            arguments = tracking_gradients(program, make_arguments(program, call, device))
+            input_gradients(program, arguments, function(*arguments), options)
+        except Exception as error:
+            crash = _sticky(error, index)
+        # A library that meets the ruined context raises an error of its own.
+        if crash := crash or _poisoned_context(index):
+            return crash
+    return Verdict("passed")
 
 
 def classified(

@@ -23,10 +23,12 @@ def eager_defect(case: Case, device: str) -> str | None:
         return None
     # These pick their kernels by hardware and layout, and some of those are wrong.
     name, library = ("oneDNN", onednn) if device == "cpu" else ("cuDNN", torch.backends.cudnn)
-    with library.flags(enabled=False, allow_tf32=None):
-        passes_without = _passes(case, device)
-    if passes_without and not _passes(case, device):
-        return f"eager's result is wrong with {name}, and right without it"
+    # A crash or a lack of memory shows no wrong result.
+    with contextlib.suppress(CallRaised):
+        with library.flags(enabled=False, allow_tf32=None):
+            passes_without = _passes(case, device)
+        if passes_without and not _passes(case, device):
+            return f"eager's result is wrong with {name}, and right without it"
     return None
 
 
@@ -53,6 +55,6 @@ def _results(case: Case, call: Call, guard: int) -> list[torch.Tensor]:
 
 def _passes(case: Case, device: str) -> bool:
     function = eager_function(case.program, device, case.options.autocast)
-    with contextlib.suppress(EagerOutOfBounds, CallRaised):
+    with contextlib.suppress(EagerOutOfBounds):
         return not check_calls(case, lambda _, args: function(*args), device, aliasing=True).failure
     return False

@@ -102,3 +102,38 @@ def test_an_eager_kernel_that_reads_beyond_its_operand_makes_the_case_invalid(ca
     with ReadsOneMore():
         verdict = judge(case, driver_for("correct:identity"), "cpu")
     assert (verdict.status, "never wrote" in verdict.reason) == ("invalid", True)
+
+
+@pytest.mark.parametrize(
+    ("backend", "offsets", "status"),
+    [
+        ("correct:identity", (0, 1), "unsupported"),
+        ("crashing_eager:crashes_at_once", (1, 0), "unsupported"),
+        ("crashing_eager:crashes_at_once", (0, 1), "failed"),
+    ],
+)
+def test_a_crash_of_eager_excuses_no_earlier_call(case_of, backend, offsets, status):
+    cases = [case_of("return x.sigmoid()", x=f"torch.ones(4)[{o}:{o + 2}]") for o in offsets]
+    case = replace(cases[0], calls=tuple(each.calls[0] for each in cases))
+    with Checker(Target(backend, "cpu", 60, ("crashing_eager",))) as checker:
+        assert checker.check(case).status == status
+
+
+def test_an_error_in_the_second_look_at_eager_is_not_called_a_wrong_result(case_of):
+    class CrashesOnceRetried(TorchFunctionMode):
+        retried = False
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if function.__name__ != "matmul" or result.dtype != torch.bfloat16:
+                return result
+            if not torch.backends.mkldnn.enabled:
+                self.retried = True
+                return result
+            if self.retried:
+                raise RuntimeError("CUDA error: misaligned address")
+            return result + 5
+
+    case = case_of("return x @ x", x="torch.ones(2, 2, dtype=torch.bfloat16)")
+    with CrashesOnceRetried():
+        assert judge(case, driver_for("correct:identity"), "cpu").status == "fault"
