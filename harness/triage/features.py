@@ -45,6 +45,8 @@ GRADIENT_LAYOUTS: dict[str, GradientLayout] = {
 _SHARED, _SEVERAL_WRITTEN = "input:shared-storage", "written:several-inputs"
 _EXTREME = "values:extreme"
 ANY_OP = "any:op"
+# Features are a set, so without this a defect of two casts would cover every wrong cast.
+SEVERAL_OPS = "ops:several"
 # What shrinking leaves between the ops that matter.
 GLUE = frozenset(
     f"op:{name}" for name in ("neg", "add", "sub", "mul", "where", "clone", "copy", "to", "full")
@@ -79,7 +81,7 @@ def _spellings(ops_registered: int) -> dict[str, str]:
     spellings = {key.replace(":aten.", ":"): name for key, name in spellings.items()} | spellings
     spellings |= {f"dtype:{dtype}": dtype_feature(dtype) for dtype in ALL}
     features = {*spellings.values(), *_FLAGS, *_SIZES, _SHARED, _SEVERAL_WRITTEN, _EXTREME}
-    features.update(FINE_FEATURES, GRADIENT_LAYOUTS, [ANY_OP])
+    features.update(FINE_FEATURES, GRADIENT_LAYOUTS, [ANY_OP, SEVERAL_OPS])
     features.update(f"any:{name}" for op in OPS.values() for name in (op.family, "write"))
     features.update(f"{group}:{trait}" for group in ("layout", "written") for trait in TRAITS)
     features.update(f"option:{name}" for name in declared_switches())
@@ -110,13 +112,19 @@ def node_features(node: Node) -> set[str]:
 
 def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[str]:
     """A shrunk case's features. At the positions `interchangeable`, a stand-in fails too."""
-    features = input_features(case)
-    for position, node in enumerate(case.program.nodes):
+    nodes, named = case.program.nodes, set[str]()
+    for position, node in enumerate(nodes):
         if position not in interchangeable:
-            features.add(op_feature(node))
+            named.add(op_feature(node))
         if position in interchangeable or node.written:
-            features.add(family_feature(node))
-    return frozenset(features)
+            named.add(family_feature(node))
+    if any(named <= node_features(node) for node in nodes):
+        named |= count_features(case)
+    return frozenset(named | input_features(case))
+
+
+def count_features(case: Case) -> set[str]:
+    return {SEVERAL_OPS} if len(case.program.nodes) > 1 else set()
 
 
 def culprit_nodes(case: Case, needs: Collection[str]) -> list[Node]:
@@ -141,6 +149,7 @@ def present_features(case: Case) -> frozenset[str]:
     """Every feature that shrinking `case` could come to need."""
     nodes, case = case.program.nodes, decomposed(case)
     features = input_features(case).union(*map(node_features, (*nodes, *case.program.nodes)))
+    features |= count_features(case)
     targets = {name for node in case.program.writes for name in node.written}
     for name, info in trace(case.program, case.calls[-1]).items():
         # Shrinking can turn any value into an input.

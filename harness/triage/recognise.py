@@ -25,6 +25,8 @@ from fusecheck.triage.features import (
     ANY_OP,
     FINE_FEATURES,
     GRADIENT_LAYOUTS,
+    SEVERAL_OPS,
+    count_features,
     dtype_feature,
     fine_features,
     input_features,
@@ -50,7 +52,7 @@ _INCIDENTAL = frozenset(
     {
         *("any:pointwise", "op:clone", "op:copy", "op:to", "op:full", "op:unsqueeze", "op:squeeze"),
         *("layout:size-1", "layout:0-dim", "layout:odd-size-1-stride", "output:input"),
-        *("size:medium", ANY_OP, *FINE_FEATURES),
+        *("size:medium", ANY_OP, SEVERAL_OPS, *FINE_FEATURES),
     }
 )
 
@@ -133,7 +135,7 @@ def lookalikes(
 
 def _projections(case: Case, failure: Failure, features: frozenset[str]) -> Iterator[Case]:
     reduced = valid_case(partial(_projected, case, failure, features))
-    if reduced is None:
+    if reduced is None or (SEVERAL_OPS in features and not count_features(reduced)):
         return
     yield reduced
     # Where any store would do, the shrinker too tries a broadcasting one.
@@ -178,10 +180,10 @@ def _needs(shrunk: Shrunk) -> frozenset[str]:
 def covering(signatures: Iterable[Signature], shrunk: Shrunk) -> Iterator[Signature]:
     """The defects that a shrunk case is: it needs all that the signature names, and no more."""
     needed = _needs(shrunk) | fine_features(shrunk.case, shrunk.failure)
-    families = {f for node in shrunk.case.program.nodes for f in node_features(node)}
+    held = count_features(shrunk.case).union(*map(node_features, shrunk.case.program.nodes))
     for signature in signatures:
         named = frozenset(signature.features)
-        fits = named <= needed | families and needed - named <= _INCIDENTAL
+        fits = named <= needed | held and needed - named <= _INCIDENTAL
         if fits and same_symptom(signature, shrunk.failure):
             yield signature
 

@@ -3,6 +3,7 @@
 The variable FAULTS names them, as for a baseline, or else the file `faults` in the current folder.
 """
 
+import itertools
 import os
 import random
 import time
@@ -26,6 +27,23 @@ def pad_of_integers_is_one_off(name, run, args):
 @replacing
 def neg_of_a_matrix_is_one_off(name, run, args):
     return run(*args) + 1 if name == "neg" and args[0].ndim > 1 else None
+
+
+def second_cast_is_one_off(function):
+    def compiled(*inputs):
+        casts = itertools.count()
+
+        def replace(name, run, args):
+            return run(*args) + next(casts) if name == "_to_copy" else None
+
+        return replacing(replace)(function)(*inputs)
+
+    return compiled
+
+
+@replacing
+def cast_is_one_off(name, run, args):
+    return run(*args) + 1 if name == "_to_copy" else None
 
 
 def pads_wrongly_in_some_processes(function):

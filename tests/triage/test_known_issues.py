@@ -1,6 +1,6 @@
 import pytest
 
-from fusecheck import UsageError, load_case
+from fusecheck import UsageError, load_case, save_case
 from fusecheck.backends.messages import normalised
 from fusecheck.triage.accepting import append_entry, entry_for
 from fusecheck.triage.known import SHIPPED, Entry, load_known, read_entries
@@ -162,3 +162,24 @@ def test_an_entry_hides_only_the_error_that_it_wraps_unless_it_names_none(campai
     append_entry(tmp_path / "1.toml", Entry("t", backend, "error", released, case="c.json"), case)
     status, summary, _ = campaign(backend, 6, tmp_path / "1.toml", ops=ops)
     assert (status, [f.status for f in summary.findings]) == (0, ["known"])
+
+
+def test_a_defect_of_two_casts_does_not_cover_one_of_a_single_cast(cli, case_of, build, tmp_path):
+    def status(body, *more):
+        save_case(case_of(body, x="torch.ones(2)"), tmp_path / "case.json")
+        return cli("check", "case.json", "--backend", "builds:Compiler", *more)[0]
+
+    build("second_cast_is_one_off")
+    assert status("return x.double().float()", "--out", "first") == 1
+    assert cli("accept", "first")[0] == 0
+    assert status("return (-x).long().double().cumsum(0)") == 0
+    build("second_cast_is_one_off", "cast_is_one_off")
+    assert status("return x.double()") == 1
+
+
+def test_an_entry_that_does_not_count_its_ops_still_matches(cli, case_of, build, tmp_path):
+    build("second_cast_is_one_off")
+    save_case(case_of("return x.double().float()", x="torch.ones(2)"), tmp_path / "case.json")
+    entry = 'title = "Old"\nbackend = "builds:Compiler"\nkind = "value"\nfeatures = ["op:to"]'
+    (tmp_path / "known-issues.toml").write_text(f"format = 1\n[[issue]]\n{entry}\n")
+    assert cli("check", "case.json", "--backend", "builds:Compiler")[0] == 0
