@@ -1,3 +1,5 @@
+import pytest
+
 from fusecheck import save_case
 from fusecheck.backends import driver_named
 from fusecheck.execution.checker import Checker, Target
@@ -34,24 +36,33 @@ def test_inductors_shortcuts_run_ever_more_of_it_but_generate_no_kernel(case_of)
     assert statuses == [["passed", "passed"], ["failed", "passed"]]
 
 
+@pytest.mark.parametrize(
+    ("other", "factor", "features"),
+    [
+        ("planted:product_off_by_a_ten_thousandth", " * y", ["op:mul"]),
+        ("unruly:pad_and_every_stand_in", "", ["any:op", "damage:wrong-data"]),
+    ],
+)
 def test_a_shortcuts_own_failure_does_not_pass_a_new_defect_off_as_known(
-    cli, case_of, tmp_path, monkeypatch
+    cli, case_of, tmp_path, monkeypatch, other, factor, features
 ):
-    backend, other = "planted:pad_ignores_its_value", "planted:product_off_by_a_ten_thousandth"
+    backend = "planted:pad_ignores_its_value"
     monkeypatch.setattr(driver_named(backend), "shortcuts", lambda: (driver_named(other).script,))
-    body = "return torch.nn.functional.pad(x, (1, 1), value=3.0) * y"
+    body = f"return torch.nn.functional.pad(x, (1, 1), value=3.0){factor}"
     save_case(case_of(body, x="torch.ones(3)", y="torch.ones(5)"), tmp_path / "case.json")
-    entry = f'title = "Old"\nbackend = "{backend}"\nkind = "value"\nfeatures = ["op:mul"]'
+    entry = f'title = "Old"\nbackend = "{backend}"\nkind = "value"\nfeatures = {features}'
     (tmp_path / "known.toml").write_text(f"format = 1\n[[issue]]\n{entry}\n")
     options = ("--backend", backend, "--known", "known.toml", "--out", "run")
     assert cli("check", "case.json", *options)[0] == 1
-    assert [finding.ops for finding in read_run(tmp_path / "run")[0].findings] == [("pad",)]
+    findings = read_run(tmp_path / "run")[0].findings
+    assert [finding.signature.features for finding in findings] == [("op:pad",)]
 
 
-def test_a_shortcuts_own_failures_do_not_broaden_a_signature(case_of, investigated, monkeypatch):
-    backend = "planted:pad_ignores_its_value"
-    case = case_of("return torch.nn.functional.pad(x, (1, 1), value=3.0)", x="torch.ones(3)")
+def test_an_op_is_interchangeable_only_if_the_compiler_says_so(
+    case_of, investigated, build, monkeypatch
+):
+    build("neg_is_one_off")
     shortcut = driver_named("unruly:pad_and_every_stand_in").script
-    monkeypatch.setattr(driver_named(backend), "shortcuts", lambda: (shortcut,))
-    (finding,) = investigated(backend, case).findings
-    assert finding.signature.features == ("op:pad",)
+    monkeypatch.setattr(driver_named("builds:Compiler"), "shortcuts", lambda: (shortcut,))
+    (finding,) = investigated("builds:Compiler", case_of("return -x", x="torch.ones(2)")).findings
+    assert "op:neg" in finding.signature.features

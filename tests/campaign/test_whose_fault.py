@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 from fusecheck.backends import driver_for
 from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.judge import judge
+from fusecheck.oracle import eager_defects
+from fusecheck.oracle.check import check_calls
 from fusecheck.report.repro import _EXIT_STATUS
 
 TARGET = Target("correct:identity", "cpu", 60)
@@ -119,21 +121,15 @@ def test_a_crash_of_eager_excuses_no_earlier_call(case_of, backend, offsets, sta
         assert checker.check(case).status == status
 
 
-def test_an_error_in_the_second_look_at_eager_is_not_called_a_wrong_result(case_of):
-    class CrashesOnceRetried(TorchFunctionMode):
-        retried = False
+def test_a_crash_with_eagers_library_is_not_called_a_wrong_result(case_of, monkeypatch):
+    def crashing(x):
+        if torch.backends.cudnn.enabled:
+            raise RuntimeError("CUDA error: misaligned address")
+        return (-x,)
 
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            result = function(*args, **(kwargs or {}))
-            if function.__name__ != "matmul" or result.dtype != torch.bfloat16:
-                return result
-            if not torch.backends.mkldnn.enabled:
-                self.retried = True
-                return result
-            if self.retried:
-                raise RuntimeError("CUDA error: misaligned address")
-            return result + 5
+    def on_the_cpu(case, run_call, device, **how):
+        return check_calls(case, run_call, "cpu", **how)
 
-    case = case_of("return x @ x", x="torch.ones(2, 2, dtype=torch.bfloat16)")
-    with CrashesOnceRetried():
-        assert judge(case, driver_for("correct:identity"), "cpu").status == "fault"
+    monkeypatch.setattr(eager_defects, "eager_function", lambda *_: crashing)
+    monkeypatch.setattr(eager_defects, "check_calls", on_the_cpu)
+    assert eager_defects.eager_defect(case_of("return -x", x="torch.ones(2)"), "cuda") is None

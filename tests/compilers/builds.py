@@ -29,6 +29,11 @@ def neg_of_a_matrix_is_one_off(name, run, args):
     return run(*args) + 1 if name == "neg" and args[0].ndim > 1 else None
 
 
+@replacing
+def neg_is_one_off(name, run, args):
+    return run(*args) + 1 if name == "neg" else None
+
+
 def second_cast_is_one_off(function):
     def compiled(*inputs):
         casts = itertools.count()

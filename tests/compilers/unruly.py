@@ -185,5 +185,5 @@ def meta_kernels_raise(function):
 def pad_and_every_stand_in(name, run, args):
     if name == "constant_pad_nd":
         return run(*args[:2])
-    is_stand_in = name in ("neg", "cumsum", "flip", "cat", "roll", "repeat", "clone")
+    is_stand_in = name in ("neg", "add", "abs", "cumsum", "flip")
     return run(*args) + 1 if is_stand_in else None
