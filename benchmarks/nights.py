@@ -50,7 +50,8 @@ def main():
         fusecheck(folder, OLD, "accept", "reports/latest")
         for fault in NEW:
             print(f"With {fault}:")
-            night(folder, f"{OLD},{fault}", options.programs)
+            for _ in range(options.nights):
+                night(folder, f"{OLD},{fault}", options.programs)
 
 
 if __name__ == "__main__":
