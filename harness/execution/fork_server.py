@@ -13,7 +13,7 @@ _ENVIRONMENT = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "OMP_NUM_THREADS": "1",
-    # One batch's index expressions overflow SymPy's default of 1,000.
+    # Beside the default of 1,000, this saves a tenth of Inductor's time in Python.
     "SYMPY_CACHE_SIZE": "50000",
     # Shared with the baseline, so that the order of a set cannot pass for a difference of builds.
     "PYTHONHASHSEED": str(secrets.randbits(32)),
