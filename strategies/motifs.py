@@ -126,7 +126,9 @@ def write_chain(b: Builder) -> None:
 def rejoin(b: Builder) -> None:
     """A tensor meets a moved, indexed or reduced form of itself."""
     x = subject(b, OPS["sub"], 1)
-    moved = add_op(b, of_family(b, "index", "movement", "reduction", "view"), x)
+    # The family comes first, or the many views would crowd out the ops that index.
+    family: Family = b.choose.weighted({"index": 2, "movement": 1, "reduction": 1, "view": 1})
+    moved = add_op(b, of_family(b, family), x)
     b.emit(b.choose.pick(("add", "mul", "sub")), moved, x)
 
 

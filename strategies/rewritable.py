@@ -149,6 +149,16 @@ def _joined_and_split(b: Builder, emit: Emit, x: Value) -> None:
         emit("cat", joined, part, dim=dim)
 
 
+def _tiled(b: Builder, emit: Emit, x: Value) -> None:
+    """A cat of one tensor is a repeat, which may be a mere view where the axis is a broadcast."""
+    dim, kind = axis(b, x), b.choose.pick(("real", "size-1", "expanded"))
+    if kind != "real":
+        x = b.emit("unsqueeze", x, dim=dim)
+    if kind == "expanded":
+        x = b.emit("expand", x, shape=with_size((-1,) * x.rank, dim, b.size()))
+    emit("cat", *[x] * b.choose.integer(2, 3), dim=dim)
+
+
 def _put_back(b: Builder, emit: Emit, x: Value) -> None:
     place = window(b, x)
     part = emit("slice", x, **place)
@@ -192,6 +202,7 @@ _PATTERNS: dict[Pattern, float] = {
     _cast_chain: 1.5,
     _split_and_joined: 1.5,
     _joined_and_split: 1,
+    _tiled: 1.5,
     _put_back: 1,
     _padded_late: 1,
     _product_plus: 1,
