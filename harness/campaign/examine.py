@@ -32,6 +32,7 @@ from fusecheck.rewrite.input_edits import without_gradients
 # A longer trace is compiled in its pieces, and whole only to shrink what those do not show.
 _LONG_PROGRAM = 40
 _ONLY_AS_WRITTEN = "it fails only as written, and not once translated into ops"
+_LISTED_AS_WRITTEN = "a known issue names this file as written"
 _ONLY_TRACED = (
     "The file as written passes, within estimated bounds. What fails is its translation into "
     "ops, so the compiler is at fault, though perhaps not on your code."
@@ -98,11 +99,15 @@ class Examiner:
         # Pieces and a flat backward pass are of our making, and serve only to bound values.
         literal = [c for c in cases if c in traced.cases and not submission.has_gradients]
         if failure := verdict.failure:
+            # The file may have had no trace when it was accepted.
+            is_listed = self._own_code.is_listed(submission, failure)
             others = self._other_traces(submission, failure.call)
-            if self._finds_failure(itertools.chain(cases, traced.cases, others), failure):
+            traces = itertools.chain(cases, traced.cases, others)
+            if not is_listed and self._finds_failure(traces, failure):
                 return
+            why = _LISTED_AS_WRITTEN if is_listed else self._why_not_shrunk(submission)
             again = partial(self._as_written, submission)
-            self._own_code.of_function(submission, failure, self._why_not_shrunk(submission), again)
+            self._own_code.of_function(submission, failure, why, again)
         elif verdict.status != "passed":
             if self._finds_failure(cases):
                 return

@@ -26,6 +26,11 @@ class OwnCodeFindings:
     def __init__(self, checker: Checker, ledger: Ledger, investigator: Investigator) -> None:
         self._checker, self._ledger, self._investigator = checker, ledger, investigator
 
+    def is_listed(self, submission: Submission, failure: Failure) -> bool:
+        """Whether a known issue names this very text. An error's entry names no file."""
+        signature = self._signature(failure, submission.text)
+        return bool(signature.features and self._ledger.issue(signature)[0])
+
     def of_function(
         self, submission: Submission, failure: Failure, reason: str, run: Callable[..., Verdict]
     ) -> None:

@@ -183,3 +183,18 @@ def test_nvfuser_errors_keep_their_identity():
         "Exception raised from merge at /Fuser/csrc/ir/nodes.cpp:41 (most recent call first):"
     )
     assert nvfuser_error_identity(message)[0] == "ir/nodes.cpp merge: Expected N axes in"
+
+
+def test_an_entry_for_a_file_as_written_still_matches_now_that_the_file_has_a_trace(cli, tmp_path):
+    (tmp_path / "sinc.py").write_text(
+        "import torch\ndef f(x):\n"
+        "    return torch.nn.functional.pad(torch.sinc(x), (1,1), value=2.0)\n"
+        "def make_inputs():\n    return (torch.randn(4),)\n"
+    )
+    backend = "planted:pad_ignores_its_value"
+    (tmp_path / "known.toml").write_text(
+        f'format = 1\n[[issue]]\ntitle = "Accepted"\nbackend = "{backend}"\nkind = "value"\n'
+        'features = ["as-written:c3ba1e8a3d50"]\n'
+    )
+    status, output = cli("check", "sinc.py", "--backend", backend, "--known", "known.toml")
+    assert (status, "by a known issue: Accepted" in output) == (0, True)
