@@ -52,6 +52,7 @@ def main():
     target, ledger = settings.target("inductor"), Ledger(settings, print)
     seen, reached, compiles = set(), set(), 0
     with Checker(target) as checker, LongTail(target, checker.deadline) as long_tail:
+        ledger.open_queue("inductor", 0, "", is_own=True)
         drawer = Drawer(settings, "inductor", ledger, Source(), long_tail, lambda _: True)
         for number, assignment in enumerate(iter(drawer.next, None)):
             if case := drawer.program(assignment):

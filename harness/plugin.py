@@ -52,6 +52,7 @@ class CampaignShard:
     backend: str = ""
     number: int = 0
     source: Source = field(default_factory=Source)
+    _strategies: list[object] = field(default_factory=list, init=False, compare=False)
 
     def run(self, strategy: SearchStrategy[Case] | None = None) -> None:
         """Run the campaign on `strategy`, or on its own.
@@ -62,6 +63,13 @@ class CampaignShard:
             pytest.fail(
                 f"run takes a Hypothesis strategy of cases, not a {type(strategy).__name__}. "
                 "Write campaign_shard.run(cases()).",
+                pytrace=False,
+            )
+        self._strategies.append(strategy)
+        if strategy is not self._strategies[0]:
+            pytest.fail(
+                "a test has the budget for one strategy, and this is its second. Parametrize the "
+                "test, or join the strategies with |.",
                 pytrace=False,
             )
         settings, ledger = self.settings, self.ledger
@@ -257,7 +265,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         shard = params["campaign_shard"]
         peers = (tests[i] for i in shards if shards[i]["campaign_shard"].backend == shard.backend)
         turns = list(dict.fromkeys(peers))
-        source = Source(None, turns.index(tests[item]), len(turns))
+        name = re.sub(r"-shard\d+", "", item.name)
+        source = Source(None, turns.index(tests[item]), len(turns), name)
         params["campaign_shard"] = replace(shard, source=source)
         places[item] = shard.settings.backends.index(shard.backend)
     # Every worker starts on its shards, so that all share the same stretch of time.

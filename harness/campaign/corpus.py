@@ -51,7 +51,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
     """A finding stands for its case, and a run for its findings."""
     if (folder / "summary.json").exists():
         yield from (file for each in finding_folders(folder) for file in each.glob("case.json"))
-    elif (folder / "finding.json").exists() or (folder / "case.json").exists():
+    elif (folder / "finding.json").exists():
         yield from folder.glob("case.json")
     else:
         for path in sorted(folder.iterdir()):

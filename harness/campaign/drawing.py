@@ -1,12 +1,14 @@
 """From a number to the program that is compiled: draw it, steer it, and screen out repeats."""
 
 import contextlib
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
 from fusecheck.backends import driver_named
+from fusecheck.backends.messages import shortened
 from fusecheck.campaign.fixed_options import with_options
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.long_tail import LongTail
@@ -34,6 +36,7 @@ class Source:
     strategy: st.SearchStrategy[Case] | None = None
     turn: int = 0
     turns: int = 1
+    test: str = ""
 
 
 class Drawer:
@@ -61,7 +64,7 @@ class Drawer:
     def next(self) -> Assignment | None:
         source = self._source
         share = (source.turn + 1) / source.turns
-        return self._ledger.next_program(self._backend, source.turn, share, source.strategy is None)
+        return self._ledger.next_program(self._backend, source.turn, share)
 
     def program(self, assignment: Assignment) -> Case | None:
         """None if it gave nothing new."""
@@ -104,11 +107,27 @@ class Drawer:
                     raise
                 # No op that is allowed fits around it.
                 return None
-        drawn = examples(given, self._seed, number)
-        if others := [each for each in drawn if not isinstance(each, Case)]:
-            raise UsageError(
-                f"the strategy gave a {type(others[0]).__name__}. Give campaign_shard.run a "
-                "strategy of cases, such as cases() or inputs_for(case)."
-            )
-        # The simplest example never comes second, so one number is kept for it.
-        return (drawn[-1] if number else drawn[0]) if drawn else None
+        try:
+            return _users_example(given, self._seed, number)
+        except UsageError as error:
+            self._ledger.close_queue(self._backend, self._source.turn, str(error))
+            return None
+
+
+def _users_example(strategy: st.SearchStrategy[Case], seed: int, number: int) -> Case:
+    """Raises UsageError with what the strategy did wrong."""
+    try:
+        drawn = examples(strategy, seed, number)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = "" if isinstance(error, UsageError) else f" ({place.filename}:{place.lineno})"
+        raise UsageError(f"raised {type(error).__name__}{where}: {shortened(str(error))}") from None
+    if not drawn:
+        raise UsageError("gave no case. Loosen its filters, or draw what they ask for directly.")
+    if others := [each for each in drawn if not isinstance(each, Case)]:
+        raise UsageError(
+            f"gave a {type(others[0]).__name__}. Give campaign_shard.run a strategy of cases, "
+            "such as cases() or inputs_for(case)."
+        )
+    # The simplest example never comes second, so one number is kept for it.
+    return drawn[-1] if number else drawn[0]

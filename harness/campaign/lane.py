@@ -15,6 +15,7 @@ from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Verdict
 from fusecheck.ops import OPS
 from fusecheck.report.folder import RunFolder
+from fusecheck.report.text import counted
 from fusecheck.triage.baseline import probe_baseline
 from fusecheck.triage.known import KnownIssue
 
@@ -67,6 +68,7 @@ class LaneState:
         self.origins: dict[Signature, Signature] = {}
         # By the turn of the test whose strategy they are for.
         self.queues: dict[int, WorkQueue] = {}
+        self.tests: dict[int, str] = {}
         # The workers that have joined, those that have left, and their time lost in hangs.
         self.workers = self.finished = 0
         self.stalled_seconds = 0.0
@@ -98,6 +100,22 @@ class LaneState:
             found = (record.finding for record in self.findings.records.values())
             regressions = sum(finding.change == "regression" for finding in found)
             self.totals.nights = self.history.save(self.totals.programs, regressions)
+
+    def test_problem(self, turn: int) -> str:
+        """Why the test with this turn is no pass, whatever the others have checked."""
+        queue, test = self.queues[turn], self.tests[turn]
+        if queue.error:
+            return f"The strategy of {test} {queue.error}"
+        if test and not queue.checked:
+            return f"Nothing was checked by {test}: its cases are unsupported, or time ran out."
+        return ""
+
+    def corpus_problem(self, size: int) -> str:
+        missed = size - max((queue.settled_of_corpus for queue in self.queues.values()), default=0)
+        return (
+            f"{counted(missed, 'case')} of the corpus had no turn on {self.totals.backend}. Allow "
+            "more time; under pytest, a test must also call campaign_shard.run() with no strategy."
+        ) * bool(missed)
 
     def problems(self) -> list[str]:
         """What keeps the finished lane from being a pass, and does not show in its totals."""

@@ -95,8 +95,8 @@ class Ledger:
         self._lanes[backend].workers += 1
         return self._lanes[backend].schedule.until_cut_off()
 
-    def leave(self, backend: str) -> str:
-        """Count a worker out. Returns why the lane is no pass, findings aside, if it is none."""
+    def leave(self, backend: str, turn: int) -> str:
+        """Count a worker out. Returns why its test is no pass, findings aside, if it is none."""
         lane = self._lanes[backend]
         lane.finished += 1
         if lane.finished == lane.workers:
@@ -107,6 +107,8 @@ class Ledger:
             return (
                 f"{lane.totals.faults} faults of fusecheck or eager: see {self.folder.path}/faults"
             )
+        if lane.queues[turn].is_idle and (problem := lane.test_problem(turn)):
+            return problem
         # The rest can be told only by the last worker to finish.
         is_last = lane.finished == lane.workers
         return " ".join([*lane_warnings(lane.totals), *lane.problems()]) if is_last else ""
@@ -126,19 +128,24 @@ class Ledger:
         is_within = schedule.seconds_left() > 0 and schedule.elapsed() < share * schedule.seconds
         return not self.error and is_within
 
-    def next_program(
-        self, backend: str, turn: int, share: float, is_own: bool
-    ) -> Assignment | None:
-        """The next program of a test that ends at `share` of the time. None if there is none."""
-        queues, settings = self._lanes[backend].queues, self.settings
-        if turn not in queues:
-            # A user's strategy says what is to be checked, so its programs are not varied.
+    def open_queue(self, backend: str, turn: int, test: str, is_own: bool) -> None:
+        lane, settings = self._lanes[backend], self.settings
+        if turn not in lane.queues:
+            # A user's strategy says what is to be checked, so nothing is mixed into it.
             follows = is_own and bool(driver_named(backend).signal_groups)
-            corpus = self._corpus if turn == 0 else ()
-            queues[turn] = WorkQueue(settings.seed, settings.programs, corpus, follows)
+            corpus = self._corpus if is_own else ()
+            lane.queues[turn] = WorkQueue(settings.seed, settings.programs, corpus, follows)
+            lane.tests[turn] = test
+
+    def close_queue(self, backend: str, turn: int, error: str) -> None:
+        self._lanes[backend].queues[turn].error = error
+
+    def next_program(self, backend: str, turn: int, share: float) -> Assignment | None:
+        """The next program of a test that ends at `share` of the time. None if there is none."""
+        queue = self._lanes[backend].queues[turn]
         # However long the start-up took, there is one program.
-        has_time = self.has_time(backend, share) or not (queues[turn].opened or self.error)
-        return queues[turn].next() if has_time else None
+        has_time = self.has_time(backend, share) or not (queue.opened or self.error)
+        return queue.next() if has_time else None
 
     def claim_program(self, backend: str, turn: int, digest: str | None, labels: list[str]) -> bool:
         """Whether a drawn program is new to the run. `labels` say how it was drawn."""
@@ -151,7 +158,7 @@ class Ledger:
         self._lanes[backend].count(labels)
 
     def settle_program(
-        self, backend: str, turn: int, number: int, passed: Case | None, signals: Collection[str]
+        self, backend: str, turn: int, number: int, passed: Case | None, signals: list[str] | None
     ) -> None:
         self._lanes[backend].queues[turn].settle(number, passed, signals)
 
@@ -318,8 +325,9 @@ class Ledger:
 
     def _summary(self, complete: bool) -> Summary:
         lanes, problems = self._lanes.values(), list(self._problems)
-        if complete:
-            problems += [problem for lane in lanes for problem in lane.problems()]
+        for lane in lanes if complete else ():
+            problems += [*lane.problems(), *filter(None, map(lane.test_problem, lane.queues))]
+            problems += filter(None, [lane.corpus_problem(len(self._corpus))])
         return Summary(
             self.settings.seed,
             tuple(lane.totals for lane in lanes),

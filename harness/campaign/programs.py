@@ -27,7 +27,7 @@ class ProgramChecks:
         self._admissions = budget.Share(budget.CORPUS_ADMISSION)
         # The programs in hand that have no verdict yet, by their numbers.
         self._unjudged: dict[int, Case] = {}
-        # The labels to follow, of the programs of the last batch that passed alone.
+        # The last batch's programs that were judged, with labels to follow if they passed alone.
         self.signals: dict[int, list[str]] = {}
 
     def check_in_time(self, batch: list[Member]) -> None:
@@ -51,6 +51,8 @@ class ProgramChecks:
 
     def _take(self, case: Case, verdict: Verdict, index: int) -> None:
         self._unjudged.pop(index, None)
+        if verdict.status in ("passed", "failed"):
+            self.signals.setdefault(index, [])
         self.tally(case, verdict)
         if verdict.failure:
             self._investigator.investigate(FailedCase(case, verdict.failures, index))
@@ -94,6 +96,7 @@ class ProgramChecks:
         innocent = [case for i, (_, case) in enumerate(batch) if i not in blamed]
         for index in (index for i, (index, _) in enumerate(batch) if i not in blamed):
             self._unjudged.pop(index, None)
+            self.signals[index] = []
         labels = [label for case in innocent for label in (*coverage_labels(case), *verdict.facts)]
         calls = sum(len(case.calls) for case in innocent)
         passed = replace(verdict, status="passed", failures=(), calls=calls)

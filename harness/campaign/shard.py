@@ -47,21 +47,22 @@ def run_shard(
         importlib.import_module(META_IMPORT)
     for module in settings.imports:
         import_user_module(module)
-    deadline = Deadline(ledger.join(backend))
+    source, deadline = source or Source(), Deadline(ledger.join(backend))
+    ledger.open_queue(backend, source.turn, source.test, source.strategy is None)
     with (
         Checker(settings.target(backend), worker, deadline) as checker,
         baseline_build(settings, checker) as build,
     ):
         shard = Shard(settings, checker, ledger, build)
         try:
-            shard.run(source or Source())
+            shard.run(source)
         except OutOfTime:
             pass
         except UsageError as error:
             ledger.abort(str(error))
         except Exception as error:
             ledger.fault(backend, None, f"a worker stopped: {error!r}\n{traceback.format_exc()}")
-    return shard.investigator.known.met, ledger.leave(backend)
+    return shard.investigator.known.met, ledger.leave(backend, source.turn)
 
 
 @contextlib.contextmanager
@@ -125,7 +126,7 @@ class Shard:
         batcher = Batcher(self._checker.driver.batch)
         while (assignment := drawer.next()) is not None:
             if not (case := self._guarded(partial(drawer.program, assignment), None)):
-                ledger.settle_program(backend, source.turn, assignment.number, None, ())
+                ledger.settle_program(backend, source.turn, assignment.number, None, None)
                 continue
             for batch in batcher.add(assignment.number, case):
                 self._check_in_time(batch, source.turn)
@@ -141,7 +142,7 @@ class Shard:
         together = combined([case for _, case in batch])
         self._guarded(partial(self.programs.check_in_time, batch), together)
         for number, case in batch:
-            signals = self.programs.signals.get(number, ())
+            signals = self.programs.signals.get(number)
             self._ledger.settle_program(
                 self._backend, turn, number, case if signals else None, signals
             )

@@ -33,14 +33,18 @@ class Assignment:
 
 
 class WorkQueue:
-    """Hands out one strategy's numbers until `budget` distinct programs have been drawn."""
+    """Hands out the corpus, and then numbers until `budget` distinct programs have been drawn."""
 
     def __init__(
         self, seed: int, budget: int | None, corpus: Sequence[Case], follows: bool
     ) -> None:
         self._seed, self._corpus, self._follows = seed, corpus, follows
-        self._budget = budget and max(budget, len(corpus))
+        self._budget = budget and budget + len(corpus)
         self.opened = self._wasted = self._wasted_in_a_row = 0
+        # The numbers that have a result, those of the corpus among them, and those with a verdict.
+        self._settled = self.settled_of_corpus = self.checked = 0
+        # What went wrong in the strategy, which then is drawn from no more.
+        self.error = ""
         self._digests: set[str] = set()
         self._waiting: deque[int] = deque()
         self._results: dict[int, tuple[Case | None, Collection[str]]] = {}
@@ -53,7 +57,8 @@ class WorkQueue:
     def next(self) -> Assignment | None:
         """None if the rest waits for results. Whoever brings the last of those must ask again."""
         while not (self._waiting and self._waiting[0] in self._chosen):
-            if self.opened - self._wasted == self._budget or self._wasted_in_a_row >= _EXHAUSTED:
+            is_spent = self.opened - self._wasted == self._budget
+            if is_spent or self.error or self._wasted_in_a_row >= _EXHAUSTED:
                 return None
             number, corpus = self.opened, self._corpus
             self.opened += 1
@@ -77,11 +82,18 @@ class WorkQueue:
         self._wasted_in_a_row = 0
         return True
 
-    def settle(self, number: int, passed: Case | None, signals: Collection[str]) -> None:
-        """Take the result for a number. A program that `passed` may become a parent."""
+    @property
+    def is_idle(self) -> bool:
+        return self._settled == self.opened
+
+    def settle(self, number: int, passed: Case | None, signals: Collection[str] | None) -> None:
+        """`signals` is None if there was no verdict. A program that `passed` may be a parent."""
+        self._settled += 1
+        self.settled_of_corpus += number < len(self._corpus)
+        self.checked += signals is not None
         if not self._follows:
             return
-        self._results[number] = passed, signals
+        self._results[number] = passed, signals or ()
         while all(n in self._results for n in range(self._counted, self._counted + GENERATION)):
             self._count_generation()
 

@@ -1,6 +1,13 @@
 """Campaigns on what the user brings: a strategy, or a corpus."""
 
+import re
+
+import pytest
+from hypothesis import strategies as st
+
 from fusecheck import save_case
+from fusecheck.campaign.corpus import read_corpus
+from fusecheck.campaign.drawing import Source
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.settings import settle
 from fusecheck.campaign.shard import run_shard
@@ -23,6 +30,19 @@ def test_sums(campaign_shard):
 
 def test_no_strategy(campaign_shard):
     campaign_shard.run(cases)
+
+def test_nothing(campaign_shard):
+    campaign_shard.run(st.nothing())
+
+def test_raising(campaign_shard):
+    campaign_shard.run(st.integers().map(lambda number: number / 0))
+
+def test_twice(campaign_shard):
+    campaign_shard.run(st.just(load_case("neg.json")))
+    campaign_shard.run(st.just(load_case("pad.json")))
+
+def test_last(campaign_shard):
+    campaign_shard.run(st.just(load_case("neg.json")))
 """
 
 
@@ -34,9 +54,13 @@ def test_each_test_runs_the_campaign_on_its_own_strategy(shell, case_of):
     status, output = shell.run("pytest", "-p", "fusecheck.plugin", *options)
     summary = shell.summary("reports/latest")
     assert status == 1
-    assert "2 failed, 2 passed" in output
+    assert "5 failed, 3 passed" in output
+    nothing, raising = summary["problems"]
+    assert nothing.startswith("The strategy of test_nothing[planted:pad_ignores_its_value] gave no")
+    assert re.search(r"raised ZeroDivisionError \(.*test_mine.py:\d+\): division by zero", raising)
+    assert "this is its second. Parametrize the test" in output
     assert "run takes a Hypothesis strategy of cases, not a function" in output
-    assert summary["lanes"][0]["coverage"]["op"] == {"pad": 6, "neg": 1, "sum": 6}
+    assert summary["lanes"][0]["coverage"]["op"] == {"pad": 6, "neg": 3, "sum": 6}
     assert [(f["ops"], f["hits"], f["shrunk"]) for f in summary["findings"]] == [(["pad"], 6, True)]
 
 
@@ -69,9 +93,50 @@ def test_a_corpus_has_its_gradients_compared_where_the_run_compares_any(case_of,
     for gradients in (True, False):
         out = tmp_path / str(gradients)
         settings = settle(
-            [backend], "cpu", programs=1, shrink=False, out=str(out), gradients=gradients
+            [backend],
+            "cpu",
+            programs=1,
+            ops=["neg"],
+            shrink=False,
+            out=str(out),
+            gradients=gradients,
         )
         ledger = Ledger(settings, print, corpus=[case])
         run_shard(settings, backend, ledger)
         failed.append([record.finding.kind for record in ledger.records(backend)])
     assert failed == [["gradient"], []]
+
+
+def settled(tmp_path, backend="correct:identity", **more):
+    return settle([backend], "cpu", known=["none"], out=str(tmp_path / "out"), **more)
+
+
+def test_a_test_whose_cases_are_all_declined_fails_beside_one_that_passes(case_of, tmp_path):
+    settings = settled(tmp_path, "unruly:declines_pad", programs=1)
+    ledger, problems = Ledger(settings, print), []
+    for turn, body in enumerate(("return -x", PAD)):
+        source = Source(st.just(case_of(body, x="torch.ones(2)")), turn, 2, f"test_{turn}")
+        problems.append(run_shard(settings, settings.backends[0], ledger, 0, source)[1])
+    assert [problem.partition(":")[0] for problem in problems] == [
+        "",
+        "Nothing was checked by test_1",
+    ]
+    assert ledger.finish()[0] == 2
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_a_corpus_that_had_no_turn_is_no_pass(case_of, tmp_path, is_own):
+    settings = settled(tmp_path, seconds=0.001)
+    corpus = [case_of(f"return x + {number}", x="torch.ones(2)") for number in range(3)]
+    ledger = Ledger(settings, print, corpus=corpus)
+    source = Source(None if is_own else st.just(corpus[0]))
+    run_shard(settings, settings.backends[0], ledger, 0, source)
+    status, lines = ledger.finish()
+    assert (status, f"{3 - is_own} cases of the corpus had no turn" in str(lines)) == (2, True)
+
+
+def test_a_file_named_case_hides_none_beside_it(case_of, tmp_path):
+    cases = [case_of(body, x="torch.ones(2)") for body in ("return -x", PAD)]
+    for case, name in zip(cases, ("case.json", "pad.json"), strict=True):
+        save_case(case, tmp_path / name)
+    assert read_corpus(settled(tmp_path, corpus=[str(tmp_path)])) == cases

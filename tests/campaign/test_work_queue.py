@@ -61,7 +61,7 @@ def test_a_strategy_with_nothing_more_ends_a_run_without_a_budget():
     assert sum(queue.claim("same") for _ in iter(queue.next, None)) == 1
 
 
-def test_the_whole_corpus_comes_first_and_is_varied_later():
-    assert [a.parent for a in iter(WorkQueue(0, 1, "abc", False).next, None)] == list("abc")
+def test_the_whole_corpus_comes_first_and_free_and_is_varied_later():
+    assert [a.parent for a in iter(WorkQueue(0, 1, "abc", False).next, None)] == [*"abc", None]
     later = list(iter(WorkQueue(0, 40, "abc", False).next, None))[3:]
     assert {a.parent for a in later if a.varied} == {None, *"abc"}

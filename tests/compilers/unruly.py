@@ -47,6 +47,9 @@ def declines(function):
     raise Unsupported("nothing at all")
 
 
+declines_pad = _when("pad", lambda: declines(None))
+
+
 def lost_write(function):
     def compiled(*inputs):
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
