@@ -3,6 +3,8 @@
 import re
 import textwrap
 
+import torch
+
 from fusecheck.ir import damage
 from fusecheck.ir.case import Case, Node
 from fusecheck.ir.signature import BECAUSE, Signature
@@ -56,7 +58,7 @@ _FAMILIES = {
 # By a feature, or else by its group. The most telling come first.
 _CONDITIONS = {
     "hazard:old-value": "when its old value is still needed",
-    "input:shared-storage": "when inputs overlap",
+    "input:shared-storage": "when inputs share storage",
     "calls:several": "on a later call",
     "calls:history": "after another program",
     "written:several-inputs": "with two written inputs",
@@ -119,7 +121,10 @@ def _subject(case: Case | None, signature: Signature) -> str:
 
 
 def _op_name(node: Node) -> str:
-    return (OPS[node.op].spelling_of or node.op).removeprefix("aten.")
+    """The op as the case calls it, unless only fusecheck has that name."""
+    own = node.op.removeprefix("aten.")
+    general = OPS[node.op].spelling_of.removeprefix("aten.")
+    return general if general and not hasattr(torch.ops.aten, own) else own
 
 
 def _conditions(features: list[str]) -> list[str]:

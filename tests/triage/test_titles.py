@@ -41,6 +41,19 @@ def test_a_title_says_what_does_what_and_when(case_of, kind, pattern, features, 
     assert title(case, Failure(kind, "", pattern=pattern), signature) == expected
 
 
+@pytest.mark.parametrize(
+    ("body", "feature", "subject"),
+    [
+        ("return x.tril()", "op:triu", "tril"),
+        ("return x.argmin(0)", "op:argmax", "argmin"),
+        ("x[:1] = 2 * x[1:]; return x", "op:slice_scatter", "slice_scatter"),
+    ],
+)
+def test_a_title_names_the_op_that_the_case_calls(case_of, body, feature, subject):
+    case, signature = case_of(body, x="torch.ones(2, 2)"), Signature("x", "value", "", (feature,))
+    assert title(case, Failure("value", ""), signature) == f"{subject} gives wrong values"
+
+
 @given(st.sampled_from(["error", "crash"]), st.text())
 def test_any_message_gives_a_title_that_fits(kind, error):
     assert len(title(None, Failure(kind, "", error=error), Signature("x", kind))) <= MAX_TITLE
