@@ -21,7 +21,7 @@ counted as a defect. Cases whose cause is not known share a compiler's last row.
 Titles, notes and causes are model-labelled, from the cases and the compilers' source; no cause has
 been confirmed by a patch. nvFuser and Thunder ran on NVIDIA H100 and H200 GPUs with torch 2.11,
 under nvFuser's wheel for torch 2.10. Inductor ran on an x86-64 CPU, and with torch 2.11 on those
-GPUs.
+GPUs. Thunder also ran on that CPU, with torch 2.10.
 
 To run a case, pass it to `fusecheck replay --backend NAME`. For a script to file, pass it to
 `fusecheck check --backend NAME --known none`. Each case's title, note and wrong result are in

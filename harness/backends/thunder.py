@@ -20,6 +20,7 @@ _INSTALL = 'Use Python 3.12 and run: pip install ".[nvfuser,thunder]"'
 # Thunder 0.2.6 picks nvfuser_direct, yet still imports one function from the legacy module.
 _LEGACY_NAME = ("import sys", "import nvfuser_direct", 'sys.modules["nvfuser"] = nvfuser_direct')
 _LACKING = ("fill_",)
+_ALIAS_PASS = "insert_alias_updates"
 _SWITCHES = tuple(
     Switch(f"nv_enable_{name}", drawn=False)
     for name in ("matmul", "linear", "embedding", "scatter")
@@ -80,14 +81,19 @@ class ThunderDriver(Driver):
         return nvfuser_error_identity(str(error)) or super().identify(error)
 
     def narrow_part(self, blame: Blame) -> str:
-        return telling_pass(blame)
+        return _ALIAS_PASS if _ALIAS_PASS in blame.cured_by else telling_pass(blame)
 
     def blame(self, inquiry: Inquiry) -> tuple[Blame, str]:
         script = self.script(inquiry.case)
-        unfused = replace(script, body=script.body.replace("jit(f", "jit(f, executors=[]"))
+        unfused = _with_option(script, "executors=[]")
         verdict = inquiry.run(script=unfused)
         if verdict.status == "failed":
-            return Blame("thunder"), "In Thunder's own tracing: it fails without nvFuser too."
+            words = "In Thunder's own tracing: it fails without nvFuser too."
+            if inquiry.passes(script=_with_option(unfused, "skip_inplace_alias_updates=True")):
+                # No workaround is named: other in-place programs need that pass.
+                cure = f"It passes without the pass {_ALIAS_PASS}."
+                return Blame("thunder", (_ALIAS_PASS,), "pass"), f"{words} {cure}"
+            return Blame("thunder"), words
         if verdict.status != "passed":
             return Blame(), f"Without nvFuser {no_answer(verdict)}."
         seen, _ = watched(inquiry, script)
@@ -95,6 +101,10 @@ class ThunderDriver(Driver):
             f"In nvFuser or its executor. {described(replace(seen, stage=''))} "
             "Workaround: thunder.jit(f, executors=[])"
         )
+
+
+def _with_option(script: Script, option: str) -> Script:
+    return replace(script, body=script.body.replace("jit(f", f"jit(f, {option}"))
 
 
 class _ThunderCompiled(Compiled):

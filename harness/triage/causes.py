@@ -16,6 +16,8 @@ from fusecheck.triage.features import culprit_nodes, needed_features, op_feature
 # The conditions that send a compiler down another path. Other layouts and sizes seldom do.
 _TRIGGERS = frozenset({"option:symbolic-sizes", "values:extreme", "any:write"})
 _EXPANDED, _SHARED, _LATER_CALL = "layout:expanded", "input:shared-storage", "calls:several"
+# These raise for all their callers, so errors that they raise have no place in common.
+_ASSERTIONS = frozenset({"baseutils.py check", "__init__.py _check_with"})
 
 
 def cause_of(
@@ -57,7 +59,7 @@ def cause_parts(
     if failure.kind == "error":
         site = failure.error.rpartition(BECAUSE)[2].partition(": ")[0]
         place = (*culprits, *conditions) if culprits else (site, *triggers)
-        return symptom, blame.stage, switch, *place
+        return (symptom, blame.stage, switch, *place) if culprits or site not in _ASSERTIONS else ()
     # A case that needs a dtype passes in float32, so it is not the defect that fails there.
     conditions += sorted(need for need in needs if need.startswith("dtype:"))
     exact = {op_feature(n) for n in nodes if not (OPS[n.op].elementwise and OPS[n.op].ulps)}

@@ -8,7 +8,11 @@ import pytest
 import torch
 
 from fusecheck.backends import driver_named
+from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.judge import judge
+from fusecheck.triage.blame import blamed
+from fusecheck.triage.causes import cause_of
+from fusecheck.triage.known import SHIPPED, load_known
 
 THUNDER = driver_named("thunder")
 
@@ -48,6 +52,19 @@ def test_the_op_that_thunder_lacks_is_refused_and_not_generated(thunder, case_of
     verdict = judge(case_of("x.fill_(2); return x", x="torch.ones(2)"), THUNDER, "cpu")
     assert verdict.status == "unsupported"
     assert THUNDER.vocabulary().weights["fill_"] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "part"), [("value-95b9f66f58", "insert_alias_updates"), ("aliasing-2d407b15c1", "")]
+)
+def test_the_alias_pass_is_blamed_for_its_own_defects_only(thunder, name, part):
+    (issue,) = (i for i in load_known(SHIPPED, ["thunder"]) if i.entry.signature.id == name)
+    with Checker(Target("thunder", "cpu", 60)) as checker:
+        failure = checker.check(issue.case).failure
+        blame = blamed(checker, issue.case, failure).blame
+    assert (blame.stage, THUNDER.narrow_part(blame)) == ("thunder", part)
+    cause = cause_of(THUNDER, issue.entry.signature, issue.case, failure, blame)
+    assert cause == issue.entry.cause_id
 
 
 def test_other_errors_are_no_refusals():

@@ -150,3 +150,15 @@ def test_library_functions_count_as_one_beside_another_op_in_a_gradient(
         return cause_of(driver_named("inductor"), signature, case, Failure(kind, ""), blame)
 
     assert (cause(first) == cause(second)) == same
+
+
+@pytest.mark.parametrize(("site", "same"), [("ir.py merge", True), ("baseutils.py check", False)])
+def test_errors_are_joined_by_their_place_unless_that_raises_for_every_caller(case_of, site, same):
+    case = case_of("return x.diagonal()", x="torch.ones(2, 2)")
+
+    def cause(message):
+        failure = Failure("error", "", error=f"{site}: RuntimeError: {message}")
+        signature = Signature("thunder", "error", failure.error)
+        return cause_of(driver_named("thunder"), signature, case, failure, Blame("thunder"))
+
+    assert (cause("Shapes differ") == cause("An axis is empty")) == same
