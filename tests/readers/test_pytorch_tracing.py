@@ -61,7 +61,6 @@ SPELLED = {
         "select assign_slice select fill_ slice slice sum slice slice copy_"
     ),
     "x[i] = y[:2]; x.index_fill_(1, i, 3)": "slice assign_index full index_copy_",
-    "x[y > 3] = 0": "gt full where copy_",
     "x.scatter_(0, i.view(1, 2), 9)": "reshape full scatter_",
     "z = torch.empty_like(x); z.copy_(y); return z": "full_like copy_",
     "z = x.contiguous(); x.data.mul_(2); return z": "contiguous mul_",
@@ -71,6 +70,12 @@ SPELLED = {
 @pytest.mark.parametrize("body", SPELLED)
 def test_spellings_become_the_ops_that_a_user_would_name(body):
     assert " ".join(node.op for node in traced(body).program.nodes) == SPELLED[body]
+
+
+def test_a_store_through_a_mask_is_read_as_torch_dispatches_it():
+    ops = " ".join(node.op for node in traced("x[y > 3] = 0").program.nodes)
+    # The first is torch 2.13's way, and the second 2.16's.
+    assert ops in ("gt full where copy_", "gt masked_fill_")
 
 
 GENERIC = {
