@@ -34,7 +34,7 @@ from fusecheck.report.outcome import is_red
 from fusecheck.report.progress import Progress, ProgressBar
 from fusecheck.report.terminal import finding_line
 
-_SHARD_ID = re.compile(r"-(shard\d+)[-\]]")
+_SHARD_ID = re.compile(r"-(shard\d+)(?=[-\]])")
 # Marks a test that failed for what the closing lines say, and not for a reason of its own.
 _VERDICT = ("fusecheck", "red")
 _BARE_OPTION = re.compile(r"--fuzz-(?:out|known|backend|import|baseline|history|corpus)")
@@ -265,7 +265,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         shard = params["campaign_shard"]
         peers = (tests[i] for i in shards if shards[i]["campaign_shard"].backend == shard.backend)
         turns = list(dict.fromkeys(peers))
-        name = re.sub(r"-shard\d+", "", item.name)
+        _, name = tests[item]
         source = Source(None, turns.index(tests[item]), len(turns), name)
         params["campaign_shard"] = replace(shard, source=source)
         places[item] = shard.settings.backends.index(shard.backend)
