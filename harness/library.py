@@ -17,11 +17,11 @@ from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Case, Program
 from fusecheck.ir.dtypes import ALL, FLOAT
 from fusecheck.ir.verdict import Failure, Verdict
-from fusecheck.ops import OPS
-from fusecheck.ops.casefile import is_usable_name, require_case
+from fusecheck.ops import BUILT_IN_OPS, OPS, USER_PREFIX
 from fusecheck.ops.pointwise import LIBM_ULPS, STAND_INS
 from fusecheck.ops.record import Op
 from fusecheck.ops.source import function_source
+from fusecheck.ops.validation import is_usable_name, require_case
 from fusecheck.ops.vocabulary import checked_names
 from fusecheck.readers.pytorch.case import traced_case
 from fusecheck.readers.pytorch.inputs import Untraceable
@@ -161,11 +161,12 @@ def register_op(
         raise UsageError(f"{name!r} is not a lower-case name. Choose another.")
     names = {"nvfuser": nvfuser} if nvfuser else {}
     op = replace(op, dtypes=working_dtypes(op), stand_ins=STAND_INS, backend_names=names)
-    if OPS.get(name, op) != op:
+    op = replace(op, name=USER_PREFIX + name) if name in BUILT_IN_OPS else op
+    if OPS.get(op.name, op) != op:
         raise UsageError(f"{name!r} is taken. Choose another name.")
     if monotone and op.dtypes & FLOAT:
         _require_float64(op)
-    OPS[name] = op
+    OPS[op.name] = op
 
 
 def _require_float64(op: Op) -> None:

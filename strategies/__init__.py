@@ -13,7 +13,7 @@ from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case, Program, Storage, Values
 from fusecheck.ir.dtypes import ALL
 from fusecheck.ir.layout import Layout
-from fusecheck.ops.casefile import require_case
+from fusecheck.ops.validation import require_case
 from fusecheck.ops.vocabulary import LAYOUTS, Vocabulary, checked_names
 from fusecheck.strategies.campaign import fresh_cases, varied_cases
 from fusecheck.strategies.choices import Drawn

@@ -18,7 +18,7 @@ from fusecheck.execution.judge import classified
 from fusecheck.execution.sandbox import ChildLost
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Verdict
-from fusecheck.ops.casefile import MAX_ELEMENTS
+from fusecheck.ops.validation import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
 from fusecheck.readers.pytorch.as_written import EagerRun, check_as_written
 from fusecheck.readers.pytorch.case import Traced, other_traces, traced

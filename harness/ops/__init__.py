@@ -27,8 +27,9 @@ class _Records(dict[str, Op]):
 _PRIMITIVE = (pointwise, reductions, views, movement, writes)
 _LAYERS = (norms, spatial, attention, losses, foreach)
 
-# Names without a dot that are not here today belong to register_op for good. So a new built-in op
-# is named like "aten.hypot", and can never clash with a user's code or saved cases.
 OPS: dict[str, Op] = _Records(
     (op.name, op) for family in (*_PRIMITIVE, composite, *_LAYERS) for op in family.OPS
 )
+BUILT_IN_OPS = frozenset(OPS)
+# A registered op with a built-in one's name is listed under this, since rewrites still need ours.
+USER_PREFIX = "user."

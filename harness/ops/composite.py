@@ -25,7 +25,7 @@ def var_mean(emit: Emit, x: str, **attrs: Any) -> tuple[str, ...]:
 
 
 def _sort(emit: Emit, x: Described, **attrs: Any) -> tuple[str, ...]:
-    return emit("aten.sorted", x.name, **attrs), emit("argsort", x.name, **attrs)
+    return emit("sorted", x.name, **attrs), emit("argsort", x.name, **attrs)
 
 
 def _copysign(emit: Emit, x: Described, sign: Described) -> tuple[str, ...]:
@@ -65,7 +65,7 @@ def _with_dtype(op: str, axes: str, family: Family, dtypes: frozenset[str], **mo
     source = f"{{0}}.{op}({axes}, dtype={{dtype}})"
     decomposition = partial(_cast_first, op)
     return Op(
-        f"aten.{op}_dtype",
+        f"{op}_dtype",
         source,
         family,
         "in_dtype",
@@ -130,7 +130,7 @@ OPS = (
         decomposition=_repeat_interleave,
     ),
     Op(
-        "aten.tensor",
+        "tensor",
         "torch.tensor([{all}], dtype={dtype}, device=device)",
         family="factory",
         form="constant",

@@ -12,9 +12,14 @@ REARRANGED_ULPS = 4
 
 
 def layer(
-    name: str, call: str, form: str, bounded_by: str | Callable[..., tuple[str, ...]], **more: Any
+    name: str,
+    call: str,
+    form: str,
+    bounded_by: str | Callable[..., tuple[str, ...]],
+    prefix: str = "aten.",
+    **more: Any,
 ) -> Op:
     """An op of torch.nn.functional, which is bounded by a rule or by a decomposition."""
     rule, decomposition = (bounded_by, None) if isinstance(bounded_by, str) else ("", bounded_by)
     more = {"dtypes": FLOAT, "decomposition": decomposition} | more
-    return Op(f"aten.{name}", f"torch.nn.functional.{call}", "layer", form, rule, **more)
+    return Op(prefix + name, f"torch.nn.functional.{call}", "layer", form, rule, **more)

@@ -93,7 +93,7 @@ def _elementwise(name: str, each: Callable[..., str], knee: str = "", **more: An
     )
 
 
-def _class_loss(name: str, decomposition: Callable[..., tuple[str, ...]]) -> Op:
+def _class_loss(name: str, decomposition: Callable[..., tuple[str, ...]], prefix: str) -> Op:
     call = name + "({0}, {1}, weight={2}, ignore_index={ignore_index}, reduction={reduction})"
     # Eager sums these in the half type itself, which is why autocast runs them in float32.
     return _loss(
@@ -101,6 +101,7 @@ def _class_loss(name: str, decomposition: Callable[..., tuple[str, ...]]) -> Op:
         call,
         "class_loss",
         decomposition,
+        prefix,
         dtypes=FLOAT - HALF,
         optional=1,
         indices=(1,),
@@ -115,6 +116,6 @@ OPS = (
     _elementwise("smooth_l1_loss", _smooth_l1, "beta"),
     _elementwise("huber_loss", _huber, "delta"),
     _elementwise("binary_cross_entropy_with_logits", _logistic, operand_ulps=REARRANGED_ULPS),
-    _class_loss("nll_loss", _nll),
-    _class_loss("cross_entropy", _cross_entropy),
+    _class_loss("nll_loss", _nll, "aten."),
+    _class_loss("cross_entropy", _cross_entropy, ""),
 )

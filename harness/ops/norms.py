@@ -141,6 +141,7 @@ OPS = (
         "batch_norm",
         _batch_norm_training,
         floats={**_EPS, "momentum": (0.1, 0.5, 0.25)},
+        prefix="",
         updates=(1, 2),
         undifferentiated=(1, 2),
         weight=1.5,

@@ -64,13 +64,11 @@ OPS = (
     _scan("cummin", "{0}.cummin({dim}).values", "extremum", REAL, spelling_of="cummax"),
     _scan("topk", "{0}.topk({k}, {dim}, largest={largest}).values", "sorted", REAL, form="topk"),
     _scan("argsort", _ARGSORT, "ranking", REAL, form="argsort", gives_indices=True),
-    _scan(
-        "aten.sorted", _SORTED, "sorted", REAL, form="argsort", weight=0, spelling_of="aten.sort"
-    ),
+    _scan("sorted", _SORTED, "sorted", REAL, form="argsort", weight=0, spelling_of="aten.sort"),
     Op("matmul", "{0} @ {1}", "matmul", "matmul", "matmul", FLOAT),
     Op("linear", "torch.nn.functional.linear({all})", "matmul", "linear", "matmul", FLOAT),
     Op(
-        "aten.integer_matmul",
+        "integer_matmul",
         "{0} @ {1}",
         "matmul",
         "batched_matmul",

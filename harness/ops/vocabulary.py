@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from fusecheck.errors import UsageError
 from fusecheck.ir.dtypes import ALL
-from fusecheck.ops import OPS
+from fusecheck.ops import OPS, USER_PREFIX
 
 LAYOUTS = (
     "contiguous",
@@ -145,9 +145,10 @@ class Vocabulary:
 
 
 def listed_spelling(name: str, known: Collection[str]) -> str:
-    """`name` as `known` lists it, if it does: lower-case, less "torch.", perhaps with "aten."."""
+    """`name` as `known` lists it, if it does. A user's op comes first, and "aten." is optional."""
     plain = name.lower().removeprefix("torch.")
-    return next((spelling for spelling in (plain, f"aten.{plain}") if spelling in known), name)
+    spellings = USER_PREFIX + plain, plain, f"aten.{plain}", plain.removeprefix("aten.")
+    return next((spelling for spelling in spellings if spelling in known), name)
 
 
 def checked_names(what: str, names: Iterable[object], known: Collection[str]) -> frozenset[str]:

@@ -6,7 +6,7 @@ from fusecheck.eager.trace import trace
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ops import OPS
-from fusecheck.ops.casefile import validate_case
+from fusecheck.ops.validation import validate_case
 from fusecheck.rewrite.edits import excised
 from fusecheck.rewrite.prune import case_traces, pruned, without_unused_inputs
 

@@ -15,6 +15,7 @@ from fusecheck.ir.layout import TRAITS, layout_traits
 from fusecheck.ir.signature import WRONG_DATA
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
+from fusecheck.ops.migrations import RENAMED_OPS
 from fusecheck.ops.record import Op
 from fusecheck.rewrite.decompose import decomposed
 from fusecheck.rewrite.input_edits import structural_inputs
@@ -79,6 +80,7 @@ def _spellings(ops_registered: int) -> dict[str, str]:
     """Every feature of a case, under its own name and under those of its ops or dtypes."""
     spellings = {f"op:{name}": _feature_of(op) for name, op in OPS.items()}
     spellings = {key.replace(":aten.", ":"): name for key, name in spellings.items()} | spellings
+    spellings |= {f"op:{old}": spellings[f"op:{new}"] for old, new in RENAMED_OPS.items()}
     spellings |= {f"dtype:{dtype}": dtype_feature(dtype) for dtype in ALL}
     features = {*spellings.values(), *_FLAGS, *_SIZES, _SHARED, _SEVERAL_WRITTEN, _EXTREME}
     features.update(FINE_FEATURES, GRADIENT_LAYOUTS, [ANY_OP, SEVERAL_OPS])

@@ -66,7 +66,7 @@ def test_findings_come_back_from_a_remote_worker(shell, tmp_path_factory):
     (finding,) = shell.summary("out")["findings"]
     assert (
         json.loads((shell.folder / "out" / finding["path"] / "case.json").read_text())["format"]
-        == 1
+        == 3
     )
     assert list(elsewhere.rglob("case.json")) == []
 

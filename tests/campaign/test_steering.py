@@ -6,7 +6,7 @@ import pytest
 from fusecheck.backends import driver_named
 from fusecheck.campaign.steering import Steering, is_steered
 from fusecheck.ir.case import make_node
-from fusecheck.ops.casefile import validate_case
+from fusecheck.ops.validation import validate_case
 from fusecheck.rewrite.edits import with_node
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.known import SHIPPED, Entry, KnownIssue, load_known

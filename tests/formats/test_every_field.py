@@ -48,7 +48,8 @@ def test_known_issues_open_whole():
 def test_a_generic_node_opens_whole_and_runs(tmp_path):
     case = load_case(STORED / "generic.json")
     save_case(case, tmp_path / "case.json")
-    assert (tmp_path / "case.json").read_text() == (STORED / "generic.json").read_text()
+    stored = json.loads((STORED / "generic.json").read_text())
+    assert json.loads((tmp_path / "case.json").read_text()) == stored | {"format": 3}
     assert {"picked", "indices"} <= {key for node in case.program.nodes for key in node.keywords}
     assert_matches_eager(case, backend=lambda function: function)
 

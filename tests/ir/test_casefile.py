@@ -1,6 +1,7 @@
 import json
 import math
 import pickle
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -12,6 +13,8 @@ from fusecheck.ir.layout import dense_layout
 from fusecheck.ops.casefile import case_json
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies import cases
+
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +44,8 @@ def test_files_as_editors_save_them(sample, file, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 3', "Upgrade fusecheck"),
-        ('"format": 1,', "", "no whole-number 'format'"),
+        ('"format": 3', '"format": 4', "Upgrade fusecheck"),
+        ('"format": 3,', "", "no whole-number 'format'"),
         ('"op": "sum"', '"op": "summ"', "unknown op 'summ'"),
         ('"name": "x"', '"name": "x=print(1)"', "cannot name a value"),
         ('"name": "x"', '"name": "torch"', "cannot name a value"),
@@ -123,7 +126,8 @@ def _paths(data, path=()):
 @settings(max_examples=300)
 @given(data=st.data())
 def test_any_edit_loads_or_is_refused(sample, file, data):
-    document = json.loads(case_json(sample))
+    stored = [path.read_text() for path in sorted(FORMATS.glob("*/case.json"))]
+    document = json.loads(data.draw(st.sampled_from([case_json(sample), *stored])))
     *parents, key = data.draw(st.sampled_from(list(_paths(document))[1:]))
     holder = document
     for step in parents:

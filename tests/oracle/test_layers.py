@@ -45,7 +45,8 @@ from fusecheck.strategies.forms import add_op
 from fusecheck.strategies.gradients import with_gradients
 from fusecheck.strategies.swarm import draw_swarm
 
-DOTTED = [name for name, op in OPS.items() if "." in name and op.weight]
+COMPOUND = [n for n, op in OPS.items() if op.weight and (op.decomposition or op.spatial_axes)]
+COMPOUND.append("integer_matmul")
 NVFUSER = driver_named("nvfuser").vocabulary()
 needs_gpu = pytest.mark.skipif(not torch.cuda.device_count(), reason="these kernels need a GPU")
 
@@ -87,11 +88,11 @@ def failures(case, function):
 
 def training(*args):
     attrs = (("eps", 1e-5), ("momentum", 0.5))
-    node = Node(("y",), "aten.batch_norm_training", args, attrs, (1, 2))
+    node = Node(("y",), "batch_norm_training", args, attrs, (1, 2))
     return built(node, x=[[1.0], [3.0]], mean=[4.0], variance=[6.0])
 
 
-@pytest.mark.parametrize("op", DOTTED)
+@pytest.mark.parametrize("op", COMPOUND)
 def test_an_op_is_saved_whole_and_agrees_with_its_parts(op):
     for key in range(2):
         case = lone(op, key)
@@ -105,13 +106,13 @@ def test_an_op_is_saved_whole_and_agrees_with_its_parts(op):
 
 @seed(0)
 @settings(max_examples=60, deadline=None, database=None)
-@given(st.sampled_from(DOTTED), st.integers(0, 10**6), st.sampled_from(NUMERICALLY_DIFFERENT))
+@given(st.sampled_from(COMPOUND), st.integers(0, 10**6), st.sampled_from(NUMERICALLY_DIFFERENT))
 def test_correct_compilers_pass_with_gradients(op, key, compiler):
     case = with_gradients(Details(str(key)), lone(op, key))
     assert judge(case, driver_for(compiler), "cpu").status == "passed"
 
 
-@pytest.mark.parametrize("op", [op for op in DOTTED if OPS[op].family == "layer"])
+@pytest.mark.parametrize("op", [op for op in COMPOUND if OPS[op].family == "layer"])
 def test_a_layers_bounds_catch_an_error_of_one_percent(op):
     case = lone(op, 1, "float64")
     eager = eager_function(case.program, "cpu")
@@ -171,20 +172,20 @@ def test_a_convolution_may_skip_its_padding_or_multiply_it():
 
 @pytest.mark.parametrize(("dtype", "large", "known"), [("int8", 99, True), ("int32", 2**16, False)])
 def test_a_product_of_narrow_integers_wraps_and_a_wide_one_is_unknown(dtype, large, known):
-    case = built(make_node("y", "aten.integer_matmul", "x", "x"), dtype, x=[[large]])
+    case = built(make_node("y", "integer_matmul", "x", "x"), dtype, x=[[large]])
     assert bool(failures(case, lambda x: (x @ x + 1,))) == known
 
 
 def test_integer_products_are_drawn_for_the_cpu_alone():
     on_cpu = settle(["aot_eager"], "cpu")
     both = on_cpu, replace(on_cpu, device="cuda")
-    assert [each.vocabulary("aot_eager").weight("aten.integer_matmul") for each in both] == [1, 0]
+    assert [each.vocabulary("aot_eager").weight("integer_matmul") for each in both] == [1, 0]
 
 
 def test_nvfuser_lacks_only_the_spatial_layers_and_integer_products():
-    lacking = {op for op in DOTTED if not NVFUSER.weight(op)}
-    assert lacking == {"aten.integer_matmul", *(op for op in DOTTED if OPS[op].spatial_axes)}
-    for op in sorted(set(DOTTED) - lacking):
+    lacking = {op for op in COMPOUND if not NVFUSER.weight(op)}
+    assert lacking == {"integer_matmul", *(op for op in COMPOUND if OPS[op].spatial_axes)}
+    for op in sorted(set(COMPOUND) - lacking):
         assert "fd.add_output(" in lower(lone(op, dtype="float32")).definitions[0][-1]
 
 
@@ -204,11 +205,11 @@ def test_a_choice_holds_only_its_own_words():
 @pytest.mark.parametrize(
     ("fault", "op", "kind"),
     [
-        ("running_variance_is_not_updated", "aten.batch_norm_training", "mutation"),
-        ("running_variance_is_biased", "aten.batch_norm_training", "mutation"),
+        ("running_variance_is_not_updated", "batch_norm_training", "mutation"),
+        ("running_variance_is_biased", "batch_norm_training", "mutation"),
         ("average_pool_counts_its_padding_wrongly", "aten.avg_pool2d", "value"),
         ("convolution_drops_its_bias", "aten.conv2d", "value"),
-        ("batch_norm_backward_holds_its_statistics_fixed", "aten.batch_norm_training", "gradient"),
+        ("batch_norm_backward_holds_its_statistics_fixed", "batch_norm_training", "gradient"),
     ],
 )
 def test_a_planted_fault_is_shrunk_to_its_layer(fault, op, kind):

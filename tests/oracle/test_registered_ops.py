@@ -4,11 +4,12 @@ import pytest
 import torch
 from correct import float32_for_half, float64_intermediates, identity
 
-from fusecheck import UsageError, register_op
+from fusecheck import UsageError, case_source, register_op
 from fusecheck.backends import driver_for
 from fusecheck.eager.execute import _op_function
 from fusecheck.execution.judge import judge
-from fusecheck.ops import OPS
+from fusecheck.ops import BUILT_IN_OPS, OPS
+from fusecheck.ops.casefile import case_json, parse_case
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies.campaign import campaign_case
 
@@ -16,7 +17,8 @@ from fusecheck.strategies.campaign import campaign_case
 @pytest.fixture(autouse=True)
 def _forget_the_op():
     yield
-    OPS.pop("mine", None)
+    for name in OPS.keys() - BUILT_IN_OPS:
+        del OPS[name]
     # The step functions are cached by the op's name.
     _op_function.cache_clear()
 
@@ -69,8 +71,24 @@ def test_an_unfit_op_is_refused(source, options, message):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-@pytest.mark.parametrize(("name", "message"), [("add", "is taken"), ("aten.mine", "lower-case")])
+def test_a_users_op_wins_over_ours_which_decompositions_still_use():
+    register_op("rsqrt", "torch.tanh({0})")
+    vocabulary = Vocabulary().restricted(["rsqrt", "rms_norm"])
+    assert vocabulary.ops == {"user.rsqrt", "aten.rms_norm"}
+    cases = [campaign_case(0, index, vocabulary) for index in range(20)]
+    assert any("torch.tanh" in case_source(case) for case in cases)
+    assert [parse_case(case_json(case), "case.json") for case in cases] == cases
+    assert {judge(case, driver_for(identity), "cpu").status for case in cases} == {"passed"}
+
+
+def test_only_atens_ops_are_named_as_its():
+    names = [name.removeprefix("aten.") for name in OPS if name.startswith("aten.")]
+    assert [name for name in names if not hasattr(torch.ops.aten, name)] == []
+
+
+@pytest.mark.parametrize(("name", "message"), [("mine", "is taken"), ("aten.mine", "lower-case")])
 def test_a_bad_name_is_refused(name, message):
+    register_op("mine", "{0} * {1}")
     with pytest.raises(UsageError, match=message):
         register_op(name, "{0} - {1}")
 

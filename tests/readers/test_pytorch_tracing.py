@@ -163,7 +163,11 @@ def test_long_storages_become_recipes_but_indices_never_change(monkeypatch):
 
 
 # The tracer gives a generic node for a convolution, say, and matmul for a product of integers.
-TRACED = Vocabulary().restricted([name for name in OPS if "." not in name and OPS[name].weight])
+TRACED = Vocabulary().restricted(
+    name
+    for name, op in OPS.items()
+    if op.weight and not (op.decomposition or op.spatial_axes or op.cpu_only)
+)
 
 
 @seed(0)

@@ -7,7 +7,7 @@ from fusecheck.backends import driver_named
 from fusecheck.campaign.coverage import coverage_labels
 from fusecheck.eager.trace import largest_value, trace
 from fusecheck.ops import OPS
-from fusecheck.ops.casefile import validate_case
+from fusecheck.ops.validation import validate_case
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.oracle.bounds.rules import RULES
 from fusecheck.rewrite.prune import pruned

@@ -101,7 +101,7 @@ LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("cumsum", "cumprod", "cummax", "cummin"), _scan),
     "topk": _topk,
     "argsort": _argsort,
-    "aten.sorted": _sorted,
+    "sorted": _sorted,
     "matmul": _product,
     "linear": _product,
 }

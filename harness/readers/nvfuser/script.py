@@ -16,7 +16,7 @@ from fusecheck.backends.nvfuser.declaration import ORDINARY_STRIDE_0
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Call, Case, Options, View
 from fusecheck.ir.layout import expanded_axes
-from fusecheck.ops.casefile import validate_case
+from fusecheck.ops.validation import validate_case
 from fusecheck.readers.nvfuser.calls import given_call, invented_calls, lost_data_notes
 from fusecheck.readers.nvfuser.declarations import declaration
 from fusecheck.readers.nvfuser.recording import (
@@ -29,7 +29,7 @@ from fusecheck.readers.nvfuser.steps import Step, Unreadable, definition_source
 from fusecheck.readers.nvfuser.tensors import ScriptTensors
 from fusecheck.readers.nvfuser.text import is_nvfuser_script, script_source
 from fusecheck.readers.nvfuser.translation import Translation, translate
-from fusecheck.readers.source_file import headline_of, place_of
+from fusecheck.readers.tracebacks import headline_of, place_of
 
 __all__ = ["NvfuserScript", "is_nvfuser_script", "read_nvfuser_script"]
 

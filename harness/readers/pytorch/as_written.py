@@ -23,7 +23,7 @@ from fusecheck.oracle.memory import poisoned_memory
 from fusecheck.readers.pytorch.devices import OnDevice
 from fusecheck.readers.pytorch.inputs import same_bits
 from fusecheck.readers.pytorch.module import MEND_FILE, blamed
-from fusecheck.readers.source_file import headline_of, place_of
+from fusecheck.readers.tracebacks import headline_of, place_of
 
 # A call's number, a kind of finding and a label.
 Key = tuple[int, str, str]

@@ -13,7 +13,7 @@ from fusecheck.eager.user_file import UserFile
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case, Options, Program
 from fusecheck.ir.verdict import Decided
-from fusecheck.ops.casefile import validate_case
+from fusecheck.ops.validation import validate_case
 from fusecheck.oracle.check import EagerOutOfBounds
 from fusecheck.oracle.pieces import in_pieces
 from fusecheck.readers.pytorch.as_written import EagerRun
@@ -21,7 +21,7 @@ from fusecheck.readers.pytorch.calls import TracedCall, forward_only, traced_cal
 from fusecheck.readers.pytorch.common import CommonProgram, Differ
 from fusecheck.readers.pytorch.inputs import Inputs, Untraceable, described_calls
 from fusecheck.readers.pytorch.tracer import Level
-from fusecheck.readers.source_file import headline_of
+from fusecheck.readers.tracebacks import headline_of
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.edits import without_writes
 from fusecheck.rewrite.prune import case_traces

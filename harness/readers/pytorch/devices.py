@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from fusecheck.errors import UsageError
-from fusecheck.ops.casefile import MAX_ELEMENTS
+from fusecheck.ops.validation import MAX_ELEMENTS
 
 # Their sizes come first, so they can be refused before they allocate.
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)

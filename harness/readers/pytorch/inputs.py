@@ -14,13 +14,12 @@ from fusecheck.eager.arguments import (
     storage_id,
 )
 from fusecheck.ir.case import Call, Number, Storage, Values, View
-from fusecheck.ir.codec import MAX_FILE_BYTES
 from fusecheck.oracle.memory import as_bytes
 
 # Longer storages are worth a search for a recipe that gives the same values.
 LONG_STORAGE = 2**16
-# A float takes at most 26 characters of case.json; the rest is room for the program.
-MAX_LITERALS = MAX_FILE_BYTES // 28
+# A float takes at most 26 of a case.json's 32 MiB; the rest is room for the program.
+MAX_LITERALS = 32 * 2**20 // 28
 
 
 class Untraceable(Exception):

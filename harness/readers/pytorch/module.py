@@ -15,7 +15,7 @@ from fusecheck.errors import UsageError
 from fusecheck.readers.pytorch.devices import OnDevice
 from fusecheck.readers.pytorch.generated import as_case_file
 from fusecheck.readers.pytorch.text import text_for_device
-from fusecheck.readers.source_file import headline_of, place_of
+from fusecheck.readers.tracebacks import headline_of, place_of
 
 _COMPILES = re.compile(r"\bcompile\b|\bjit\b")
 _MAKERS = re.compile(

@@ -14,7 +14,7 @@ from fusecheck.eager.execute import run_node
 from fusecheck.ir.case import Attribute, Input, Node, Operand, Program, make_node
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, ITEM_SIZES
 from fusecheck.ops import OPS
-from fusecheck.ops.casefile import is_usable_name
+from fusecheck.ops.validation import is_usable_name
 from fusecheck.readers.pytorch.inputs import Inputs, Untraceable
 
 
