@@ -46,7 +46,7 @@ def false_alarms(cases):
             judge(without_gradients(case), driver, "cpu") if case.program.has_gradients else verdict
         )
         group = (
-            "long tail" if any(OPS[node.op].estimated for node in case.program.nodes) else "forward"
+            "long tail" if any(OPS[node.op].generic for node in case.program.nodes) else "forward"
         )
         counts["with gradients"] += case.program.has_gradients
         for field in ("float_elements", "decided_elements"):

@@ -12,6 +12,7 @@ from fusecheck.backends.base import Backend, refuse_internal
 from fusecheck.eager.arguments import make_arguments, tracking_gradients
 from fusecheck.eager.devices import usable_device
 from fusecheck.eager.op_probe import working_dtypes
+from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.errors import Unsupported, UsageError
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Case, Program
@@ -24,7 +25,6 @@ from fusecheck.ops.source import function_source
 from fusecheck.ops.validation import is_usable_name, require_case
 from fusecheck.ops.vocabulary import checked_names
 from fusecheck.readers.pytorch.case import traced_case
-from fusecheck.readers.pytorch.inputs import Untraceable
 from fusecheck.readers.pytorch.module import given_call
 from fusecheck.report.input_source import inputs_source
 
@@ -112,7 +112,7 @@ def trace_case(function: Callable[..., Any], *inputs: Any) -> Case:
     if not callable(function):
         raise UsageError(f"function must be callable, not {type(function).__name__}.")
     try:
-        return traced_case(given_call(function, inputs))
+        return traced_case(given_call(function, inputs), spelled=True)
     except Untraceable as reason:
         raise UsageError(f"the function gives no case, because {reason}.") from None
 

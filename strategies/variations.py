@@ -63,7 +63,7 @@ def _relaid(choose: Drawn, vocabulary: Vocabulary, case: Case) -> tuple[Case, fr
     program, (call,) = case.program, case.calls
     written, constrained = written_inputs(program, trace(program, call)), constrained_inputs(case)
     # Nothing says what data an op without a record admits, so it keeps the values it came with.
-    constrained.update(n for node in program.nodes if OPS[node.op].estimated for n in node.reads)
+    constrained.update(n for node in program.nodes if OPS[node.op].generic for n in node.reads)
     for position, view in CallDrawer(details, vocabulary, program, call).movable.items():
         name, storages = program.inputs[position].name, list(call.storages)
         layout = draw_layout(details, view.layout.sizes, swarm.layouts, writable=name in written)

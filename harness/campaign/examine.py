@@ -235,7 +235,7 @@ def _with_backward(cases: list[Case]) -> list[Case]:
 def _lacking_ops(driver: Driver, cases: Iterable[Case]) -> set[str]:
     weights = driver.vocabulary().weights
     used = {node.op for case in cases for node in case.program.nodes}
-    return {name for name in used if OPS[name].estimated or weights.get(name) == 0}
+    return {name for name in used if OPS[name].generic or weights.get(name) == 0}
 
 
 def _has_right_values(case: Case, verdict: Verdict) -> bool:

@@ -10,6 +10,7 @@ from fusecheck.backends.base import Compiled, Language
 from fusecheck.backends.dynamo import FELL_BACK
 from fusecheck.eager.observe import flattened, options_for
 from fusecheck.eager.trace import largest_value, trace
+from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.eager.user_file import Site
 from fusecheck.errors import InvalidCase, Unsupported, UsageError
 from fusecheck.execution import child
@@ -22,7 +23,6 @@ from fusecheck.ops.validation import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
 from fusecheck.readers.pytorch.as_written import EagerRun, check_as_written
 from fusecheck.readers.pytorch.case import Traced, other_traces, traced
-from fusecheck.readers.pytorch.inputs import Untraceable
 from fusecheck.readers.pytorch.module import user_file
 
 

@@ -10,7 +10,7 @@ import torch
 
 from fusecheck.eager import recipes
 from fusecheck.ir.case import Call, Number, Program, Storage, Values, View
-from fusecheck.ir.dtypes import FLOAT
+from fusecheck.ir.dtypes import COMPLEX, FLOAT, REAL
 from fusecheck.ir.layout import Layout
 
 # Longer storages repeat a block of this prime length: drawing gigabytes would take minutes.
@@ -38,7 +38,7 @@ def storage_id(tensor: torch.Tensor) -> int:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A call to one of the functions in `recipes`. A complex storage is drawn as float32 pairs."""
+    """A call to one of the functions in `recipes`. A complex storage is drawn as real pairs."""
 
     function: Callable[[int, torch.dtype, int, int, int], torch.Tensor]
     arguments: tuple[int, torch.dtype, int, int, int]
@@ -48,10 +48,10 @@ def recipe_for(storage: Storage) -> Recipe:
     values = storage.values
     kind, low, high = str(values.kind), values.low, values.high
     length, dtype = min(storage.length, BLOCK_LENGTH), storage.dtype
-    if dtype == "complex64":
-        length, dtype = 2 * length, "float32"
+    if dtype in COMPLEX:
+        length, dtype = 2 * length, dtype_name(torch_dtype(dtype).to_real())
     needs_floats = kind in ("real", "wide")
-    if (needs_floats and dtype not in FLOAT) or (kind == "extreme" and dtype == "bool"):
+    if (needs_floats and dtype not in FLOAT) or (kind == "extreme" and dtype not in REAL):
         kind = "whole"
     if dtype == "bool":
         low, high = 0, 1

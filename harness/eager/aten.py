@@ -35,13 +35,6 @@ def tensors_of(tree: Any) -> list[Tensor]:
     return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Tensor)]
 
 
-def overload_named(name: str) -> Any:
-    """The op "aten.sort.stable", or None if this torch has no such."""
-    _, packet, overload = name.split(".")
-    found = getattr(getattr(torch.ops.aten, packet, None), overload, None)
-    return found if isinstance(found, torch._ops.OpOverload) else None
-
-
 def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | dict(kwargs)
 

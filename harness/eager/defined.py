@@ -8,23 +8,30 @@ from typing import Any
 import torch
 
 from fusecheck.eager.arguments import layout_of, storage_id
-from fusecheck.eager.aten import may_be_random, overload_named
+from fusecheck.eager.aten import may_be_random, named_arguments
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Node
 from fusecheck.ir.layout import layout_traits, may_self_overlap
 from fusecheck.ops import OPS
+from fusecheck.ops.arguments import Field
+from fusecheck.ops.callees import callee
+from fusecheck.ops.generic import arguments_of, base_name, is_aten
 
 # PyTorch's own callers give these kernels unit strides in those operands, which they then assume.
 _UNIT_STRIDE = {
     "aten._scaled_dot_product_flash_attention_for_cpu.default": (0, 1, 2),
     "aten.native_group_norm.default": (1, 2),
 }
+_UNCHECKED = re.compile(r"searchsorted|bucketize|as_strided\w+|max_unpool\dd|(index_)?put")
 
 
 def require_defined(node: Node, operands: Sequence[Any]) -> None:
     op = OPS[node.op]
-    if op.estimated:
+    if op.generic and callee(node.op) is None:
+        raise InvalidCase(f"{node.op}: this torch has no such op")
+    if op.generic and is_aten(node.op) and not node.written:
         _require_pure(node, operands)
+        _require_one_answer(node, operands)
     if op.writes:
         _require_safe_write(node, operands)
     for position in op.updates:
@@ -51,12 +58,10 @@ def require_defined(node: Node, operands: Sequence[Any]) -> None:
 
 
 def _require_pure(node: Node, operands: Sequence[Any]) -> None:
-    overload = overload_named(node.op)
-    if overload is None:
-        raise InvalidCase(f"{node.op}: this torch has no such op")
+    overload = callee(node.op)
     is_unsafe = re.match(r"aten\.(_unsafe_(?!masked)|mkldnn)", node.op)
     if overload._schema.is_mutable or may_be_random(overload) or is_unsafe:
-        raise InvalidCase(f"{node.op}: a generic node cannot write, draw numbers or skip checks")
+        raise InvalidCase(f"{node.op}: it writes an operand, draws numbers or skips checks")
     # Batch norm trusts the sizes of its vectors, and max pooling's backward its indices.
     shapes = [x.shape for x in operands if isinstance(x, torch.Tensor) and x.numel()]
     if "batch_norm" in node.op and any(len(s) < 2 and s != shapes[0][1:2] for s in shapes):
@@ -68,6 +73,36 @@ def _require_pure(node: Node, operands: Sequence[Any]) -> None:
         plane, index = math.prod(operands[1].shape[-int(pooling[1]) :]), operands[-1]
         if ((index < 0) | (index >= plane)).any():
             raise InvalidCase(f"{node.op}: index out of range")
+
+
+def _require_one_answer(node: Node, operands: Sequence[Any]) -> None:
+    """What ATen's ops ask of their operands without checking it."""
+    name = base_name(node.op)
+    if not _UNCHECKED.fullmatch(name):
+        return
+    filled = arguments_of(node).mapped(lambda x: operands[x.position] if type(x) is Field else x)
+    given = named_arguments(callee(node.op), *filled)
+    x = given.get("self")
+    if name in ("searchsorted", "bucketize"):
+        rows = given.get("sorted_sequence", given.get("boundaries"))
+        rows = rows if given.get("sorter") is None else rows.gather(-1, given["sorter"])
+        is_defined = not rows.ndim or bool((rows[..., 1:] >= rows[..., :-1]).all())
+    elif name.startswith("as_strided"):
+        is_defined = x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes()
+    elif name.startswith("max_unpool"):
+        places = given["indices"].flatten(-int(name[-2])).sort().values
+        is_defined = bool(places.diff().all())
+    elif given.get("accumulate"):
+        is_defined = True
+    else:
+        counts, index = x.new_zeros(x.shape, dtype=torch.int64), given.get("indices")
+        if index is None:
+            counts.put_(given["index"], torch.ones_like(given["index"]), accumulate=True)
+        else:
+            counts = torch.ops.aten.index_put(counts, index, counts.new_ones(()), True)
+        is_defined = bool((counts <= 1).all())
+    if not is_defined:
+        raise InvalidCase(f"{node.op}: an index repeats, or an operand is unsorted or a view")
 
 
 def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:

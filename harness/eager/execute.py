@@ -14,11 +14,12 @@ from fusecheck.eager.defined import require_defined
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Node, Program
 from fusecheck.ops import OPS
+from fusecheck.ops.generic import SETITEM
 from fusecheck.ops.source import expression_source, function_source
 
 # Compilers read a function's source through linecache, which would otherwise grow all night.
 _KEPT_SOURCES = 64
-_REFUSALS = (
+REFUSALS = (
     *(RuntimeError, ArithmeticError, LookupError, AttributeError, TypeError, ValueError),
     # From a generic node's arguments, and from meta kernels.
     *(SyntaxError, AssertionError),
@@ -52,7 +53,8 @@ def op_function(node: Node, device: str) -> Callable[..., Any]:
 @functools.lru_cache(maxsize=4096)
 def _op_function(node: Node, device: str) -> Callable[..., Any]:
     names = tuple(f"a{i}" for i in range(len(node.args)))
-    body = ("" if OPS[node.op].writes else "return ") + expression_source(replace(node, args=names))
+    is_statement = OPS[node.op].writes or node.op == SETITEM
+    body = ("" if is_statement else "return ") + expression_source(replace(node, args=names))
     namespace: dict[str, Any] = {"torch": torch, "device": device}
     exec(f"def step({', '.join(names)}): {body}", namespace)
     step: Callable[..., Any] = namespace["step"]
@@ -74,7 +76,7 @@ def node_values(node: Node, operands: Sequence[Any], device: str) -> dict[str, t
             result = dict(zip(node.results, result, strict=True))
     except (torch.OutOfMemoryError, InvalidCase):
         raise
-    except _REFUSALS as e:
+    except REFUSALS as e:
         raise InvalidCase(f"{node.op}: {str(e).partition(chr(10))[0]}") from None
     if not node.results:
         result = operands[node.written_positions[0]]

@@ -1,6 +1,7 @@
 """Making autograd raise where the backward pass of a norm would be wrong in eager, or crash."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ class _Guard(TorchFunctionMode):
             is_channels_last = x.ndim > 3 and x.stride(1) <= x.stride(-1)
             if is_channels_last and not x.requires_grad and any(v.requires_grad for v in vectors):
                 raise RuntimeError("group norm's backward needs a channels-last input's gradient")
-        if "batch_norm" in name:
+        if "batch_norm" in name or "instance_norm" in name:
             tensors = tensors_of((args, kwargs))
             has_strided = any(x.ndim == 1 and not x.is_contiguous() for x in tensors)
             if has_strided and any(x.requires_grad for x in tensors):
@@ -35,5 +36,5 @@ class _Guard(TorchFunctionMode):
 
 def guarding_norms(program: Program) -> contextlib.AbstractContextManager[Any]:
     """For the forward pass. That or the backward one then raises RuntimeError."""
-    has_one = any("batch_norm" in node.op or "group_norm" in node.op for node in program.nodes)
+    has_one = any(re.search("(batch|group|instance)_norm", node.op) for node in program.nodes)
     return _Guard() if has_one else contextlib.nullcontext()

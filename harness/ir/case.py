@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from fusecheck.ir.dtypes import COMPLEX
 from fusecheck.ir.layout import Layout
 
 Number = bool | int | float
@@ -87,6 +88,10 @@ class Node:
 
     def with_attrs(self, **changes: Attribute) -> Node:
         return replace(self, attrs=tuple(sorted((self.keywords | changes).items())))
+
+    def writing(self, positions: Sequence[int]) -> Node:
+        written = positions[0] if len(positions) == 1 else tuple(positions) or None
+        return replace(self, written_operand=written)
 
     def reading(self, operand_for: Callable[[str], Operand]) -> Node:
         """The node with each value that it reads replaced."""
@@ -280,6 +285,6 @@ def fitted_call(args: Sequence[View | Number], storages: Sequence[Storage]) -> C
 
 
 def _with_length(storage: Storage, length: int) -> Storage:
-    numbers = max(length, 1) * (2 if storage.dtype == "complex64" else 1)
+    numbers = max(length, 1) * (2 if storage.dtype in COMPLEX else 1)
     values = replace(storage.values, literal=storage.values.literal[:numbers])
     return Storage(storage.dtype, length, values)

@@ -11,13 +11,25 @@ ITEM_SIZES = {
     "complex64": 8,
     "int8": 1,
     "uint8": 1,
+    "int16": 2,
+    "complex128": 16,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
 }
 
 BOOL = frozenset({"bool"})
 HALF = frozenset({"float16", "bfloat16"})
 FLOAT = HALF | {"float32", "float64"}
-INT = frozenset({"int8", "uint8", "int32", "int64"})
-COMPLEX = frozenset({"complex64"})
+# Eager only casts and moves these.
+FLOAT8 = frozenset({"float8_e4m3fn", "float8_e5m2"})
+INT = frozenset({"int8", "uint8", "int16", "int32", "int64"})
+COMPLEX = frozenset({"complex64", "complex128"})
 REAL = FLOAT | INT
 ORDERED = REAL | BOOL
-ALL = ORDERED | COMPLEX
+ARITHMETIC = ORDERED | COMPLEX
+ALL = ARITHMETIC | FLOAT8
+
+
+def integer_range(dtype: str) -> range:
+    count = 2 ** (8 * ITEM_SIZES[dtype])
+    return range(count) if dtype == "uint8" else range(-count // 2, count // 2)

@@ -18,7 +18,7 @@ from fusecheck.ops.record import Op
 
 
 class _Records(dict[str, Op]):
-    """The listed ops. Looking up any other ATen op gives the generic node's record."""
+    """The listed ops. Looking up any other callee gives a generic node's record."""
 
     def __missing__(self, name: str) -> Op:
         return generic_op(name)

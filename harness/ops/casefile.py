@@ -90,7 +90,8 @@ def _respelled(case: Case) -> Case:
         # No "aten." is added: a plain name may be a user's op whose --import was forgotten.
         op = node.op.lower() if node.op.lower() in OPS else node.op
         attrs = (
-            (k, listed_spelling(v, ITEM_SIZES) if type(v) is str else v) for k, v in node.attrs
+            (k, listed_spelling(v, ITEM_SIZES) if k == "dtype" and type(v) is str else v)
+            for k, v in node.attrs
         )
         return replace(node, op=op, attrs=tuple(attrs))
 

@@ -47,6 +47,24 @@ def _from_format_2(case: Fields) -> None:
     for node in _nodes(case):
         if isinstance(op := node.get("op"), str):
             node["op"] = (RENAMED_OPS | _USERS_OPS).get(op.lower(), op)
+        for attr in attrs if isinstance(attrs := node.get("attrs"), list) else ():
+            match attr:
+                case ["arguments", str(text)]:
+                    node["attrs"] = _with_fields_filled(text, [a for a in attrs if a is not attr])
+
+
+def _with_fields_filled(text: str, attrs: list[Any]) -> list[Any]:
+    """A generic node's shape and dtype were attributes, and are now among its arguments."""
+    kept = []
+    for attr in attrs:
+        match attr:
+            case ["shape", list(shape)]:
+                text = text.replace("{shape}", repr(tuple(shape)))
+            case ["dtype", str(dtype)]:
+                text = text.replace("{dtype}", f"torch.{dtype.lower().removeprefix('torch.')}")
+            case _:
+                kept.append(attr)
+    return [["arguments", text], *kept]
 
 
 # By the format that each reads. They change the data in place.

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from fusecheck.ir.dtypes import FLOAT, ORDERED, REAL
+from fusecheck.ir.dtypes import ALL, FLOAT, ORDERED, REAL
 from fusecheck.ops.record import Op
 
 _RANGE = "{start}, {stop}, {step}"
@@ -34,7 +34,7 @@ _scatter = partial(
 )
 
 OPS = (
-    _moved("cat", "torch.cat([{all}], {dim})", weight=5),
+    _moved("cat", "torch.cat([{all}], {dim})", dtypes=ALL, weight=5),
     _moved("stack", "torch.stack([{all}], {dim})", inserts_axis=True, spelling_of="cat"),
     _moved("pad", "torch.nn.functional.pad({0}, {widths}, value={1})", dtypes=ORDERED, weight=4),
     _moved("flip", "{0}.flip({dim})", "along"),

@@ -2,7 +2,18 @@
 
 from typing import Any
 
-from fusecheck.ir.dtypes import ALL, BOOL, COMPLEX, FLOAT, HALF, INT, ORDERED, REAL
+from fusecheck.ir.dtypes import (
+    ALL,
+    ARITHMETIC,
+    BOOL,
+    COMPLEX,
+    FLOAT,
+    FLOAT8,
+    HALF,
+    INT,
+    ORDERED,
+    REAL,
+)
 from fusecheck.ops.record import Domain, Op
 
 # CUDA documents at most 6 ulp for the functions below and SLEEF at most 3.5.
@@ -45,14 +56,14 @@ _DIVIDES: dict[str, Any] = {"domain": "nonzero", "divides_integers": True, "weig
 
 OPS = (
     _op("neg", "-{0}", "unary", "monotone", _NUMERIC, weight=3, may_overflow=True),
-    _infix("add", "+", "arithmetic", ALL, weight=10, may_overflow=True),
+    _infix("add", "+", "arithmetic", ARITHMETIC, weight=10, may_overflow=True),
     _op("sub", "{0} - {1}", "either_order", "arithmetic", _NUMERIC, weight=4, may_overflow=True),
-    _infix("mul", "*", "arithmetic", ALL, weight=8, may_overflow=True),
+    _infix("mul", "*", "arithmetic", ARITHMETIC, weight=8, may_overflow=True),
     _op("clone", "{0}.clone()", "unary", "move", ALL, weight=4),
-    _op("to", "{0}.to({dtype})", "cast", "cast", ORDERED, weight=6, inverse="to"),
-    _op("where", "torch.where({0}, {1}, {2})", "where", "where", ALL, weight=5, masks=(0,)),
+    _op("to", "{0}.to({dtype})", "cast", "cast", ORDERED | FLOAT8, weight=6, inverse="to"),
+    _op("where", "torch.where({0}, {1}, {2})", "where", "where", ARITHMETIC, weight=5, masks=(0,)),
     _stored("masked_fill", "{0}.masked_fill({1}, {2})", ORDERED, masks=(1,), spelling_of="where"),
-    _stored("copy", "{0}.clone().copy_({1})", ALL, weight=0, shape_operands=(0,)),
+    _stored("copy", "{0}.clone().copy_({1})", ARITHMETIC, weight=0, shape_operands=(0,)),
     _unary("abs", "even", _NUMERIC, weight=2, may_overflow=True),
     _unary("square", "square", REAL, may_overflow=True),
     _unary("relu", "monotone", REAL),
@@ -93,10 +104,10 @@ OPS = (
         _binary(name, "monotone", ORDERED, "tensors", spelling_of="maximum")
         for name in ("minimum", "maximum")
     ),
-    _binary("gcd", "gcd", INT - {"int8", "uint8"}, "twins", weight=0.3, may_overflow=True),
-    _binary("complex", "complex", frozenset({"float32"}), "twins", weight=0.5),
-    _infix("eq", "==", "equal", ALL, weight=0.6),
-    _infix("ne", "!=", "equal", ALL, weight=0.6),
+    _binary("gcd", "gcd", frozenset({"int32", "int64"}), "twins", weight=0.3, may_overflow=True),
+    _binary("complex", "complex", FLOAT - HALF, "twins", weight=0.5),
+    _infix("eq", "==", "equal", ARITHMETIC, weight=0.6),
+    _infix("ne", "!=", "equal", ARITHMETIC, weight=0.6),
     *(
         _infix(name, symbol, "monotone", ORDERED, weight=0.6)
         for name, symbol in (("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="))
@@ -115,13 +126,13 @@ OPS = (
     _op("clamp", "{0}.clamp({1}, {2})", "limits", "monotone", REAL),
     _op("threshold", "torch.threshold({0}, {1}, {2})", "limits", "threshold", REAL, weight=0.4),
     # Copies to eager; nvFuser takes them as hints to end a kernel or to choose a layout.
-    _op("segment_set", "{0}.clone()", "unary", "move", ALL, weight=0),
+    _op("segment_set", "{0}.clone()", "unary", "move", ARITHMETIC, weight=0),
     _op(
         "stride_order",
         "{0}.permute({dims}).clone()",
         "permute",
         "move",
-        ALL,
+        ARITHMETIC,
         weight=0,
         permutes=True,
     ),

@@ -63,7 +63,7 @@ class Op:
     form: str
     # How the oracle bounds the result: a key of oracle.bounds.rules.RULES. Empty for a composite.
     rule: str
-    dtypes: frozenset[str] = dt.ALL
+    dtypes: frozenset[str] = dt.ARITHMETIC
     domain: Domain = "any"
     # Error allowed to a maths library, in units of the last place of the type it computes in.
     ulps: int = 0
@@ -89,8 +89,8 @@ class Op:
     undifferentiated: tuple[int, ...] = ()
     # Whether eager has no CUDA kernel for it.
     cpu_only: bool = False
-    # Whether it is the generic node's: its call is in the node, and its bounds are estimated.
-    estimated: bool = False
+    # Whether it is a generic node's, whose call is in the node.
+    generic: bool = False
 
     # Positions of the operands that hold indices, that hold masks, and that give only a shape.
     indices: tuple[int, ...] = ()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fusecheck.ir.dtypes import ALL, FLOAT, INT, ORDERED, REAL
+from fusecheck.ir.dtypes import ARITHMETIC, FLOAT, INT, ORDERED, REAL
 from fusecheck.ops.pointwise import LIBM_ULPS
 from fusecheck.ops.record import Op
 
@@ -44,7 +44,7 @@ def _scan(
 
 
 OPS = (
-    _method("sum", "sum", ALL, "reduce", 8),
+    _method("sum", "sum", ARITHMETIC, "reduce", 8),
     _method("amax", "extremum", ORDERED, "reduce", 2),
     _method("amin", "extremum", ORDERED, "reduce", 2, spelling_of="amax"),
     _method("mean", "mean", FLOAT, "reduce", 2),

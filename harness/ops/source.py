@@ -30,9 +30,9 @@ def operand_source(operand: Operand) -> str:
 def expression_source(node: Node) -> str:
     op = OPS[node.op]
     operands = [operand_source(arg) for arg in node.args]
+    if op.generic:
+        return call_source(node, operands)
     fields = {name: literal_source(value) for name, value in node.attrs}
-    if op.estimated:
-        return call_source(node, operands, fields)
     fields |= {name: _subscript(node.keywords) for name in op.fields & SUBSCRIPTS.keys()}
     fields |= {name: f'"{value}"' for name, value in node.attrs if name in op.choices}
     text = op.source.format(*operands, *[_ABSENT] * op.optional, all=", ".join(operands), **fields)

@@ -8,8 +8,10 @@ from collections.abc import Iterable
 
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Attribute, Call, Case, Input, Node, Program, Storage, View
-from fusecheck.ir.dtypes import COMPLEX, FLOAT, INT, ITEM_SIZES
+from fusecheck.ir.dtypes import COMPLEX, FLOAT, FLOAT8, INT, ITEM_SIZES, integer_range
 from fusecheck.ops import OPS, generic
+from fusecheck.ops.arguments import Field, parsed_arguments
+from fusecheck.ops.callees import callee, tensor_functions
 
 # Each limit is far beyond what the generator makes or a report needs.
 MAX_NODES = 5000
@@ -72,7 +74,7 @@ def _validate_program(program: Program) -> None:
     for parameter in program.inputs:
         define(parameter.name)
         _require_dtype(parameter.dtype)
-        is_float = parameter.kind != "number" and parameter.dtype in FLOAT | COMPLEX
+        is_float = parameter.kind != "number" and parameter.dtype in FLOAT | FLOAT8 | COMPLEX
         _require(is_float or not parameter.requires_grad, "only a float tensor can require grad")
     for node in program.nodes:
         (_validate_generic_node if generic.is_generic(node.op) else _validate_node)(node)
@@ -88,34 +90,46 @@ def _validate_program(program: Program) -> None:
 
 
 def _validate_generic_node(node: Node) -> None:
-    op, attrs = node.op, node.keywords
-    arguments = attrs.pop("arguments", None)
+    op, attrs, positions = node.op, node.keywords, range(len(node.args))
+    # One that this torch lacks makes the case invalid, and still lets it open.
+    is_allowed = generic.is_aten(op) or op in tensor_functions() or callee(op) is None
+    _require(is_allowed, f"{op} is no function of tensors")
     _require(
-        isinstance(arguments, str) and bool(generic.ARGUMENTS.fullmatch(arguments)),
-        f"arguments of {op} must be constants and fields, as in {{0}}, [1, 2], dtype={{dtype}}",
+        _fits(op, attrs.pop("arguments", None), len(node.args)),
+        f"arguments of {op} must be constants and a field for each operand, as in {{0}}, dim=-1",
     )
     _require(
         attrs.keys() <= generic.OPTIONAL_ATTRIBUTES,
         f"{op} takes the attrs arguments and perhaps {sorted(generic.OPTIONAL_ATTRIBUTES)}",
     )
     for key, value in attrs.items():
-        is_list = key in ("picked", "indices")
-        _require(not is_list or isinstance(value, tuple), f"{key} of {op} must list numbers")
-        if not is_list:
-            _validate_attribute(op, key, value)
-    positions = {*map(str, range(len(node.args)))}
-    fields = positions | attrs.keys() & {"shape", "dtype"}
+        _require(isinstance(value, tuple), f"{key} of {op} must list numbers")
     _require(
-        set(re.findall(r"\{(\w+)\}", arguments)) == fields
-        and positions.issuperset(map(str, attrs.get("indices", ()))),
-        f"arguments of {op} must have one field for each operand, shape and dtype",
+        all(i in positions for i in (*attrs.get("indices", ()), *node.written_positions))
+        and all(isinstance(node.args[i], str) for i in node.written_positions),
+        f"indices and written_operand of {op} must be positions of its tensors",
     )
-    picked = attrs.get("picked") or (0,)
+    picked = attrs.get("picked")
     _require(
-        generic.is_slice(picked) and len(picked) == len(node.results),
+        not picked or (generic.is_slice(picked) and len(picked) == len(node.results)),
         f"picked of {op} must give an evenly spaced position for each result",
     )
-    _require(node.written_operand is None, f"{op} has written_operand null")
+    _require(bool(node.results or node.written), f"{op} needs a result or a written_operand")
+    _require(op != generic.SETITEM or not node.results, f"{op} has no result")
+
+
+def _fits(op: str, text: object, count: int) -> bool:
+    try:
+        positional, keywords = arguments = parsed_arguments(text if isinstance(text, str) else "?")
+    except ValueError:
+        return False
+    fields = {leaf.position for leaf in arguments.leaves if isinstance(leaf, Field)}
+    if op.startswith("Tensor.") and not (positional and isinstance(positional[0], Field)):
+        return False
+    wanted = {generic.GETITEM: 2, generic.SETITEM: 3}.get(op)
+    return fields == set(range(count)) and (
+        not wanted or (len(positional), keywords) == (wanted, {})
+    )
 
 
 def _validate_node(node: Node) -> None:
@@ -204,11 +218,10 @@ def _validate_literal(storage: Storage, where: str) -> None:
             f"{where}: a {dtype} literal needs a real and an imaginary part for each element",
         )
     elif dtype in INT:
-        count = 2 ** (8 * ITEM_SIZES[dtype])
-        least = 0 if dtype == "uint8" else -count // 2
+        least, most = integer_range(dtype)[0], integer_range(dtype)[-1]
         _require(
-            all(least <= number < least + count and number % 1 == 0 for number in literal),
-            f"{where}: {dtype} literals must be whole numbers from {least} to {least + count - 1}",
+            all(least <= number <= most and number % 1 == 0 for number in literal),
+            f"{where}: {dtype} literals must be whole numbers from {least} to {most}",
         )
 
 

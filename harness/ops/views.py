@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
-from fusecheck.ir.dtypes import COMPLEX
+from fusecheck.ir.dtypes import ALL, COMPLEX
 from fusecheck.ops.record import Op
 
 _WORDS = frozenset({"float32", "int32", "float64", "int64"})
 
 
 def _view(name: str, source: str, form: str = "", **more: Any) -> Op:
-    return Op(name, source, "view", form or name, "move", **more)
+    return Op(name, source, "view", form or name, "move", **{"dtypes": ALL} | more)
 
 
 _reshape = partial(_view, reshapes=True, inverse="reshape_as", spelling_of="reshape")

@@ -26,7 +26,7 @@ class _AutocastRun(ReferenceRun):
             return
         # The estimate's own arithmetic is in float64, which autocast leaves alone.
         with torch.autocast(self._device):
-            self._define_generic(node)
+            self._define_estimated(node)
         if any(map(self._overflows, operands_of(node, self._values))):
             # Eager then computes with an infinity, where a compiler may skip the cast.
             for name in node.results:

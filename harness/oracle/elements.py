@@ -9,7 +9,7 @@ from torch import Tensor
 from fusecheck.ir import damage
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.ops.source import literal_source
-from fusecheck.oracle.bounds.interval import Interval, point
+from fusecheck.oracle.bounds.interval import Interval, outside, point
 from fusecheck.oracle.bounds.reference import Expected
 from fusecheck.oracle.memory import POISON_BYTE, as_bytes
 
@@ -27,20 +27,8 @@ def wrong_elements(got: Tensor, expected: Expected) -> Tensor:
         got, eager = got.view(torch.uint8), eager.view(torch.uint8)
     if bounds is None:
         differs = got != eager
-        return _outside(got, point(eager)) if differs.any() else differs
-    return _outside(got, bounds)
-
-
-def _outside(got: Tensor, bounds: Interval) -> Tensor:
-    if got.is_complex():
-        real, imag = bounds.parts()
-        return _outside(got.real, real) | _outside(got.imag, imag)
-    if got.is_floating_point():
-        got = got.double()
-        inside = ((bounds.lo <= got) & (got <= bounds.hi)) | (got.isnan() & bounds.lo.isnan())
-    else:
-        inside = got == bounds.lo
-    return ~(inside | bounds.unknown())
+        return outside(got, point(eager)) if differs.any() else differs
+    return outside(got, bounds)
 
 
 def decided_elements(expected: Expected, width: float = DECIDED_WIDTH) -> int:
@@ -53,7 +41,8 @@ def decided(expected: Expected, width: float = DECIDED_WIDTH) -> Tensor:
     if expected.bounds is None:
         return torch.ones_like(expected.eager, dtype=torch.bool)
     if expected.eager.is_complex():
-        real, imag = (_narrow(part, torch.float32, width) for part in expected.bounds.parts())
+        dtype = expected.eager.dtype.to_real()
+        real, imag = (_narrow(part, dtype, width) for part in expected.bounds.parts())
         return real & imag
     if not expected.eager.is_floating_point():
         return ~expected.bounds.unknown()
@@ -103,6 +92,8 @@ def _unravel(position: int, shape: torch.Size) -> tuple[int, ...]:
 def _pattern(got: Tensor, eager: Tensor, wrong: Tensor) -> str:
     if (as_bytes(got[wrong].flatten()) == POISON_BYTE).all():
         return damage.NEVER_WRITTEN
+    # Few ops take float8.
+    got, eager = point(got).lo, point(eager).lo
     if got.numel() > 1 and not got.any():
         return damage.ALL_ZEROS
     if eager[wrong].isnan().all():

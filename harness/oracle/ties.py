@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map, tree_map_only
 
 from fusecheck.ir.case import Program
+from fusecheck.ops.generic import base_name
 from fusecheck.oracle.bounds.reference import Expected
 from fusecheck.oracle.elements import wrong_elements
 from fusecheck.oracle.estimate.perturbation import Perturbation
@@ -19,7 +20,7 @@ from fusecheck.oracle.estimate.samples import MOST_PAIRS, Estimate
 
 # Each element of their results is one of several, chosen by size.
 _SELECTING = re.compile(
-    r"(aten\.)?((a|f|cum)?(max|min)(imum)?|aminmax|(nan)?median|kthvalue|topk|\w*max_pool\w+)(\.\w+)?"
+    r"((a|f|cum)?(max|min)(imum)?|aminmax|(nan)?median|kthvalue|topk|\w*max_pool\w+)(\.\w+)?"
 )
 # Too small to reorder float32 values, and well above float64's rounding.
 _NUDGE = 2.0**-28
@@ -29,7 +30,7 @@ Differentiate = Callable[[contextlib.AbstractContextManager[Any]], Mapping[str, 
 
 
 def may_have_ties(program: Program) -> bool:
-    return any(_SELECTING.fullmatch(node.op) for node in program.nodes)
+    return any(_SELECTING.fullmatch(base_name(node.op)) for node in program.nodes)
 
 
 class Subgradients:

@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fusecheck.eager.arguments import dtype_name
+from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case
 from fusecheck.readers.pytorch.case import traced_case
-from fusecheck.readers.pytorch.inputs import Untraceable
 from fusecheck.readers.pytorch.module import given_call
 
 # By a pattern of their names. An op that draws random numbers is refused when it is traced.

@@ -9,13 +9,16 @@ from fusecheck.eager.trace import is_small, trace, written_inputs
 from fusecheck.errors import InvalidCase
 from fusecheck.ir import damage
 from fusecheck.ir.case import Case, Input, Node, Options, View, make_node
+from fusecheck.ir.dtypes import INT
 from fusecheck.ir.layout import STRIDE_TRAITS, Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
+from fusecheck.ops.arguments import Arguments
+from fusecheck.ops.generic import arguments_of, with_arguments
 from fusecheck.ops.reductions import reduced_axes
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import Candidate
-from fusecheck.rewrite.decompose import decomposed
+from fusecheck.rewrite.decompose import decomposed, plainly_spelled
 from fusecheck.rewrite.resize import resized_case
 
 # Built only when its turn comes, and may then raise InvalidCase.
@@ -25,7 +28,8 @@ Pass = Callable[[Case, Failure], Iterator[Candidate]]
 _NEGATIONS = ("neg", "bitwise_not")
 # Up to here, trying each op alone costs less than further cuts would.
 _LONG_PROGRAM = 24
-_PLAINER_DTYPE = {"bfloat16": "float16", "int32": "int64", "uint8": "int64", "int8": "int64"}
+_PLAINER_DTYPE = {"bfloat16": "float16", "complex128": "complex64", "float8_e5m2": "float8_e4m3fn"}
+_PLAINER_DTYPE |= dict.fromkeys(INT - {"int64"}, "int64")
 
 
 def failing_part(case: Case, failure: Failure) -> Case:
@@ -134,9 +138,26 @@ def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
             if operand in infos and len(program.nodes) > 1:
                 yield partial(edits.bypassed, case, position, operand)
     for node in program.nodes:
-        if OPS[node.op].decomposition:
+        if OPS[node.op].decomposition or OPS[node.op].generic:
             # If its parts fail alike, the defect is in one of them.
             yield partial(decomposed, case, node.__eq__)
+    for position, node in enumerate(program.nodes):
+        for simpler in _with_fewer_arguments(node) if OPS[node.op].generic else ():
+            yield partial(edits.with_node, case, position, simpler)
+
+
+def _with_fewer_arguments(node: Node) -> Iterator[Node]:
+    positional, keywords = arguments_of(node)
+    for left_out in keywords:
+        rest = {key: value for key, value in keywords.items() if key != left_out}
+        yield with_arguments(node, Arguments(positional, rest))
+    if len(positional) > 1:
+        yield with_arguments(node, Arguments(positional[:-1], keywords))
+
+
+def spelling(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """Our own ops for all the calls at once, since few defects need a spelling."""
+    yield partial(plainly_spelled, case)
 
 
 def any_read(case: Case, failure: Failure) -> Iterator[Candidate]:

@@ -81,6 +81,7 @@ class _Shrinker:
             self._needs_dead_code = not self._adopt(partial(replace, self._case))
         self._step(passes.focus)
         self._exhaust(passes.calls)
+        self._step(passes.spelling)
         if self._failure.kind != "gradient":
             self._step(passes.gradients)
         if not is_small(self._case.calls[-1]):

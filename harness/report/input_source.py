@@ -89,9 +89,8 @@ def _tensor(storage: Storage, place: str, shape: tuple[int, ...]) -> str:
     recipe = recipe_for(storage)
     length, dtype, seed, low, high = recipe.arguments
     text = f"{recipe.function.__name__}({length}, {dtype}, seed={seed}, low={low}, high={high})"
-    text += ".view(torch.complex64)" * (storage.dtype == "complex64") + f".to({place})" * bool(
-        place
-    )
+    text += f".view(torch.{storage.dtype})" * ("complex" in storage.dtype)
+    text += f".to({place})" * bool(place)
     if storage.length > BLOCK_LENGTH:
         text += f".repeat({-(-storage.length // BLOCK_LENGTH)})[:{storage.length}]"
     return text if len(shape) == 1 else f"{text}.view({', '.join(map(str, shape))})"

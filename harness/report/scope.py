@@ -7,6 +7,7 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Compared, Decided, Verdict
 from fusecheck.ops import OPS
 from fusecheck.report.text import counted
+from fusecheck.rewrite.decompose import plainly_spelled
 
 # With less than this share decided, a file that shows no fault is still no pass.
 ENOUGH_DECIDED = 0.9
@@ -18,8 +19,8 @@ _NAMES_SHOWN = 4
 
 def estimate_notes(cases: Iterable[Case]) -> list[str]:
     cases = list(cases)
-    ops = (OPS[node.op] for case in cases for node in case.program.nodes)
-    names = sorted({op.spelling_of for op in ops if op.estimated and not op.is_view})
+    ops = (OPS[node.op] for case in cases for node in plainly_spelled(case).program.nodes)
+    names = sorted({op.spelling_of for op in ops if op.generic and not op.is_view})
     names += ["any that autocast changes"] * any(case.options.autocast for case in cases)
     return [f"The bounds of these ops are estimated: {', '.join(names)}."] * bool(names)
 

@@ -6,9 +6,11 @@ from fusecheck.eager.trace import trace
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ops import OPS
+from fusecheck.ops.generic import is_aten
 from fusecheck.ops.validation import validate_case
 from fusecheck.rewrite.edits import excised
 from fusecheck.rewrite.prune import case_traces, pruned, without_unused_inputs
+from fusecheck.rewrite.spelling import generic_parts
 
 Candidate = Callable[[], Case]
 
@@ -17,16 +19,23 @@ def valid_case(candidate: Candidate, keep_dead: bool = False) -> Case | None:
     """The candidate without its dead code, if eager accepts it. This costs no compile."""
     try:
         case = candidate()
-        if any(OPS[node.op].estimated for node in case.program.nodes):
-            # Not every ATen kernel checks its operands' sizes before it writes.
-            for call in case.distinct_calls:
-                trace(case.program, call, shapes_only=True)
+        if any(OPS[node.op].generic for node in case.program.nodes):
+            _require_defined_calls(case)
         case = (without_unused_inputs if keep_dead else pruned)(case)
         validate_case(case)
         case_traces(case)
     except (InvalidCase, UsageError):
         return None
     return case if case.program.outputs or case.program.writes else None
+
+
+def _require_defined_calls(case: Case) -> None:
+    validate_case(case)
+    for call in case.distinct_calls:
+        if any(OPS[node.op].generic and is_aten(node.op) for node in case.program.nodes):
+            # Not every ATen kernel checks its operands' sizes before it writes.
+            trace(case.program, call, shapes_only=True)
+        generic_parts(case.program, call)
 
 
 def without_ops(case: Case, names: Collection[str]) -> Case:

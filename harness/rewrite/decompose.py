@@ -1,4 +1,4 @@
-"""Replacing composite ops by the ops that their records decompose them into."""
+"""Replacing composite ops and generic nodes by the ops that they are made of."""
 
 import functools
 import itertools
@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from fusecheck.eager.trace import TensorInfo, trace
+from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Attribute, Case, Node, Operand, Program, make_node
 from fusecheck.ir.dtypes import ALL
 from fusecheck.ops import OPS
+from fusecheck.ops.generic import base_name
 from fusecheck.ops.record import AttributeType, Described
+from fusecheck.rewrite.spelling import generic_parts
 
 # Attribute values between which a decomposition may branch.
 _EXAMPLES: dict[AttributeType, tuple[Attribute, ...]] = {
@@ -71,13 +74,34 @@ def possible_parts(name: str) -> frozenset[str]:
 
 
 def decomposed(case: Case, chosen: Callable[[Node], bool] = lambda _: True) -> Case:
-    """The case with its composite nodes, or the `chosen` ones, replaced by their parts."""
-    program = case.program
+    """The case with its composite and generic nodes, or the `chosen` ones, as their parts."""
+    program, traced = case.program, _parts_in_every_call(case)
     names = program.fresh_names("d")
     nodes: list[Node] = []
-    for node in program.nodes:
+    for position, node in enumerate(program.nodes):
         if OPS[node.op].decomposition and chosen(node):
             nodes += parts(node, trace(program, case.calls[0]), names)
         else:
-            nodes.append(node)
+            nodes += traced[position] if position in traced and chosen(node) else [node]
     return replace(case, program=replace(program, nodes=tuple(nodes)))
+
+
+def plainly_spelled(case: Case) -> Case:
+    return decomposed(case, lambda node: OPS[node.op].generic)
+
+
+def _parts_in_every_call(case: Case) -> dict[int, tuple[Node, ...]]:
+    """For the generic nodes that come down to other ops, and to the same ones at any sizes."""
+    program = case.program
+    try:
+        first, *others = (generic_parts(program, call) for call in case.distinct_calls)
+    except InvalidCase:
+        return {}
+    return {
+        position: found
+        for position, found in first.items()
+        if all(other[position] == found for other in others)
+        if all(part.op != program.nodes[position].op for part in found)
+        # No part would end the path of a gradient.
+        if not (program.has_gradients and base_name(program.nodes[position].op) == "detach")
+    }

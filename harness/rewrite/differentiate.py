@@ -25,7 +25,7 @@ from fusecheck.ir.dtypes import COMPLEX, FLOAT
 from fusecheck.ir.layout import Layout, dense_layout
 from fusecheck.ops import OPS
 from fusecheck.rewrite import edits
-from fusecheck.rewrite.decompose import decomposed
+from fusecheck.rewrite.decompose import decomposed, plainly_spelled
 from fusecheck.rewrite.derivatives import FORMULAS, STEPS, Forward, Symbol
 from fusecheck.rewrite.functionalise import functionalise
 from fusecheck.rewrite.prune import live_nodes, pruned
@@ -44,7 +44,10 @@ def differentiated(case: Case, layout: Layouts | None = None, saving: bool = Fal
     if case.options.double_backward:
         raise Unsupported("the derivative of a backward pass")
     layout = layout or (lambda _, shape: _named_layout(case.options.gradient_layout, shape))
-    case, options = decomposed(case), replace(case.options, gradient_layout="contiguous")
+    case, options = (
+        decomposed(plainly_spelled(case)),
+        replace(case.options, gradient_layout="contiguous"),
+    )
     passes = {call.args: _Backward(case.program, call) for call in case.distinct_calls}
     groups: dict[Program, tuple[_Backward, list[Call]]] = {}
     for number, call in enumerate(case.calls):

@@ -8,7 +8,7 @@ from fusecheck.eager.trace import Trace, trace, written_roots
 from fusecheck.errors import InvalidCase, Unsupported
 from fusecheck.ir.case import Attribute, Case, Node, Operand, Program, make_node
 from fusecheck.ops import OPS
-from fusecheck.rewrite.decompose import decomposed
+from fusecheck.rewrite.decompose import decomposed, plainly_spelled
 
 
 def functionalise(program: Program, infos: Trace) -> Program:
@@ -18,6 +18,7 @@ def functionalise(program: Program, infos: Trace) -> Program:
 
 def functional_program(case: Case) -> Program:
     """As `functionalise`, once the composites that write are decomposed. Raises InvalidCase."""
+    case = plainly_spelled(case) if case.program.writes else case
     program = decomposed(case, lambda node: bool(node.written)).program
     try:
         return functionalise(program, trace(program, case.calls[0]))
@@ -48,8 +49,10 @@ class _Rewriter:
         for node in program.nodes:
             if OPS[node.op].reads_storage and infos[node.target].root in written:
                 raise Unsupported(f"{node.op} on a tensor that is written")
-            if OPS[node.op].updates:
+            if node.written and not OPS[node.op].writes:
                 raise Unsupported(f"{node.op} has no functional twin")
+            if len(node.results) > 1 and self._views.keys() & node.results:
+                raise Unsupported(f"{node.op} gives several views")
         for node in program.nodes:
             if node.written:
                 self._write(node)

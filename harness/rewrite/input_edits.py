@@ -8,6 +8,7 @@ from fusecheck.eager.trace import trace
 from fusecheck.ir.case import (
     Call,
     Case,
+    Node,
     Storage,
     Values,
     View,
@@ -17,6 +18,8 @@ from fusecheck.ir.case import (
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, HALF
 from fusecheck.ir.layout import STRIDE_TRAITS, Layout, dense_layout, layout_traits, resized_layout
 from fusecheck.ops import OPS
+from fusecheck.ops.arguments import Symbol
+from fusecheck.ops.generic import arguments_of, with_arguments
 from fusecheck.rewrite.edits import with_program
 from fusecheck.rewrite.resize import index_inputs
 
@@ -92,12 +95,17 @@ def retyped(case: Case, table: Mapping[str, str]) -> Case:
                 storages[arg.storage] = _with_dtype(call.storages[arg.storage], parameter.dtype)
         calls.append(replace(call, storages=tuple(storages)))
     nodes = tuple(
-        n.with_attrs(dtype=table[n.keywords["dtype"]])
-        if n.keywords.get("dtype") in table and fixed.isdisjoint(n.results)
-        else n
-        for n in program.nodes
+        _retyped_node(n, table) if fixed.isdisjoint(n.results) else n for n in program.nodes
     )
     return replace(with_program(case, inputs=inputs, nodes=nodes), calls=tuple(calls))
+
+
+def _retyped_node(node: Node, table: Mapping[str, str]) -> Node:
+    if OPS[node.op].generic:
+        symbols = {Symbol(f"torch.{old}"): Symbol(f"torch.{new}") for old, new in table.items()}
+        return with_arguments(node, arguments_of(node).mapped(lambda x: symbols.get(x, x)))
+    dtype = node.keywords.get("dtype")
+    return node.with_attrs(dtype=table[dtype]) if dtype in table else node
 
 
 def _with_dtype(storage: Storage, dtype: str) -> Storage:

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from fusecheck.eager.execute import node_values, operands_of
-from fusecheck.eager.trace import evaluate, trace
+from fusecheck.eager.trace import Trace, evaluate, trace
+from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Case, Node, Number, Program, View, fitted_call
 from fusecheck.ir.layout import resized_layout
 from fusecheck.ops import OPS
+from fusecheck.ops.generic import arguments_of, with_arguments
 
 Resize = Callable[[int], int]
 
@@ -42,22 +45,43 @@ def resized_call(program: Program, call: Call, resize: Resize) -> Call:
     return fitted_call(args, storages)
 
 
-def resized_case(case: Case, resize: Resize) -> Case:
+def resized_case(case: Case, resize: Resize, device: str = "meta") -> Case:
     """The case with new sizes, in its program too. Raises InvalidCase if shapes no longer fit."""
     program = case.program
     calls = tuple(resized_call(program, call, resize) for call in case.calls)
     before = trace(program, case.calls[0])
-    values = evaluate(replace(program, nodes=(), outputs=()), calls[0], "meta")
+    values = evaluate(replace(program, nodes=(), outputs=()), calls[0], device)
     nodes = []
     for node in program.nodes:
         if node.reads and node.reads[0] in before:
             old, new = before[node.reads[0]].shape, tuple(values[node.reads[0]].shape)
         else:
             old = new = ()
-        node = _resized_node(node, resize, old, new)
-        values |= node_values(node, operands_of(node, values), "meta")
+        if OPS[node.op].generic:
+            node = _resized_call(node, resize, values, before, device)
+        else:
+            node = _resized_node(node, resize, old, new)
+        values |= node_values(node, operands_of(node, values), device)
         nodes.append(node)
     return replace(case, program=replace(program, nodes=tuple(nodes)), calls=calls)
+
+
+def _resized_call(
+    node: Node, resize: Resize, values: dict[str, Any], before: Trace, device: str
+) -> Node:
+    """Nothing says which constants are sizes. Those that the results have are the likeliest."""
+    sizes = {size for name in node.results for size in before[name].shape}
+    arguments = arguments_of(node).mapped(
+        lambda x: resize(x) if type(x) is int and x in sizes else x
+    )
+    resized = with_arguments(node, arguments)
+    if resized == node or node.written:
+        return node
+    try:
+        node_values(resized, operands_of(resized, values), device)
+    except InvalidCase:
+        return node
+    return resized
 
 
 def _resized_node(node: Node, resize: Resize, old: tuple[int, ...], new: tuple[int, ...]) -> Node:

@@ -10,13 +10,16 @@ from fusecheck.eager.arguments import storage_contents
 from fusecheck.eager.trace import largest_value, trace, written_inputs
 from fusecheck.ir import damage
 from fusecheck.ir.case import Call, Case, GradientLayout, Node, Storage, View
-from fusecheck.ir.dtypes import ALL, COMPLEX, FLOAT, INT
+from fusecheck.ir.dtypes import ALL, COMPLEX, FLOAT, FLOAT8, INT
 from fusecheck.ir.layout import TRAITS, layout_traits
 from fusecheck.ir.signature import WRONG_DATA
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
+from fusecheck.ops.callees import tensor_functions
+from fusecheck.ops.generic import GETITEM, SETITEM, base_name, is_aten
 from fusecheck.ops.migrations import RENAMED_OPS
 from fusecheck.ops.record import Op
+from fusecheck.ops.vocabulary import listed_spelling
 from fusecheck.rewrite.decompose import decomposed
 from fusecheck.rewrite.input_edits import structural_inputs
 
@@ -24,7 +27,9 @@ from fusecheck.rewrite.input_edits import structural_inputs
 _SIZES = {"size:medium": 2**7, "size:large": 2**14}
 
 _DTYPE_CLASSES = {"float16": "half", "bfloat16": "half", "int32": "integer", "int64": "integer"}
-_DTYPE_CLASSES |= {"int8": "byte", "uint8": "byte"}
+# A class keeps its first name: "byte" is any integer that C++ widens before it computes.
+_DTYPE_CLASSES |= {"int8": "byte", "uint8": "byte", "int16": "byte", "complex128": "complex64"}
+_DTYPE_CLASSES |= dict.fromkeys(FLOAT8, "float8")
 
 
 # Features of a case as a whole, each with its test.
@@ -36,6 +41,9 @@ _FLAGS: dict[str, Callable[[Case], object]] = {
     "calls:history": lambda case: case.history,
     "output:input": lambda case: set(case.program.input_names) & set(case.program.outputs),
     "output:repeated": lambda case: len(set(case.program.outputs)) < len(case.program.outputs),
+    "ops:spelled": lambda case: any(
+        OPS[node.op].generic and not is_aten(node.op) for node in case.program.nodes
+    ),
     "input:requires-grad": lambda case: case.program.has_gradients,
     "input:scalar": lambda case: any(p.kind != "tensor" for p in case.program.inputs),
 }
@@ -72,6 +80,8 @@ def nearest_feature(text: str) -> str | None:
     spellings = _spellings(len(OPS))
     if listed_feature(text) in spellings or text.startswith(("op:aten.", "any:generic")):
         return None
+    if text in (f"op:{base_name(name)}" for name in (GETITEM, SETITEM, *tensor_functions())):
+        return None
     return spellings[difflib.get_close_matches(text.lower(), spellings, n=1, cutoff=0)[0]]
 
 
@@ -95,6 +105,8 @@ def op_feature(node: Node) -> str:
 
 
 def _feature_of(op: Op) -> str:
+    if op.generic and not is_aten(op.name):
+        op = OPS.get(listed_spelling(op.spelling_of, OPS), op)
     op = OPS[op.functional or op.name]
     # Whether an axis was expanded inside the graph or before it is seldom another defect.
     return "layout:expanded" if op.broadcasts else f"op:{op.spelling_of or op.name}"
@@ -149,8 +161,11 @@ def fine_features(case: Case, failure: Failure) -> set[str]:
 
 def present_features(case: Case) -> frozenset[str]:
     """Every feature that shrinking `case` could come to need."""
-    nodes, case = case.program.nodes, decomposed(case)
-    features = input_features(case).union(*map(node_features, (*nodes, *case.program.nodes)))
+    features = input_features(case).union(*map(node_features, case.program.nodes))
+    # Once for the generic nodes, and once for the composites among their parts.
+    for _ in range(2):
+        case = decomposed(case)
+        features.update(input_features(case), *map(node_features, case.program.nodes))
     features |= count_features(case)
     targets = {name for node in case.program.writes for name in node.written}
     for name, info in trace(case.program, case.calls[-1]).items():

@@ -61,7 +61,7 @@ def test_the_long_tail_is_set_among_drawn_ops_and_follows_the_seed():
     with LongTail(Target("aot_eager", "cpu", 120), Deadline()) as long_tail:
         cases = [long_tail.draw(0, turn, vocabulary).case for turn in range(12)]
         assert long_tail.draw(0, 3, vocabulary).case == cases[3]
-    estimated = [{OPS[n.op].estimated for n in case.program.nodes} for case in cases if case]
+    estimated = [{OPS[n.op].generic for n in case.program.nodes} for case in cases if case]
     assert estimated.count({True, False}) >= 2
     for case in filter(None, cases):
         assert judge(case, driver_for(NUMERICALLY_DIFFERENT[0]), "cpu").status == "passed"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from fusecheck import assert_matches_eager, case_inputs
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
+from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.ir.case import View
 from fusecheck.ir.layout import Layout
 from fusecheck.ops import OPS
@@ -17,7 +18,6 @@ from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.readers.pytorch import inputs as pytorch_inputs
 from fusecheck.readers.pytorch.case import traced_case
-from fusecheck.readers.pytorch.inputs import Untraceable
 from fusecheck.readers.pytorch.module import user_file
 from fusecheck.strategies.campaign import campaign_case
 

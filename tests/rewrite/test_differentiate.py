@@ -92,7 +92,7 @@ def test_nvfuser_gets_gradients_as_ops_that_it_has():
         case = campaign_case(0, number, vocabulary)
         forward = campaign_case(0, number, replace(vocabulary, gradient_share=0))
         longer += case.program != forward.program
-        assert not any(OPS[node.op].estimated for node in case.program.nodes)
+        assert not any(OPS[node.op].generic for node in case.program.nodes)
         assert "fd.add_output" in driver.script(case).body
     assert longer >= 4
 

@@ -19,6 +19,9 @@ DATA_TYPES = {
     "float32": "DataType.Float",
     "float64": "DataType.Double",
     "complex64": "DataType.ComplexFloat",
+    "complex128": "DataType.ComplexDouble",
+    "float8_e4m3fn": "DataType.Float8_e4m3fn",
+    "float8_e5m2": "DataType.Float8_e5m2",
 }
 _HANDLE = re.compile(r"\b[TS]\d+\b")
 

@@ -145,3 +145,15 @@ def absolute(x: Interval) -> Interval:
         return point(x.lo.abs())
     nearest = torch.maximum(x.lo, -x.hi).clamp(min=0)
     return forget(Interval(nearest, x.magnitude()), x.unknown())
+
+
+def outside(got: Tensor, bounds: Interval) -> Tensor:
+    if got.is_complex():
+        real, imag = bounds.parts()
+        return outside(got.real, real) | outside(got.imag, imag)
+    if got.is_floating_point():
+        got = got.double()
+        inside = ((bounds.lo <= got) & (got <= bounds.hi)) | (got.isnan() & bounds.lo.isnan())
+    else:
+        inside = got == bounds.lo
+    return ~(inside | bounds.unknown())

@@ -228,8 +228,8 @@ def _opaque(step: Step) -> Interval:
     eager = point(step.result)
     if dtype.is_floating_point:
         return forget(approximated(eager, 2 * ulps + 1, dtype), unsure)
-    slack = (2 * ulps + 1) * epsilon(torch.float32) * eager.lo.abs()
-    parts = (approximated(widened(part, 0, slack), 0, torch.float32) for part in eager.parts())
+    slack = (2 * ulps + 1) * epsilon(dtype.to_real()) * eager.lo.abs()
+    parts = (approximated(widened(part, 0, slack), 0, dtype.to_real()) for part in eager.parts())
     return forget(from_parts(*parts), unsure | eager.non_finite())
 
 
@@ -244,7 +244,7 @@ def _logical(step: Step) -> Interval:
 
 def _complex_rule(step: Step) -> Interval:
     """Complex ops, by their real and imaginary parts."""
-    name, dtype = step.op.name, torch.float32
+    name, dtype = step.op.name, step.dtype.to_real()
     operands = step.promoted()
     (a, b), (c, d) = operands[0].parts(), operands[-1].parts()
     if name == "neg":

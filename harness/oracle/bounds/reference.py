@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import arguments_over, dtype_name, layout_of, storage_id, view_of
+from fusecheck.eager.aten import tensors_of
 from fusecheck.eager.execute import node_values, op_function, operands_of, run_node
 from fusecheck.eager.trace import TensorInfo
+from fusecheck.eager.tracing.parts import traced_parts
 from fusecheck.ir.case import Call, Node, Number, Program, View, make_node
+from fusecheck.ir.layout import may_self_overlap
 from fusecheck.ops import OPS
 from fusecheck.oracle.bounds.estimated import estimated_results
-from fusecheck.oracle.bounds.interval import Interval, point
+from fusecheck.oracle.bounds.interval import Interval, outside, point
 from fusecheck.oracle.bounds.rounding import converted, loosened
 from fusecheck.oracle.bounds.rules import RULES
 from fusecheck.oracle.bounds.shadow import Shadow
@@ -76,12 +79,18 @@ class ReferenceRun:
         )
 
     def step(self, node: Node) -> None:
+        if OPS[node.op].generic:
+            self._define_by_parts(node)
+        else:
+            self._step_part(node)
+
+    def _step_part(self, node: Node) -> None:
         if OPS[node.op].decomposition:
             self._define_composite(node)
+        elif OPS[node.op].generic:
+            self._define_estimated(node)
         elif node.written:
             self._write(node)
-        elif OPS[node.op].estimated:
-            self._define_generic(node)
         else:
             self._define(node)
 
@@ -92,7 +101,38 @@ class ReferenceRun:
         """Add a value that is known exactly, as an input is."""
         self._values[name], self._shadows[name] = value, Shadow(value.dtype)
 
-    def _define_generic(self, node: Node) -> None:
+    def _define_by_parts(self, node: Node) -> None:
+        """A generic node has the bounds of the ops that it comes down to."""
+        operands, names = operands_of(node, self._values), self._program.fresh_names("part")
+        steps = traced_parts(node, operands, names, device=self._device)
+        if [step.op for step in steps] == [node.op]:
+            self._define_estimated(node)
+            return
+        own = {} if node.written else node_values(node, operands, self._device)
+        for step in steps:
+            self._step_part(step)
+        for name in {name for step in steps for name in step.results}.difference(node.results):
+            del self._values[name], self._shadows[name]
+        if not all(self._takes_bounds(name, value, operands) for name, value in own.items()):
+            # Our ops say something else than this call does.
+            self._define_estimated(node)
+
+    def _takes_bounds(self, name: str, value: Tensor, operands: list[Any]) -> bool:
+        """Give the call's own result the bounds of its parts' result, if it lies within them."""
+        part, held = self._values[name], {*map(storage_id, tensors_of(operands))}
+        if (part.shape, part.dtype) != (value.shape, value.dtype):
+            return False
+        if held & {storage_id(part), storage_id(value)}:
+            return (storage_id(part), layout_of(part)) == (storage_id(value), layout_of(value))
+        bounds = self._bounds_of(name)
+        if outside(value, bounds).any():
+            return False
+        if layout_of(part) != layout_of(value) and not may_self_overlap(layout_of(value)):
+            self.assume(name, value)
+            self._shadows[name].write(value, bounds, fresh=True)
+        return True
+
+    def _define_estimated(self, node: Node) -> None:
         operands = operands_of(node, self._values)
         apply = partial(node_values, node, device=self._device)
         results = apply(operands)

@@ -32,6 +32,8 @@ def rounded(x: Interval, dtype: torch.dtype) -> Interval:
     """Widen to the nearest values of `dtype`, so a rounding may be kept, skipped or doubled."""
     if dtype == torch.float64:
         return x
+    if dtype.itemsize == 1:
+        return _rounded_to_float8(x, dtype)
     near_lo = x.lo.to(dtype)
     wide_lo = near_lo.double()
     if x.is_point and torch.equal(wide_lo, x.lo):
@@ -41,6 +43,19 @@ def rounded(x: Interval, dtype: torch.dtype) -> Interval:
     lo = torch.where(wide_lo > x.lo, torch.nextafter(near_lo, -infinity), near_lo)
     hi = torch.where(near_hi.double() < x.hi, torch.nextafter(near_hi, infinity), near_hi)
     return Interval(lo.double(), hi.double(), x.signed_zeros)
+
+
+def _rounded_to_float8(x: Interval, dtype: torch.dtype) -> Interval:
+    """Beyond its range, a cast gives the largest value, an infinity or NaN, by type and device."""
+    grid = torch.arange(256, device=x.lo.device).byte().view(dtype).double()
+    grid = grid[grid.isfinite()].unique()
+    below = (torch.searchsorted(grid, x.lo.contiguous(), right=True) - 1).clamp(0, len(grid) - 1)
+    above = torch.searchsorted(grid, x.hi.contiguous()).clamp(max=len(grid) - 1)
+    lo, hi = (
+        torch.where(end.isnan() | (end == 0), end, grid[places])
+        for end, places in ((x.lo, below), (x.hi, above))
+    )
+    return forget(Interval(lo, hi, x.signed_zeros), x.magnitude() > grid[-1])
 
 
 def widened(x: Interval, relative: float | Tensor, absolute: float | Tensor = 0.0) -> Interval:

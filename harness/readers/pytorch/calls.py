@@ -18,12 +18,13 @@ from fusecheck.eager.execute import eager_function
 from fusecheck.eager.gradients import gradients_of
 from fusecheck.eager.observe import copy_of
 from fusecheck.eager.reachable import leaves_of, named_arguments, reachable_tensors
+from fusecheck.eager.tracing.inputs import Untraceable
+from fusecheck.eager.tracing.recorder import Recorder
+from fusecheck.eager.tracing.tracer import Level, Tracing
 from fusecheck.eager.user_file import Site
 from fusecheck.ir.case import Options, Program
 from fusecheck.readers.pytorch.as_written import EagerRun
-from fusecheck.readers.pytorch.inputs import Untraceable, same_bits
-from fusecheck.readers.pytorch.recorder import Recorder
-from fusecheck.readers.pytorch.tracer import Level, Tracing
+from fusecheck.readers.pytorch.inputs import same_bits
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from typing import TypeVar
 import torch
 
 from fusecheck.eager.arguments import make_arguments
+from fusecheck.eager.tracing.inputs import Inputs, Untraceable
+from fusecheck.eager.tracing.tracer import Level
 from fusecheck.eager.user_file import UserFile
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case, Options, Program
@@ -19,13 +21,14 @@ from fusecheck.oracle.pieces import in_pieces
 from fusecheck.readers.pytorch.as_written import EagerRun
 from fusecheck.readers.pytorch.calls import TracedCall, forward_only, traced_calls
 from fusecheck.readers.pytorch.common import CommonProgram, Differ
-from fusecheck.readers.pytorch.inputs import Inputs, Untraceable, described_calls
-from fusecheck.readers.pytorch.tracer import Level
+from fusecheck.readers.pytorch.inputs import described_calls
 from fusecheck.readers.tracebacks import headline_of
 from fusecheck.rewrite.candidate import valid_case
+from fusecheck.rewrite.decompose import plainly_spelled
 from fusecheck.rewrite.edits import without_writes
 from fusecheck.rewrite.prune import case_traces
 from fusecheck.rewrite.resize import index_inputs
+from fusecheck.rewrite.spelling import settled
 
 # The later calls of a loop repeat these, and are still checked as written.
 FIRST_CALLS = range(12)
@@ -46,9 +49,11 @@ class Traced:
     leaves_calls: bool = False
 
 
-def traced_case(file: UserFile) -> Case:
+def traced_case(file: UserFile, spelled: bool = False) -> Case:
     """The first case of a file for the CPU. Raises Untraceable or UsageError."""
-    return _first_faithful(EagerRun(file), "cpu", _cases)[0]
+    eager = EagerRun(file)
+    cases = _spelled_cases(eager, "cpu") if spelled else []
+    return (cases or _first_faithful(eager, "cpu", _cases))[0]
 
 
 def traced(eager: EagerRun, device: str, decomposes: bool = False) -> Traced:
@@ -62,14 +67,22 @@ def traced(eager: EagerRun, device: str, decomposes: bool = False) -> Traced:
         return replace(_in_pieces(each), cases=tuple(_cases(calls)))
 
     result = _first_faithful(eager, device, with_pieces, decomposes)
-    return replace(result, leaves_calls=len(eager.calls) > len(FIRST_CALLS))
+    cases = (() if decomposes else tuple(_spelled_cases(eager, device))) or result.cases
+    return replace(result, cases=cases, leaves_calls=len(eager.calls) > len(FIRST_CALLS))
+
+
+def _spelled_cases(eager: EagerRun, device: str) -> list[Case]:
+    """With the user's own calls. Empty if those are not all, as where it runs a backward pass."""
+    with contextlib.suppress(Untraceable), _as_untraceable():
+        return [settled(c) for c in _cases(traced_calls(eager, device, "spelled", FIRST_CALLS))]
+    return []
 
 
 def cases_in_pieces(cases: Sequence[Case]) -> Traced:
     """Cases that are no trace, in pieces. All stay whole if one cannot be cut."""
     calls = (
         (case.program, Inputs().extended(make_arguments(case.program, call)), case.options)
-        for case in cases
+        for case in map(plainly_spelled, cases)
         for call in case.distinct_calls[: len(FIRST_CALLS)]
     )
     with contextlib.suppress(Untraceable), _as_untraceable():

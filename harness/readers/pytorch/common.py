@@ -8,7 +8,7 @@ from typing import Any
 
 from fusecheck.ir.case import Input, Node, Number, Operand, Program, make_node
 from fusecheck.ops import OPS
-from fusecheck.ops.generic import NUMBER
+from fusecheck.ops.generic import OPTIONAL_ATTRIBUTES
 from fusecheck.ops.source import literal_source
 
 # The generic form of each op whose attributes hold sizes.
@@ -23,6 +23,7 @@ _GENERIC = {
     "full": ("aten.full.default", "{shape}, {0}, " + _MADE),
     "arange": ("aten.arange.start_step", "{start}, {stop}, {step}, " + _MADE),
 }
+_NUMBER = r'(?<![\w{.])-?\d+(?:\.\d+)?(?:e[-+]\d+)?|float\("(?:-?inf|nan)"\)'
 _NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 
 
@@ -86,16 +87,14 @@ class CommonProgram:
 
     def _with_numbers_as_operands(self, nodes: list[Node]) -> Node:
         first = nodes[0]
-        if first.op not in _GENERIC and not OPS[first.op].estimated:
+        if first.op not in _GENERIC and not OPS[first.op].generic:
             raise Differ
         op = _GENERIC.get(first.op, (first.op,))[0]
         texts = [_arguments(node) for node in nodes]
-        kept = [
-            {k: v for k, v in node.attrs if k in ("dtype", "picked", "indices")} for node in nodes
-        ]
-        if len({re.sub(NUMBER, "", text) for text in texts}) > 1 or kept != kept[:1] * len(kept):
+        kept = [{k: v for k, v in node.attrs if k in OPTIONAL_ATTRIBUTES} for node in nodes]
+        if len({re.sub(_NUMBER, "", text) for text in texts}) > 1 or kept != kept[:1] * len(kept):
             raise Differ
-        columns = zip(*(re.findall(NUMBER, text) for text in texts), strict=True)
+        columns = zip(*(re.findall(_NUMBER, text) for text in texts), strict=True)
         args = list(first.args)
 
         def field(match: re.Match[str]) -> str:
@@ -107,17 +106,14 @@ class CommonProgram:
             args.append(self._operand(*map(ast.literal_eval, numbers)))
             return f"{{{len(args) - 1}}}"
 
-        text = re.sub(NUMBER, field, texts[0])
-        return make_node(first.results, op, *args, arguments=text, **kept[0])
+        text = re.sub(_NUMBER, field, texts[0])
+        node = make_node(first.results, op, *args, arguments=text, **kept[0])
+        return node.writing(first.written_positions)
 
 
 def _arguments(node: Node) -> str:
     """The node's generic argument list, with every size spelled out in it."""
-    attrs = node.keywords
-    fields = {
-        key: literal_source(value) if key != "shape" else str(list(value))
-        for key, value in attrs.items()
-    }
-    template = attrs.get("arguments") or _GENERIC[node.op][1]
-    operands = (f"{{{position}}}" for position in range(len(node.args)))
-    return str(template.format(*operands, **fields | {"dtype": "{dtype}"}))
+    if OPS[node.op].generic:
+        return str(node.keywords["arguments"])
+    fields = {key: literal_source(value) for key, value in node.attrs}
+    return _GENERIC[node.op][1].format("{0}", **fields)

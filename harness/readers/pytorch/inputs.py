@@ -1,4 +1,4 @@
-"""The inputs of a traced call, kept so that they can be made again anywhere."""
+"""The inputs of traced calls, described so that they can be made again anywhere."""
 
 import math
 from collections.abc import Sequence
@@ -8,63 +8,17 @@ from torch import Tensor
 
 from fusecheck.eager.arguments import (
     dtype_name,
-    layout_of,
     literal_storage,
     storage_contents,
-    storage_id,
 )
-from fusecheck.ir.case import Call, Number, Storage, Values, View
+from fusecheck.eager.tracing.inputs import Inputs, Untraceable
+from fusecheck.ir.case import Call, Storage, Values, View
 from fusecheck.oracle.memory import as_bytes
 
 # Longer storages are worth a search for a recipe that gives the same values.
 LONG_STORAGE = 2**16
 # A float takes at most 26 of a case.json's 32 MiB; the rest is room for the program.
 MAX_LITERALS = 32 * 2**20 // 28
-
-
-class Untraceable(Exception):
-    """The function cannot be held as a program. The message is a clause: "it uses ..."."""
-
-
-class Inputs:
-    """The inputs of one traced call, over copies of their storages that nothing writes to."""
-
-    def __init__(self) -> None:
-        self.places: list[View | Number] = []
-        self.storages: list[Tensor] = []
-        # By storage. Holding a tensor keeps its storage's id from being used again.
-        self._positions: dict[int, tuple[int, Tensor]] = {}
-
-    @property
-    def call(self) -> Call:
-        """The layouts and numbers, to be laid over `copied()`."""
-        return Call(tuple(self.places), ())
-
-    def copied(self) -> list[Tensor]:
-        return [storage.clone() for storage in self.storages]
-
-    def holds(self, tensor: Tensor) -> bool:
-        return storage_id(tensor) in self._positions
-
-    def add(self, value: Tensor | Number) -> None:
-        if not isinstance(value, Tensor):
-            self.places.append(value)
-            return
-        if value.is_conj() or value.is_neg():
-            raise Untraceable("an input is a lazily conjugated view")
-        position, _ = self._positions.setdefault(storage_id(value), (len(self.storages), value))
-        if position == len(self.storages):
-            self.storages.append(value.detach().new_empty(0).set_(value.untyped_storage()).clone())
-        if value.dtype != self.storages[position].dtype:
-            raise Untraceable("inputs of different dtypes share a storage")
-        self.places.append(View(position, layout_of(value)))
-
-    def extended(self, values: Sequence[Tensor | Number]) -> "Inputs":
-        more = Inputs()
-        more.places, more.storages = list(self.places), list(self.storages)
-        for value in values:
-            more.add(value)
-        return more
 
 
 def described_calls(calls: Sequence[Inputs], index_positions: set[int]) -> tuple[Call, ...]:

@@ -7,18 +7,16 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from fusecheck.eager.arguments import dtype_name
-from fusecheck.eager.aten import UNINITIALISED, named_arguments, tensors_of, written_tensors
+from fusecheck.eager.aten import UNINITIALISED, tensors_of, written_tensors
+from fusecheck.eager.defined import require_defined
+from fusecheck.eager.tracing.inputs import Untraceable
+from fusecheck.eager.tracing.recorder import Recorder
 from fusecheck.ir.case import Attribute, make_node
-from fusecheck.ops.generic import ARGUMENTS, is_slice
-from fusecheck.ops.source import literal_source
-from fusecheck.readers.pytorch.inputs import Untraceable
-from fusecheck.readers.pytorch.recorder import Recorder
+from fusecheck.ops.arguments import Arguments, Field, Symbol
+from fusecheck.ops.generic import is_slice
 
 aten = torch.ops.aten
 
-# The arguments that hold the sizes of a tensor.
-_SHAPES = frozenset({"size", "shape", "normalized_shape", "input_size", "input_sizes"})
 _IGNORED = frozenset({"pin_memory", "non_blocking"})
 
 
@@ -91,43 +89,52 @@ def _record_write(
 def _record_call(
     r: Recorder, op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any
 ) -> None:
-    operands: list[Tensor] = []
-    attrs: dict[str, Attribute] = {}
-
-    def source(value: Any, key: str = "") -> str:
-        if isinstance(value, Tensor):
-            operands.append(value)
-            return f"{{{len(operands) - 1}}}"
-        if isinstance(value, list | tuple) and key in _SHAPES and "shape" not in attrs:
-            attrs["shape"] = tuple(value)
-            return "{shape}"
-        if isinstance(value, list | tuple):
-            return f"[{', '.join(map(source, value))}]"
-        if isinstance(value, torch.dtype) and key == "dtype":
-            attrs["dtype"] = dtype_name(value)
-            return "{dtype}"
-        if isinstance(value, str | torch.device):
-            return f'"{value}"' if isinstance(value, str) else "device"
-        return literal_source(value)
-
-    given = named_arguments(op, args, {})
-    texts = [source(value, key) for key, value in given.items()]
-    texts += [f"{key}={source(value, key)}" for key, value in kwargs.items() if key not in _IGNORED]
-    attrs["arguments"] = text = ", ".join(texts)
-    results = [result]
-    if not isinstance(result, Tensor):
-        picked = attrs["picked"] = tuple(i for i, x in enumerate(result) if isinstance(x, Tensor))
-        results = [result[i] for i in picked]
-        if len(results) != len(tensors_of(result)) or not is_slice(picked):
-            raise Untraceable(f"a case cannot hold the results of {op}")
-    if not ARGUMENTS.fullmatch(text):
-        raise Untraceable(f"a case cannot hold the arguments of {op}")
+    try:
+        text, operands = constant_arguments(args, kwargs)
+        attrs: dict[str, Attribute] = {"arguments": text}
+        results = picked_results(result, attrs)
+    except Untraceable as reason:
+        raise Untraceable(f"{reason} of {op}") from None
     is_index = [not (x.is_floating_point() or x.is_complex()) for x in operands]
     if any(is_index):
         attrs["indices"] = tuple(i for i, flag in enumerate(is_index) if flag)
     reads = [r.name(x) for x in operands]
-    names = tuple(r.fresh_name() for _ in results)
-    r.record(make_node(names, str(op), *reads, **attrs), results)
+    node = make_node(tuple(r.fresh_name() for _ in results), str(op), *reads, **attrs)
+    require_defined(node, operands)
+    r.record(node, results)
+
+
+def constant_arguments(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[str, list[Tensor]]:
+    """A call's arguments as a generic node holds them, and the tensors for their fields."""
+    operands: list[Tensor] = []
+
+    def constant(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            operands.append(value)
+            return Field(len(operands) - 1)
+        if isinstance(value, torch.device) or (isinstance(value, str) and value in ("cpu", "cuda")):
+            return Symbol("device")
+        is_named = isinstance(value, torch.dtype | torch.memory_format | torch.layout)
+        return Symbol(str(value)) if is_named else value
+
+    kept = {key: value for key, value in kwargs.items() if key not in _IGNORED}
+    try:
+        return Arguments(tuple(args), kept).mapped(constant).source(), operands
+    except ValueError:
+        raise Untraceable("a case cannot hold the arguments") from None
+
+
+def picked_results(result: Any, attrs: dict[str, Attribute]) -> list[Tensor]:
+    """The tensors that a call returned. Sets `picked` unless they can be assigned as they come."""
+    if isinstance(result, Tensor):
+        return [result]
+    items = result if isinstance(result, list | tuple) else ()
+    picked = tuple(i for i, x in enumerate(items) if isinstance(x, Tensor))
+    if not picked or len(picked) != len(tensors_of(result)) or not is_slice(picked):
+        raise Untraceable("a case cannot hold the results")
+    if not 1 < len(picked) == len(items):
+        attrs["picked"] = picked
+    return [items[i] for i in picked]
 
 
 def without_gradient_paths(r: Recorder, given: Any) -> Any:

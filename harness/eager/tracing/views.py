@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import dtype_name
-from fusecheck.readers.pytorch.recorder import Declined, Recorder, axis, spelled, whole_numbers
+from fusecheck.eager.tracing.recorder import Declined, Recorder, axis, spelled, whole_numbers
 
 # ATen's way to leave a slice open.
 _NO_END = 2**63 - 1

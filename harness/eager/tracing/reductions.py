@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusecheck.readers.pytorch.generic import record_generic
-from fusecheck.readers.pytorch.pointwise import cast
-from fusecheck.readers.pytorch.recorder import Declined, Recorder, axis, spelled, whole_numbers
+from fusecheck.eager.tracing.generic import record_generic
+from fusecheck.eager.tracing.pointwise import cast
+from fusecheck.eager.tracing.recorder import Declined, Recorder, axis, spelled, whole_numbers
 
 
 def _axes(x: Tensor, dim: Any) -> tuple[int, ...]:

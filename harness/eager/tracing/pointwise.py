@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import dtype_name
-from fusecheck.readers.pytorch.recorder import Declined, Recorder, spelled, whole_numbers
+from fusecheck.eager.tracing.recorder import Declined, Recorder, spelled, whole_numbers
 
 _CASTS = ("float", "double", "half", "bfloat16", "long", "int", "char", "byte", "bool")
 # A function that reads memory which it never wrote has been refused by now.

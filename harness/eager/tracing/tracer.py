@@ -1,12 +1,13 @@
 """Recording a PyTorch function as it runs.
 
-A call is recorded under the name that the user wrote, where there is a spelling for it. Any other
-call is left to decompose into ATen ops, which are looked up in the same table. What that lacks
-becomes a generic node.
+A call is recorded as our own ops, where there is a spelling for its name. Any other call is left
+to decompose into ATen ops, which are looked up in the same table. What that lacks becomes a generic
+node.
 """
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -14,25 +15,26 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fusecheck.eager.arguments import storage_id
-from fusecheck.eager.aten import UNINITIALISED, may_be_random
-from fusecheck.ops import OPS
-from fusecheck.readers.pytorch import (  # noqa: F401  Importing them fills SPELLINGS.
+from fusecheck.eager.aten import UNINITIALISED, EagerMode, may_be_random
+from fusecheck.eager.tracing import (  # noqa: F401  Importing them fills SPELLINGS.
     movement,
     pointwise,
     reductions,
     views,
 )
-from fusecheck.readers.pytorch.generic import record_generic, without_gradient_paths
-from fusecheck.readers.pytorch.inputs import Untraceable
-from fusecheck.readers.pytorch.recorder import SPELLINGS, Declined, Recorder, Spelling
+from fusecheck.eager.tracing.generic import record_generic, without_gradient_paths
+from fusecheck.eager.tracing.inputs import Untraceable
+from fusecheck.eager.tracing.recorder import SPELLINGS, Declined, Recorder, Spelling
+from fusecheck.eager.tracing.spelled import SpelledCall, callee_name, is_operator
+from fusecheck.ops import BUILT_IN_OPS, OPS
 
+# spelled: the user's own calls stay as they are, in generic nodes.
 # python: from the user's own calls, which autograd cannot follow. aten: from ATen's calls.
 # verbatim: every ATen op that computes stays as it is, in a generic node.
 # decomposed: as aten, but an op without a spelling takes torch's decomposition, if it has one.
-Level = Literal["python", "aten", "verbatim", "decomposed"]
+Level = Literal["spelled", "python", "aten", "verbatim", "decomposed"]
 
 _SYNONYMS = {
     "__and__": "bitwise_and",
@@ -66,7 +68,8 @@ class Tracing(contextlib.ExitStack):
     def __init__(self, recorder: Recorder, level: Level) -> None:
         super().__init__()
         self._aten = _AtenCalls(recorder, level)
-        self.enter_context(_UserCalls(recorder) if level == "python" else self._aten)
+        above_aten = {"spelled": _SpelledCalls, "python": _UserCalls}.get(level)
+        self.enter_context(above_aten(recorder) if above_aten else self._aten)
 
     @property
     def before_backward(self) -> tuple[int, str] | None:
@@ -95,7 +98,29 @@ class _UserCalls(TorchFunctionMode):
             return function(*args, **(kwargs or {}))
 
 
-class _AtenCalls(TorchDispatchMode):
+class _SpelledCalls(TorchFunctionMode):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(
+        self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        r, kwargs, call = self._recorder, kwargs or {}, None
+        if function.__name__ in _READS_DATA:
+            r.read_in_python.append(r.name(args[0]))
+        # The records of operators are spelled as operators.
+        if (op := callee_name(function)) and not is_operator(sys._getframe(1)):
+            with contextlib.suppress(Untraceable):
+                call = SpelledCall(r, op, args, kwargs)
+        with _AtenCalls(r, "verbatim" if call else "aten"):
+            result = function(*args, **kwargs)
+        if call:
+            call.record(result)
+        return result
+
+
+class _AtenCalls(EagerMode):
     supports_higher_order_operators = True
 
     def __init__(self, recorder: Recorder, level: Level = "aten") -> None:
@@ -214,7 +239,7 @@ def _spelling(name: str) -> Spelling | None:
     name = _SYNONYMS.get(name, name)
     if name in SPELLINGS:
         return SPELLINGS[name]
-    op = OPS.get(name)
+    op = OPS[name] if name in BUILT_IN_OPS else None
     if op is None or op.attributes or op.writes:
         return None
 

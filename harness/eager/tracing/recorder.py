@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,11 +11,12 @@ from torch import Tensor
 
 from fusecheck.eager.arguments import dtype_name, layout_of, storage_id
 from fusecheck.eager.execute import run_node
+from fusecheck.eager.tracing.inputs import Inputs, Untraceable
 from fusecheck.ir.case import Attribute, Input, Node, Operand, Program, make_node
-from fusecheck.ir.dtypes import COMPLEX, FLOAT, ITEM_SIZES
+from fusecheck.ir.dtypes import COMPLEX, FLOAT, FLOAT8, ITEM_SIZES
 from fusecheck.ops import OPS
+from fusecheck.ops.generic import base_name
 from fusecheck.ops.validation import is_usable_name
-from fusecheck.readers.pytorch.inputs import Inputs, Untraceable
 
 
 class Declined(Exception):
@@ -71,12 +72,26 @@ class Recorder:
         self._names: dict[int, tuple[str, Tensor]] = {}
         self._in_storage: dict[int, list[str]] = {}
         self._extras: set[str] = set()
-        self._fresh = (name for i in itertools.count() if (name := f"t{i}") not in self.values)
+        self._fresh: Iterator[str] = (
+            name for i in itertools.count() if (name := f"t{i}") not in self.values
+        )
+        self.device, self._takes_inputs = "cpu", True
         for label, value in arguments.items():
             self.lift(value, label)
 
+    @classmethod
+    def over(cls, tensors: Mapping[str, Tensor], names: Iterator[str], device: str) -> "Recorder":
+        """For a part of another program, which reads those of its values and nothing else."""
+        r = cls({}, {})
+        r._fresh, r.device, r._takes_inputs = names, device, False
+        for name, tensor in tensors.items():
+            r.bind(name, tensor)
+        return r
+
     def lift(self, value: Any, label: str = "") -> str:
         """Make `value` an input, with its contents as they are now."""
+        if not self._takes_inputs:
+            raise Untraceable("it makes a tensor without an ATen op")
         word = "_".join(re.findall("[a-z0-9_]+", label.removeprefix("f.")))[-40:]
         spare = (name for i in itertools.count() if (name := f"x{i}") not in self.values)
         name = word if is_usable_name(word) and word not in self.values else next(spare)
@@ -105,9 +120,11 @@ class Recorder:
         self.nodes.append(node)
         for name, result in zip(node.results, results, strict=True):
             self.bind(name, result)
-        ends_path = node.op == "aten.detach.default" or "_like" in node.op
+        ends_path = base_name(node.op) == "detach" or "_like" in node.op
         if self.tracked.intersection(node.reads) and not ends_path:
-            changed = self._in_storage[storage_id(self.values[node.target])] if node.written else ()
+            changed = (
+                n for w in node.written for n in self._in_storage[storage_id(self.values[w])]
+            )
             values = ((name, self.values[name]) for name in (*node.results, *changed))
             self.tracked.update(n for n, x in values if x.is_floating_point() or x.is_complex())
 
@@ -116,7 +133,7 @@ class Recorder:
         args = [self.operand(operand) for operand in operands]
         _require_bounded_dtypes(op, operands)
         node = make_node("" if OPS[op].writes else self.fresh_name(), op, *args, **attrs)
-        result = run_node(node, operands, "cpu")
+        result = run_node(node, operands, self.device)
         if not node.written:
             # An op such as contiguous() may return its operand, which must keep its own name.
             result = result.detach()
@@ -200,6 +217,6 @@ def _require_bounded_dtypes(op: str, operands: Sequence[Any]) -> None:
             dtype = "float64" if isinstance(operand, float) else "int64"
         if any(
             dtype in kind and not kind & OPS[op].dtypes and OPS[op].rule != "move"
-            for kind in (FLOAT, COMPLEX)
+            for kind in (FLOAT, FLOAT8, COMPLEX)
         ):
             raise Declined

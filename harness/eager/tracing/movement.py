@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import dtype_name
-from fusecheck.readers.pytorch.recorder import Declined, Recorder, axis, spelled, whole_numbers
-from fusecheck.readers.pytorch.views import window
+from fusecheck.eager.tracing.recorder import Declined, Recorder, axis, spelled, whole_numbers
+from fusecheck.eager.tracing.views import window
 
 
 @spelled("cat")

@@ -1,0 +1,1 @@
+"""Recording PyTorch code as a program while it runs."""

@@ -1,0 +1,92 @@
+"""Recording a call as it is spelled, in place of the ATen ops that it ran."""
+
+import dis
+import functools
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusecheck.eager.arguments import storage_id
+from fusecheck.eager.aten import UNINITIALISED, tensors_of
+from fusecheck.eager.defined import overlap
+from fusecheck.eager.tracing.generic import constant_arguments, picked_results
+from fusecheck.eager.tracing.inputs import Untraceable
+from fusecheck.eager.tracing.recorder import Recorder
+from fusecheck.ir.case import Attribute, Node, make_node
+from fusecheck.ops.callees import tensor_functions
+from fusecheck.ops.generic import base_name, is_generic
+
+_OPERATORS = ("BINARY_OP", "COMPARE_OP", "UNARY_")
+
+
+@functools.cache
+def _names() -> dict[Any, str]:
+    """Of a function's names, the one that it gives itself, and then the shortest."""
+
+    def rank(name: str) -> tuple[bool, int]:
+        return name.rpartition(".")[2] != tensor_functions()[name].__name__, len(name)
+
+    # The records for these keep track of storages and of memory that is never written.
+    names = (n for n in tensor_functions() if base_name(n) not in {*UNINITIALISED, "as_strided"})
+    return {tensor_functions()[name]: name for name in sorted(names, key=rank, reverse=True)}
+
+
+def callee_name(function: Any) -> str | None:
+    if isinstance(function, torch._ops.OpOverload):
+        return str(function) if is_generic(str(function)) else None
+    return _names().get(function)
+
+
+def is_operator(caller: FrameType | None) -> bool:
+    """Whether that frame is at `x + y` or the like, which arrives just as `x.add(y)` does."""
+    return bool(caller and dis.opname[caller.f_code.co_code[caller.f_lasti]].startswith(_OPERATORS))
+
+
+class SpelledCall:
+    """A call that is about to run. Raises Untraceable if a node cannot hold its arguments."""
+
+    def __init__(self, r: Recorder, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self._r, self._op = r, op
+        self._text, self._given = constant_arguments(args, kwargs)
+        self._names = [*map(r.name, self._given)]
+        # Under no_grad, no gradient flows from an operand.
+        operands = self._given if torch.is_grad_enabled() else map(r.detached, self._given)
+        self._reads = [*map(r.name, operands)]
+        self._before = len(r.nodes), len(r.parameters), len(r.read_in_python)
+
+    def record(self, result: Any) -> None:
+        """Replace what the call has recorded by one node, if that says the same."""
+        r, (start, inputs, read) = self._r, self._before
+        is_relaid = [*map(r.name, self._given)] != self._names
+        if (inputs, read) != (len(r.parameters), len(r.read_in_python)) or is_relaid:
+            return
+        written = written_positions(r, r.nodes[start:], self._given)
+        attrs: dict[str, Attribute] = {"arguments": self._text}
+        if written and all(any(x is y for y in self._given) for x in tensors_of(result)):
+            results = []
+        else:
+            try:
+                results = picked_results(result, attrs)
+            except Untraceable:
+                return
+        if results or written:
+            del r.nodes[start:]
+            names = tuple(r.fresh_name() for _ in results)
+            r.record(make_node(names, self._op, *self._reads, **attrs).writing(written), results)
+
+
+def written_positions(r: Recorder, parts: Sequence[Node], operands: Sequence[Any]) -> list[int]:
+    """For each tensor that `parts` write, the first of the operands that it is a part of."""
+    found = set()
+    for target in (r.values[name] for part in parts for name in part.written):
+        sharing = [
+            position
+            for position, x in enumerate(operands)
+            if isinstance(x, Tensor) and storage_id(x) == storage_id(target)
+        ]
+        overlapping = [i for i in sharing if len(sharing) == 1 or overlap(operands[i], target)]
+        found.update((overlapping or sharing)[:1])
+    return sorted(found)
