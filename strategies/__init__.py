@@ -19,7 +19,7 @@ from fusecheck.strategies.campaign import fresh_cases, varied_cases
 from fusecheck.strategies.choices import Drawn
 from fusecheck.strategies.generate import USUAL_MAX_OPS, Limits, draw_case
 from fusecheck.strategies.lone_layouts import draw_any_shape, draw_lone_layout, possible_kinds
-from fusecheck.strategies.variations import draw_inputs
+from fusecheck.strategies.surroundings import draw_inputs
 
 __all__ = [
     "Layout",

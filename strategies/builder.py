@@ -108,17 +108,18 @@ class Builder:
         """Add an op. Returns its first result, or its target if it works in place."""
         if len(self.nodes) >= self.max_ops or not self.allows(op):
             raise DeadEnd
-        return self.append(op, *terms, **attrs)
-
-    def append(self, op: str, *terms: Term, **attrs: Attribute) -> Value:
-        """As `emit`, for an op that is given and not drawn."""
-        record, name = OPS[op], f"t{len(self.nodes)}"
-        count = len(picked) if isinstance(picked := attrs.get("picked"), tuple) else record.results
-        names = tuple(f"{name}_{i}" if i else name for i in range(0 if record.writes else count))
-        args = [t.name if isinstance(t, Value | Scalar) else t for t in terms]
+        record = OPS[op]
         attrs = {key: self.choose.pick(values) for key, values in record.floats.items()} | attrs
         attrs = {key: self.choose.pick(words) for key, words in record.choices.items()} | attrs
-        node = replace(make_node(names, op, *args, **attrs), written_operand=record.written_operand)
+        node = make_node(("t",) * (0 if record.writes else record.results), op, **attrs)
+        return self.append(replace(node, written_operand=record.written_operand), terms)
+
+    def append(self, node: Node, terms: Sequence[Term]) -> Value:
+        """Add a node like this one, on these operands."""
+        record, name = OPS[node.op], f"t{len(self.nodes)}"
+        names = tuple(f"{name}_{i}" if i else name for i in range(len(node.results)))
+        args = tuple(t.name if isinstance(t, Value | Scalar) else t for t in terms)
+        node = replace(node, results=names, args=args)
         try:
             results = node_values(node, [eager_operand(term) for term in terms], "cpu")
         except InvalidCase:

@@ -2,28 +2,42 @@
 
 from hypothesis import strategies as st
 
+from fusecheck.eager.trace import is_small
 from fusecheck.ir.case import Case
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.strategies.choices import Drawn
+from fusecheck.strategies.choices import Details, Drawn
 from fusecheck.strategies.examples import examples
 from fusecheck.strategies.generate import draw_campaign_case
-from fusecheck.strategies.variations import draw_setting, draw_variation
+from fusecheck.strategies.surroundings import draw_setting
+from fusecheck.strategies.variations import draw_variation, with_boundaries
 
 
 def fresh_cases(vocabulary: Vocabulary, slow: bool) -> st.SearchStrategy[Case]:
     @st.composite
     def campaign_cases(draw: st.DrawFn) -> Case:
-        return draw_campaign_case(Drawn(draw), vocabulary, slow)
+        choose = Drawn(draw)
+        case = draw_campaign_case(choose, vocabulary, slow)
+        return (
+            with_boundaries(choose.step(), vocabulary, case)
+            if is_small(case.calls[0]) and choose.chance(0.99)
+            else case
+        )
 
     return campaign_cases()
 
 
-def varied_cases(vocabulary: Vocabulary, case: Case) -> st.SearchStrategy[Case]:
-    @st.composite
-    def variations(draw: st.DrawFn) -> Case:
-        return draw_variation(Drawn(draw), vocabulary, case)
+def varied_cases(
+    vocabulary: Vocabulary, case: Case, other: Case | None = None
+) -> st.SearchStrategy[Case]:
+    """Cases that differ from `case` in one thing, which may be a splice with `other`."""
 
-    return variations()
+    def varied(digits: tuple[int, ...]) -> Case:
+        # Hypothesis tries its simplest example first, which should cost nothing.
+        return (
+            draw_variation(Details(str(digits)), vocabulary, case, other) if any(digits) else case
+        )
+
+    return st.tuples(*[st.integers(0, 99)] * 4).map(varied)
 
 
 def set_among_ops(vocabulary: Vocabulary, case: Case) -> st.SearchStrategy[Case]:

@@ -28,8 +28,7 @@ def embed(b: Builder, case: Case) -> None:
                     terms[parameter.name] = derived(b, x)
     b.max_ops += len(program.nodes)
     for node in program.nodes:
-        operands = (terms[arg] if isinstance(arg, str) else arg for arg in node.args)
-        b.append(node.op, *operands, **node.keywords)
+        b.append(node, [terms[arg] if isinstance(arg, str) else arg for arg in node.args])
         if node.results:
             terms.update(zip(node.results, b.values[-len(node.results) :], strict=True))
     b.returned += [v for name in program.outputs if isinstance(v := terms[name], Value)]

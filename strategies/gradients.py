@@ -50,7 +50,7 @@ def perhaps_with_extremum(choose: Details, vocabulary: Vocabulary, case: Case) -
 def with_gradients(choose: Details, case: Case) -> Case:
     """The case with inputs that require grad, or as it is if autograd has nothing to do in it."""
     program, calls = case.program, case.distinct_calls
-    if any(OPS[node.op].reads_storage for node in program.nodes) or not _suits(case):
+    if not _suits(case):
         return case
     # Autograd lets nothing write to a leaf, and takes no gradient of a running statistic.
     written = {name for call in calls for name in written_inputs(program, trace(program, call))}
@@ -67,12 +67,14 @@ def with_gradients(choose: Details, case: Case) -> Case:
     for tracked in (some, leaves, *([name] for name in leaves)):
         inputs = tuple(replace(p, requires_grad=p.name in tracked) for p in program.inputs)
         tracking = replace(with_program(case, inputs=inputs), options=options)
-        if tracked and _is_differentiable(tracking):
+        if tracked and is_differentiable(tracking):
             return tracking
     return case
 
 
 def _suits(case: Case) -> bool:
+    if any(OPS[node.op].reads_storage for node in case.program.nodes):
+        return False
     for call in case.distinct_calls:
         if not is_small(call) or any(s.values.kind in _UNRULY for s in call.storages):
             return False
@@ -84,6 +86,8 @@ def _suits(case: Case) -> bool:
     return True
 
 
-def _is_differentiable(case: Case) -> bool:
+def is_differentiable(case: Case) -> bool:
     program, calls = case.program, case.distinct_calls
-    return all(has_backward(program, make_arguments(program, call), case.options) for call in calls)
+    return _suits(case) and all(
+        has_backward(program, make_arguments(program, call), case.options) for call in calls
+    )

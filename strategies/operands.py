@@ -122,11 +122,7 @@ def compatible_dtypes(op: Op, x: Value) -> list[str]:
     """The dtypes that a second operand may have."""
     own = torch_dtype(x.dtype)
     promoted = {d: torch.promote_types(own, torch_dtype(d)) for d in sorted(op.dtypes)}
-    return [
-        dtype
-        for dtype, common in promoted.items()
-        if common != torch.complex128 and (not op.writes or torch.can_cast(common, own))
-    ]
+    return [d for d, common in promoted.items() if not op.writes or torch.can_cast(common, own)]
 
 
 def second_operand(b: Builder, op: Op, x: Value) -> Term:

@@ -45,6 +45,10 @@ _DTYPE_WEIGHTS = {
     "complex64": 0.6,
     "int8": 0.5,
     "uint8": 0.5,
+    "int16": 0.4,
+    "complex128": 0.2,
+    "float8_e4m3fn": 0.1,
+    "float8_e5m2": 0.1,
 }
 _VALUE_WEIGHTS: dict[ValueKind, float] = {"whole": 5, "real": 3, "extreme": 2}
 _SLOW_VALUE_WEIGHTS: dict[ValueKind, float] = {**_VALUE_WEIGHTS, "wide": 2}

@@ -1,108 +1,62 @@
-"""Cases near a given one: with other layouts, another op, or more ops around it."""
+"""Cases that differ from a given one in one thing, and so likely reach what it does."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
-from fusecheck.eager.trace import is_small, runs_in_eager, trace, written_inputs
-from fusecheck.ir.case import Case, Storage, Values, View, fitted_call
-from fusecheck.ir.dtypes import COMPLEX, FLOAT
-from fusecheck.ops import OPS
+from fusecheck.ir.case import Case
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.rewrite import edits
-from fusecheck.rewrite.candidate import valid_case
-from fusecheck.rewrite.input_edits import constrained_inputs, unshared, without_gradients
-from fusecheck.strategies.autocast import perhaps_under_autocast
-from fusecheck.strategies.calls import CallDrawer
-from fusecheck.strategies.choices import Details, Drawn
-from fusecheck.strategies.generate import Limits, draw_case, perhaps_with_gradients, with_calls
-from fusecheck.strategies.gradients import with_gradients
-from fusecheck.strategies.memory_layouts import draw_layout
-from fusecheck.strategies.swarm import draw_swarm
+from fusecheck.strategies import graph_changes, input_changes, node_changes
+from fusecheck.strategies.choices import Details
+from fusecheck.strategies.parent import Parent
 
-_ADDED_OPS = 3
+Change = Callable[[Parent], Case]
 
-
-def draw_variation(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
-    """One or two changes, so that it likely reaches what `case` does."""
-    # A change may leave autograd a leaf that is written, so gradients are drawn anew.
-    varied = _changed(choose, vocabulary, without_gradients(case))
-    if case.program.has_gradients and vocabulary.gradient_share and vocabulary.autograd:
-        return with_gradients(choose.step(), varied)
-    return perhaps_with_gradients(choose, vocabulary, varied)
-
-
-def _changed(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
-    limits = Limits(1, _ADDED_OPS)
-    change = choose.weighted({"layouts": 1, "op": 2, "around": 3})
-    if change == "layouts":
-        return draw_inputs(choose, vocabulary, limits, case)
-    case = _with_another_op(choose.step(), vocabulary, _first_call(case), change == "op")
-    if change == "around":
-        return draw_case(choose, vocabulary, limits, case)
-    return with_calls(choose, vocabulary, limits, case)
-
-
-def draw_inputs(choose: Drawn, vocabulary: Vocabulary, limits: Limits, case: Case) -> Case:
-    """The same program, on inputs with drawn layouts and data, and with drawn calls."""
-    relaid, layouts = _relaid(choose, vocabulary, case)
-    return with_calls(choose, vocabulary, limits, relaid, layouts)
+CHANGES: dict[Change, float] = {
+    node_changes.attribute: 6,
+    node_changes.constant: 5,
+    node_changes.keyword: 3,
+    node_changes.spelling: 1.5,
+    node_changes.sibling: 2,
+    input_changes.size: 3,
+    input_changes.dtype: 3,
+    input_changes.layout: 2,
+    input_changes.data: 1.5,
+    input_changes.switch: 2,
+    input_changes.gradients: 1,
+    input_changes.second_call: 0.7,
+    graph_changes.reader: 2,
+    graph_changes.returned: 1.5,
+    graph_changes.written: 3,
+    graph_changes.interposed: 2.5,
+    graph_changes.operand: 1.5,
+    graph_changes.bypassed: 0.7,
+    graph_changes.spliced: 2,
+}
+# What the forms do not draw, with the share of fresh programs that get each.
+_FRESH: dict[Change, float] = {
+    node_changes.constant: 0.3,
+    node_changes.attribute: 0.25,
+    node_changes.keyword: 0.12,
+    node_changes.spelling: 0.12,
+    graph_changes.spelled_view: 0.06,
+}
+_MOST_CALLS = 3
 
 
-def draw_setting(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
-    """The case's ops on drawn layouts and among drawn ops, so that they are fused."""
-    relaid, _ = _relaid(choose, vocabulary, case)
-    drawn = draw_case(choose, vocabulary, Limits(1, _ADDED_OPS), relaid)
-    drawn = perhaps_under_autocast(choose, vocabulary, drawn)
-    return perhaps_with_gradients(choose, vocabulary, drawn)
+def draw_variation(choose: Details, vocabulary: Vocabulary, case: Case, other: Case | None) -> Case:
+    """The case itself only if it admits no change at all."""
+    parent = Parent(choose, vocabulary, replace(case, calls=case.calls[:_MOST_CALLS]), other)
+    changes = dict(CHANGES)
+    while changes:
+        if varied := parent.changed(change := choose.weighted(changes)):
+            return varied
+        del changes[change]
+    return case
 
 
-def _relaid(choose: Drawn, vocabulary: Vocabulary, case: Case) -> tuple[Case, frozenset[str]]:
-    """The first call with other layouts, and the kinds of layout that were allowed."""
-    details, case = choose.step(), _first_call(case)
-    swarm = draw_swarm(choose, details, vocabulary, slow=False)
-    program, (call,) = case.program, case.calls
-    written, constrained = written_inputs(program, trace(program, call)), constrained_inputs(case)
-    # Nothing says what data an op without a record admits, so it keeps the values it came with.
-    constrained.update(n for node in program.nodes if OPS[node.op].generic for n in node.reads)
-    for position, view in CallDrawer(details, vocabulary, program, call).movable.items():
-        name, storages = program.inputs[position].name, list(call.storages)
-        layout = draw_layout(details, view.layout.sizes, swarm.layouts, writable=name in written)
-        dtype = storages[view.storage].dtype
-        if name not in constrained and dtype in FLOAT | COMPLEX:
-            storages[view.storage] = Storage(dtype, 0, Values(swarm.values, details.seed()))
-        args = [*call.args[:position], View(view.storage, layout), *call.args[position + 1 :]]
-        relaid = replace(case, calls=(fitted_call(args, storages),))
-        # A view of an expanded input cannot be written, and a reshape may now copy.
-        call = relaid.calls[0] if _runs(relaid) else call
-    return replace(case, calls=(call,)), swarm.layouts
-
-
-def _first_call(case: Case) -> Case:
-    return unshared(Case(case.program, case.calls[:1]))
-
-
-def _runs(case: Case) -> bool:
-    (call,) = case.calls
-    is_valid = valid_case(partial(replace, case)) is not None
-    return is_valid and (is_small(call) or runs_in_eager(case.program, call))
-
-
-def _with_another_op(choose: Details, vocabulary: Vocabulary, case: Case, surely: bool) -> Case:
-    """The case with one op replaced by another that takes the same operands."""
-    nodes, infos = case.program.nodes, trace(case.program, case.calls[0])
-    constrained = constrained_inputs(case)
-    for position in choose.shuffled(range(len(nodes))) if surely or choose.chance(0.3) else ():
-        node, old = nodes[position], OPS[nodes[position].op]
-        dtypes = {infos[name].dtype for name in node.reads if name in infos}
-        alike = {
-            name: weight
-            for name, op in OPS.items()
-            if (op.form, op.writes, op.results) == (old.form, old.writes, old.results)
-            if op is not old and op.domain == "any" and op.dtypes >= dtypes
-            if (weight := vocabulary.weight(name))
-        }
-        if alike and node.target not in constrained:
-            other = edits.with_node(case, position, replace(node, op=choose.weighted(alike)))
-            if _runs(other):
-                return other
+def with_boundaries(choose: Details, vocabulary: Vocabulary, case: Case) -> Case:
+    """A fresh case, often with a boundary value or another spelling somewhere."""
+    for change, share in _FRESH.items():
+        if choose.chance(share):
+            case = Parent(choose, vocabulary, case).changed(change) or case
     return case

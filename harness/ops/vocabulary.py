@@ -5,10 +5,12 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fusecheck.errors import UsageError
 from fusecheck.ir.dtypes import ALL
 from fusecheck.ops import OPS, USER_PREFIX
+from fusecheck.ops.callees import aten_names
 
 LAYOUTS = (
     "contiguous",
@@ -31,6 +33,7 @@ FEATURES = frozenset(
         "shared-writes",  # writes to an input that shares its storage with another
         "any-view-writes",  # writes through views that have no functional inverse
         "symbolic-sizes",
+        "spellings",  # calls in other words than their records', such as dim=-1 or torch.split
     }
 )
 
@@ -52,7 +55,7 @@ class Switch:
     drawn_on: str = ""
     # The compiler's own setting, if that is not `name`, and the value that the switch gives it.
     option: str = ""
-    value: bool = True
+    value: bool | Mapping[str, Any] = field(default=True, hash=False)
     # The family of ops that it acts on. `share` is then of the cases that have such an op.
     needs_family: str = ""
 
@@ -65,9 +68,13 @@ class Switch:
         return cls(f"no_{option.rpartition('.')[2]}", option=option, value=False)
 
 
-def settings_of(switches: Iterable[Switch], names: Collection[str]) -> dict[str, bool]:
+def settings_of(switches: Iterable[Switch], names: Collection[str]) -> dict[str, Any]:
     """What the named switches set. A name of another backend's sets nothing."""
-    return {switch.option: switch.value for switch in switches if switch.name in names}
+    settings: dict[str, Any] = {}
+    for switch in (switch for switch in switches if switch.name in names):
+        value, old = switch.value, settings.get(switch.option, {})
+        settings[switch.option] = value if isinstance(value, bool) else {**old, **value}
+    return settings
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,8 @@ class Vocabulary:
     autograd: bool = True
     # Whether it takes any ATen op, so that slow runs can give it those that have no record.
     long_tail: bool = False
+    # The ops without a record that were asked for, as in "aten.sort". Only seeds bring them.
+    seeded_ops: frozenset[str] = frozenset()
     # Whether a call with new strides or offsets costs a whole compile.
     recompiles_for_layouts: bool = True
     # How many distinct sets of inputs a compiled program remembers, if it forgets older ones.
@@ -107,6 +116,12 @@ class Vocabulary:
         own = OPS[name].weight
         return self.weights[name] * (own or 1) if name in self.weights else own
 
+    def allows(self, name: str) -> bool:
+        """Whether a program may come to hold this op, though it may never be drawn."""
+        if OPS[name].generic:
+            return self.long_tail or OPS[name].spelling_of in self.seeded_ops
+        return bool(self.weights.get(name, 1)) and (self.ops is None or name in self.ops)
+
     def on(self, device: str) -> Vocabulary:
         """With the switches drawn that act only on this device."""
         switches = (replace(s, drawn=s.drawn or s.drawn_on == device) for s in self.switches)
@@ -121,12 +136,17 @@ class Vocabulary:
         """Keep only what is named. Raises UsageError for unknown names or if nothing is left."""
         result = self
         if ops is not None:
-            asked = checked_names("op", ops, OPS)
-            usable = {name for name in asked if self.weights.get(name, 1)}
-            usable &= asked if self.ops is None else self.ops
+            asked = checked_names("op", ops, {*OPS, *(aten_names() if self.long_tail else ())})
+            seeded = asked - OPS.keys()
+            usable = {name for name in asked - seeded if self.allows(name)}
             weights = {name: 1.0 for name in usable if not OPS[name].weight}
             result = replace(
-                result, ops=frozenset(usable), weights={**weights, **self.weights}, long_tail=False
+                result,
+                # Where only seeds are asked for, any op may be put around them.
+                ops=self.ops if asked == seeded and seeded else frozenset(usable),
+                weights={**weights, **self.weights},
+                long_tail=False,
+                seeded_ops=seeded,
             )
         if dtypes is not None:
             result = replace(result, dtypes=self.dtypes & checked_names("dtype", dtypes, ALL))
@@ -157,8 +177,7 @@ def checked_names(what: str, names: Iterable[object], known: Collection[str]) ->
     asked = frozenset(listed_spelling(str(name), known) for name in names)
     for name in sorted(asked - set(known)):
         close = difflib.get_close_matches(name.lower().removeprefix("torch."), known, n=3)
-        hint = (
-            f"Did you mean {' or '.join(close)}?" if close else f"Use: {', '.join(sorted(known))}."
-        )
+        listed = sorted(each for each in known if not each.startswith("aten."))
+        hint = f"Did you mean {' or '.join(close)}?" if close else f"Use: {', '.join(listed)}."
         raise UsageError(f"unknown {what} {name!r}. {hint}")
     return asked

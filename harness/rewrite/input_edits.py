@@ -78,9 +78,10 @@ def constrained_inputs(case: Case) -> set[str]:
     return feeding
 
 
-def retyped(case: Case, table: Mapping[str, str]) -> Case:
-    """Replace dtypes in inputs and casts."""
+def retyped(case: Case, table: Mapping[str, str], only: Collection[str] | None = None) -> Case:
+    """Replace dtypes in inputs and casts, or `only` in those of these names."""
     program, fixed = case.program, structural_inputs(case)
+    fixed |= {*program.input_names, *program.results}.difference(only) if only else set()
     inputs = tuple(
         p
         if p.name in fixed or p.kind == "number"

@@ -21,7 +21,7 @@ def nvfuser_vocabulary() -> Vocabulary:
     return Vocabulary(
         weights={**_WEIGHTS, **dict.fromkeys(lacking_ops(), 0)},
         dtypes=frozenset(DATA_TYPES),
-        features=FEATURES - {"shared-writes", "any-view-writes"},
+        features=FEATURES - {"shared-writes", "any-view-writes", "spellings"},
         switches=SWITCHES,
         symbolic_share=0.5,
         gradient_share=0.2,

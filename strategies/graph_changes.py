@@ -1,0 +1,221 @@
+"""Changes to who uses a value: more readers and writers, other operands, or a second program."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from fusecheck.eager.arguments import make_arguments
+from fusecheck.eager.aten import tensors_of
+from fusecheck.eager.execute import REFUSALS, op_function
+from fusecheck.ir.case import (
+    Call,
+    Case,
+    Input,
+    Program,
+    Storage,
+    Values,
+    View,
+    make_node,
+    unshared_call,
+)
+from fusecheck.ops import OPS
+from fusecheck.ops.arguments import Arguments, Field
+from fusecheck.ops.record import Op
+from fusecheck.rewrite import edits
+from fusecheck.rewrite.input_edits import retyped
+from fusecheck.rewrite.prune import pruned
+from fusecheck.rewrite.resize import resized_case
+from fusecheck.strategies.builder import Builder, DeadEnd
+from fusecheck.strategies.forms import add_op
+from fusecheck.strategies.parameters import drawn_value, overloads, schema_parameters
+from fusecheck.strategies.parent import Parent
+from fusecheck.strategies.swarm import draw_swarm
+
+# The views that have no record, since they give several tensors or only mean something to autograd.
+_SPELLED_VIEWS = ("split", "chunk", "unbind", "tensor_split", "narrow", "movedim", "detach")
+_MOST_PARTS = 8
+
+
+def _grafted(
+    host: Case, guest: Case, position: int, bound: Mapping[str, str]
+) -> tuple[Case, tuple[str, ...]]:
+    """The host with the guest's nodes before `position`, and the names of the guest's outputs.
+
+    The guest reads the host's values for its `bound` inputs, and brings the other ones with it.
+    """
+    fresh = host.program.fresh_names("v")
+    names = {name: next(fresh) for name in (*guest.program.input_names, *guest.program.results)}
+    own, added = host.program, guest.program.renamed(names.__getitem__)
+    added = added.with_uses_replaced({names[name]: value for name, value in bound.items()})
+
+    def joined(call: Call) -> Call:
+        given, count = guest.calls[0], len(call.storages)
+        args = (View(a.storage + count, a.layout) if isinstance(a, View) else a for a in given.args)
+        return Call((*call.args, *args), (*call.storages, *given.storages))
+
+    nodes = (*own.nodes[:position], *added.nodes, *own.nodes[position:])
+    program = Program((*own.inputs, *added.inputs), nodes, own.outputs)
+    return replace(host, program=program, calls=tuple(map(joined, host.calls))), added.outputs
+
+
+def _returning(case: Case, names: tuple[str, ...]) -> Case:
+    return edits.with_program(case, outputs=(*case.program.outputs, *names))
+
+
+def _free_value(p: Parent) -> str:
+    return p.pick(name for name in p.infos if name not in p.constrained)
+
+
+def _position_after(p: Parent, name: str) -> int:
+    nodes = p.case.program.nodes
+    defined = next((i + 1 for i, node in enumerate(nodes) if name in node.results), 0)
+    return p.choose.integer(defined, len(nodes))
+
+
+def _ops_on(p: Parent, name: str, *steps: Callable[[Op], bool]) -> Case:
+    """A chain of drawn ops, one for each step, on an input x0 that is like that value."""
+    info = p.infos[name]
+    swarm = draw_swarm(p.choose, p.choose, p.vocabulary, slow=False)
+    sizes = [size for size in info.shape if size > 1] or swarm.palette
+    b = Builder(p.choose, replace(swarm, palette=sizes, dtypes=[info.dtype]), 3 * len(steps))
+    b.max_elements = max(b.max_elements, info.layout.numel)
+    x = b.given_input(info.layout, Storage(info.dtype, info.layout.extent, Values("whole")))
+    for accept in steps:
+        x = add_op(b, {n: p.vocabulary.weight(n) for n, op in OPS.items() if accept(op)}, x)
+    program = Program(tuple(each for each, _ in b.inputs), tuple(b.nodes), (x.name,))
+    if "x0" not in program.users():
+        raise DeadEnd
+    return Case(program, (unshared_call([argument for _, argument in b.inputs]),))
+
+
+def _spelled_view(p: Parent, name: str) -> Case:
+    info, word = p.infos[name], p.pick(_SPELLED_VIEWS * ("spellings" in p.vocabulary.features))
+    op = f"{p.pick(('torch', 'Tensor'))}.{word}"
+    signature = schema_parameters(p.pick(overloads(op)))[1:]
+    wanted = (each for each in signature if not each.is_optional or p.choose.chance(0.7))
+    values = [drawn_value(p.choose, each, info.shape, info.dtype, ()) for each in wanted]
+    node = make_node("t", op, "x0", arguments=Arguments((Field(0), *values), {}).source())
+    host = Input("x0", info.dtype)
+    call = unshared_call([(info.layout, Storage(info.dtype, info.layout.extent, Values("whole")))])
+    try:
+        parts = op_function(node, "cpu")(*make_arguments(Program((host,), (), ()), call))
+    except REFUSALS:
+        raise DeadEnd from None
+    if not 0 < (count := len(tensors_of(parts))) <= _MOST_PARTS:
+        raise DeadEnd
+    node = replace(node, results=tuple(f"t{i}" for i in range(count)))
+    node = node.with_attrs(picked=(0,)) if count == 1 and isinstance(parts, tuple) else node
+    return Case(Program((host,), (node,), node.results), (call,))
+
+
+def _reading(p: Parent, name: str) -> Case:
+    if p.choose.chance(0.2):
+        return _spelled_view(p, name)
+    family = p.choose.weighted({"view": 3, "pointwise": 3, "": 4})
+    return _ops_on(p, name, lambda op: not op.writes and family in (op.family, ""))
+
+
+def reader(p: Parent) -> Case:
+    name = p.pick(p.infos)
+    return _returning(*_grafted(p.case, _reading(p, name), _position_after(p, name), {"x0": name}))
+
+
+def returned(p: Parent) -> Case:
+    """A value is returned too, or is so no longer."""
+    name, outputs = p.pick(p.infos), p.case.program.outputs
+    if name in outputs and p.choose.chance(0.7):
+        return edits.with_program(p.case, outputs=tuple(n for n in outputs if n != name))
+    return _returning(p.case, (name,))
+
+
+def written(p: Parent) -> Case:
+    """A value is written in place, perhaps through a view, before or after those that read it."""
+    name = _free_value(p)
+    program, root = p.case.program, p.infos[name].root
+    views = [
+        OPS[n.op] for n in program.nodes if n.results and p.infos[n.target].root == root != n.target
+    ]
+    has_inverses = all(op.inverse and not op.broadcasts for op in views)
+    if any(op.reads_bits for op in views) or not (
+        has_inverses or "any-view-writes" in p.vocabulary.features
+    ):
+        raise DeadEnd
+    through = [lambda op: op.is_view] * p.choose.chance(0.3)
+    guest = _ops_on(p, name, *through, lambda op: op.writes)
+    case, _ = _grafted(p.case, guest, _position_after(p, name), {"x0": name})
+    return case if root in program.users() or root in program.outputs else _returning(case, (root,))
+
+
+def interposed(p: Parent, drawn: Callable[[Parent, str], Case] = _reading) -> Case:
+    """An operand passes through another op first, which is often a view."""
+    position, node = p.node(lambda node: node.reads)
+    place = p.pick(
+        i for i, arg in enumerate(node.args) if arg in p.infos and arg not in p.constrained
+    )
+    name = str(node.args[place])
+    guest = drawn(p, name)
+    case, outputs = _grafted(p.case, guest, position, {"x0": name})
+    node = replace(node, args=(*node.args[:place], p.pick(outputs), *node.args[place + 1 :]))
+    return edits.with_node(case, position + len(guest.program.nodes), node)
+
+
+def spelled_view(p: Parent) -> Case:
+    return interposed(p, _spelled_view)
+
+
+def operand(p: Parent) -> Case:
+    """Two operands change places, or one becomes another value."""
+    position, node = p.node(lambda node: node.reads)
+    args, program = list(node.args), p.case.program
+    free = [i for i, arg in enumerate(args) if arg not in p.constrained]
+    first, second = p.pick(free), p.pick(free)
+    if first != second:
+        args[first], args[second] = args[second], args[first]
+    else:
+        later = {name for each in program.nodes[position:] for name in each.results}
+        args[first] = p.pick(n for n in p.infos if n not in later and n not in p.constrained)
+    return edits.with_node(p.case, position, replace(node, args=tuple(args)))
+
+
+def bypassed(p: Parent) -> Case:
+    position, node = p.node(lambda node: node.reads and node.target not in p.constrained)
+    return pruned(edits.bypassed(p.case, position, p.pick(node.reads)))
+
+
+def spliced(p: Parent) -> Case:
+    """One program reads a value of the other. Without another, a twin runs beside the program."""
+    if p.other is None or p.choose.chance(0.1):
+        shared = {name: name for name in p.case.program.input_names if p.choose.chance(0.3)}
+        storages = tuple(
+            replace(s, values=replace(s.values, seed=p.choose.seed()))
+            for s in p.case.calls[0].storages
+        )
+        twin = replace(p.case, calls=(replace(p.case.calls[0], storages=storages),))
+        return _returning(*_grafted(p.case, twin, len(p.case.program.nodes), shared))
+    host, guest = (
+        replace(p, case=replace(c, calls=c.calls[:1])) for c in p.choose.shuffled((p.case, p.other))
+    )
+    taken = p.pick(
+        e.name
+        for e in guest.case.program.inputs
+        if e.kind == "tensor" and e.name not in guest.constrained
+    )
+    wanted = guest.infos[taken]
+    name = p.choose.weighted(
+        {
+            n: 1 + 8 * (len(i.shape) == len(wanted.shape)) * (1 + (i.dtype == wanted.dtype))
+            for n, i in host.infos.items()
+            if n not in host.constrained
+        }
+        or {_free_value(host): 1}
+    )
+    given, case = host.infos[name], guest.case
+    if given.shape != wanted.shape and p.choose.chance(0.7):
+        sizes = {
+            old: new
+            for old, new in zip(wanted.shape[::-1], given.shape[::-1], strict=False)
+            if old > 1
+        }
+        case = resized_case(case, lambda size: sizes.get(size, size))
+    case = retyped(case, {wanted.dtype: given.dtype})
+    case = _returning(*_grafted(host.case, case, _position_after(host, name), {taken: name}))
+    return replace(case, options=p.case.options)
