@@ -12,11 +12,13 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import tomlkit
+
 from fusecheck.backends import driver_named
 from fusecheck.ir import codec
 from fusecheck.ir.finding import Blame
 from fusecheck.ir.verdict import Failure
-from fusecheck.triage.accepting import table_rows
+from fusecheck.triage.accepting import fields_of
 from fusecheck.triage.causes import cause_of
 from fusecheck.triage.known import SHIPPED, Entry, Form, KnownIssue, load_known
 
@@ -24,7 +26,7 @@ HEADER = """\
 # Defects of the compiler versions that fusecheck is tested on. Titles, notes and the labels in
 # `cause` are model-labelled. scripts/regroup_known.py writes `cause_id` and `covers`.
 # After an edit, run: python scripts/findings_page.py > docs/findings.md
-format = 2
+format = 3
 """
 Measured = tuple[KnownIssue, str]
 
@@ -59,10 +61,14 @@ def _tables(group: list[Measured]) -> list[str]:
     first, *others = (issue.entry for issue, _ in group)
     covers = tuple(sorted({c for i, c in group if c != i.entry.signature.own_cause}))
     head = replace(first, cause_id="", covers=covers)
-    lines = ["", f"# {head.signature.id}", "[[issue]]", *table_rows(head)]
+    lines = ["", f"# {head.signature.id}", "[[issue]]", _rows(head)]
     for entry in others:
-        lines += ["", f"# {entry.signature.id}", "[[issue.also]]", *table_rows(_form(entry))]
+        lines += ["", f"# {entry.signature.id}", "[[issue.also]]", _rows(_form(entry))]
     return lines
+
+
+def _rows(table: Entry | Form) -> str:
+    return tomlkit.dumps(fields_of(table)).rstrip("\n")
 
 
 def _form(entry: Entry) -> Form:

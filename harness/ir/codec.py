@@ -3,17 +3,15 @@
 import dataclasses
 import functools
 import importlib.metadata
-import importlib.util
 import io
 import json
-import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
-from msgspec import inspect as schema
 
 from fusecheck.errors import UsageError
 
@@ -21,10 +19,10 @@ Record = TypeVar("Record")
 
 # A hundred calls with literal data fit many times over, and parsing stays under a second or so.
 MAX_FILE_BYTES = 32 * 2**20
-# Our own documents nest about a dozen deep.
-MAX_NESTING = 32
+# Of records within records. Our own go half as deep.
+MAX_NESTING = 16
 _LINE_WIDTH = 100
-_NON_FINITE = [{"float": name} for name in ("nan", "inf", "-inf")]
+_NON_FINITE = {name: {"float": repr(float(name))} for name in ("NaN", "Infinity", "-Infinity")}
 # A line that opens or closes a block of code in Markdown.
 FENCE = re.compile(r"\s*(?:`{3,}|~{3,})\s*(?P<language>[\w+-]*)[^`]*")
 
@@ -39,24 +37,52 @@ def fusecheck_version() -> str:
 
 def encode(value: Any) -> Any:
     """`value` as JSON's types. NaN and the infinities become {"float": "nan"} and the like."""
-    if dataclasses.is_dataclass(value):
-        return {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    if isinstance(value, tuple | list):
-        return [encode(item) for item in value]
-    if isinstance(value, dict):
-        return {key: encode(item) for key, item in value.items()}
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": repr(value)}
-    return value
+    return json.loads(json.dumps(msgspec.to_builtins(value)), parse_constant=_NON_FINITE.get)
 
 
 def decode(record: type[Record], data: Any, where: str) -> Record:
     """Build `record` from parsed data, or raise UsageError naming the field at fault."""
     try:
-        return msgspec.convert(_prepared(data, _schema(record), where, 0), record)
-    except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$")
-        raise UsageError(f"{where}{path.rstrip('`')} is wrong: {problem}.") from None
+        data = json.loads(json.dumps(data, default=str), object_hook=_number_or_fields)
+        msgspec.convert(data, _strict(record, 0))
+        return msgspec.convert(data, record)
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
+        problem, path = (*str(error).rsplit(" - at `$", 1), "")[:2]
+        if isinstance(error, RecursionError) or path.count(".") >= MAX_NESTING:
+            raise UsageError(f"{where} nests deeper than the limit of {MAX_NESTING}.") from None
+        is_name = problem.startswith(("Invalid enum value", "Object contains unknown field"))
+        advice = f" Use: {', '.join(_names_at(record, path))}." if is_name else ""
+        raise UsageError(f"{where}{path[:-1]} is wrong: {problem[:200]}.{advice}") from None
+
+
+def _number_or_fields(fields: dict[str, Any]) -> Any:
+    return float(fields["float"]) if fields in _NON_FINITE.values() else fields
+
+
+_hints = functools.cache(get_type_hints)
+
+
+@functools.cache
+def _strict(hint: Any, depth: int) -> Any:
+    """`hint` with a Struct for each dataclass, as only a Struct can refuse unknown fields."""
+    if depth > MAX_NESTING:
+        return None
+    if dataclasses.is_dataclass(hint):
+        fields = [(name, _strict(part, depth + 1), None) for name, part in _hints(hint).items()]
+        return msgspec.defstruct("Record", fields, forbid_unknown_fields=True)
+    origin: Any = Union if isinstance(hint, UnionType) else get_origin(hint)
+    parts = (_strict(part, depth) for part in get_args(hint))
+    return hint if origin in (None, Literal) else origin[tuple(parts)]
+
+
+def _names_at(hint: Any, path: str) -> list[str]:
+    """The fields or the choices that are allowed at `path`. msgspec's errors do not list them."""
+    if isinstance(hint, str):
+        return [hint]
+    if not dataclasses.is_dataclass(hint):
+        return [name for part in get_args(hint) for name in _names_at(part, path)]
+    step = re.search(r"\.(\w+)(.*)", path)
+    return _names_at(_hints(hint)[step[1]], step[2]) if step else list(_hints(hint))
 
 
 def dumps(data: Any, indent: str = "") -> str:
@@ -73,8 +99,12 @@ def dumps(data: Any, indent: str = "") -> str:
     return flat
 
 
-def read_text(path: Path) -> str:
-    """A user's file as text, whatever its byte-order mark, `# coding:` line and line ends."""
+def _utf_8(raw: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(raw), "utf-8-sig").read()
+
+
+def read_text(path: Path, reader: Callable[[bytes], str] = _utf_8) -> str:
+    """A user's file as text, with plain line ends."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
@@ -82,18 +112,13 @@ def read_text(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > MAX_FILE_BYTES:
         raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB.")
+    # Without its byte-order mark, UTF-16 would pass for UTF-8 with many NULs.
+    if (wide := json.detect_encoding(raw)[:6].upper()) in ("UTF-16", "UTF-32"):
+        raise UsageError(f"{path} is {wide} text. Save it as UTF-8.")
     try:
-        return _decoded(raw)
-    except (UnicodeError, SyntaxError, LookupError):
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def _decoded(raw: bytes) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
-    except UnicodeDecodeError:
-        # Python's own reader honours `# coding:`, but knows no UTF-16.
-        return importlib.util.decode_source(raw)
+        return reader(raw)
+    except (UnicodeError, SyntaxError, LookupError) as error:
+        raise UsageError(f"cannot read {path} as text: {error}. Save it as UTF-8.") from None
 
 
 def read_document(
@@ -106,6 +131,13 @@ def read_document(
 def parse_document(
     text: str, path: Path | str, newest_format: int, parse: Callable[[str], Any]
 ) -> dict[str, Any]:
+    return parse_versioned(text, path, newest_format, parse)[1]
+
+
+def parse_versioned(
+    text: str, path: Path | str, newest_format: int, parse: Callable[[str], Any]
+) -> tuple[int, dict[str, Any]]:
+    """A file's format, and its other fields."""
     if not text.strip():
         raise UsageError(f"{path} is empty. Restore it, or remove it.")
     try:
@@ -125,7 +157,7 @@ def parse_document(
             f"{path} has format {version}, and this fusecheck reads up to {newest_format}. "
             "Upgrade fusecheck."
         )
-    return dict(data)
+    return version, dict(data)
 
 
 def _syntax_problem(text: str, error: ValueError) -> str:
@@ -136,43 +168,3 @@ def _syntax_problem(text: str, error: ValueError) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"{error}. Mend it; JSON takes no comment, and no comma after a last item"
     return f"{error}. Mend it or restore it"
-
-
-_schema: Callable[[Any], schema.Type] = functools.cache(schema.type_info)
-
-
-def _prepared(data: Any, kind: schema.Type, where: str, depth: int) -> Any:
-    """`data` as msgspec takes it, with NaN and the infinities as floats.
-
-    Also refuses what msgspec lets a dataclass ignore, and what it refuses without the choices.
-    """
-    if depth > MAX_NESTING:
-        raise UsageError(f"{where[:80]} nests deeper than the limit of {MAX_NESTING}.")
-    if isinstance(data, dict) and data in _NON_FINITE:
-        return float(data["float"])
-
-    def inner(item: Any, kind: schema.Type, step: str) -> Any:
-        return (
-            item if type(item) in (int, float) else _prepared(item, kind, where + step, depth + 1)
-        )
-
-    for member in kind.types if isinstance(kind, schema.UnionType) else (kind,):
-        match member, data:
-            case schema.DataclassType(fields=fields), dict():
-                kinds = {field.name: field.type for field in fields}
-                for key in data.keys() - kinds.keys():
-                    raise UsageError(
-                        f"{where} has an unknown field {key[:40]!r}. Use: {', '.join(kinds)}."
-                    )
-                return {key: inner(item, kinds[key], f".{key}") for key, item in data.items()}
-            case schema.DictType(value_type=each), dict():
-                return {key: inner(item, each, f".{key}") for key, item in data.items()}
-            case schema.CollectionType(item_type=each), list():
-                return [inner(item, each, f"[{i}]") for i, item in enumerate(data)]
-            case schema.TupleType(item_types=parts), list() if len(parts) == len(data):
-                return [inner(item, parts[i], f"[{i}]") for i, item in enumerate(data)]
-            case ((schema.LiteralType(values=choices) | schema.EnumType(cls=choices)), str()):
-                if data not in list(choices):
-                    listed = ", ".join(map(str, choices))
-                    raise UsageError(f"{where} must be one of {listed}, not {data[:40]!r}.")
-    return data

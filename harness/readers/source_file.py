@@ -1,6 +1,7 @@
 """The Python text of a file as people save it: out of an issue, a chat or a web page."""
 
 import ast
+import importlib.util
 import re
 import textwrap
 import traceback
@@ -21,7 +22,7 @@ _PYTHON = frozenset({"", "py", "python", "python3"})
 
 def read_source(path: Path) -> str:
     """The file's code, each line at its number. It is valid Python, or may be for nvFuser."""
-    text = read_text(path)
+    text = read_text(path, importlib.util.decode_source)
     for candidate in _readings(text):
         if not isinstance(error := parsed(candidate), SyntaxError):
             return candidate

@@ -1,12 +1,12 @@
 """Adding a finding to a known-issue file, without disturbing what people have written there."""
 
 import itertools
-import json
-import re
 import textwrap
-import tomllib
 from dataclasses import replace
 from pathlib import Path
+
+import tomlkit
+from tomlkit.items import Table
 
 from fusecheck.errors import UsageError
 from fusecheck.ir import codec
@@ -15,48 +15,48 @@ from fusecheck.ir.finding import Finding, hardware_of
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.casefile import case_json, load_case, save_case
 from fusecheck.storage import replace_text
-from fusecheck.triage.known import FORMAT, Entry, Form, read_entries
+from fusecheck.triage.known import FORMAT, Entry, Form, migrated_error, parse_entries
 
 _OBSERVED_LENGTH = 240
-_FORMAT_LINE = re.compile(r"""^(\s*["']?format["']?\s*=\s*)1\b""", re.MULTILINE)
-_HEADER = """\
+_HEADER = f"""\
 # Defects that fusecheck counts as known, so that only new ones fail a run.
 # `fusecheck accept FINDING` adds an entry. Edit title, upstream, versions and note freely.
-format = 1
+format = {FORMAT}
 """
 
 
 def append_entry(path: Path, entry: Entry, case: Case | None) -> bool:
-    """Add an entry to a file. False if it has this signature with this case already."""
-    text = _HEADER
-    if path.exists() and path.stat().st_size:
-        alike = [other for other in read_entries(path) if other.signature == entry.signature]
-        if any(_holds(path, other, entry, case) for other in alike):
-            return False
-        entry = replace(entry, case=_unused_name(path, entry.case)) if alike and case else entry
-        text = codec.read_text(path)
-    if entry.since or entry.cause_id or entry.covers:
-        # Only a file that needs the newer format takes it.
-        text = _FORMAT_LINE.sub(rf"\g<1>{FORMAT}", text, count=1)
-    rows = table_rows(entry) + ([] if entry.upstream else ['# upstream = "https://..."'])
-    text = "\n".join([text.rstrip("\n"), "", f"# {entry.signature.id}", "[[issue]]", *rows, ""])
-    try:
-        tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
-        raise UsageError(f"cannot add to {path}. Write its entries as [[issue]] tables.") from None
+    """Add an entry to a file, and migrate that. False if it has this signature and case already."""
+    text = codec.read_text(path) if path.exists() and path.stat().st_size else _HEADER
+    alike = [other for other in parse_entries(text, path) if other.signature == entry.signature]
+    if any(_holds(path, other, entry, case) for other in alike):
+        return False
+    entry = replace(entry, case=_unused_name(path, entry.case)) if alike and case else entry
+    document = tomlkit.parse(text.rstrip("\n") + "\n")
+    issues = document.setdefault("issue", tomlkit.aot())
+    for table in (each for issue in issues for each in (issue, *issue.get("also", ()))):
+        if (error := migrated_error(old := table.get("error", ""), document["format"])) != old:
+            table["error"] = error
+    document["format"] = FORMAT
+    issues.append(fields_of(entry))
+    if isinstance(added := issues[-1], Table):
+        added.trivia.indent = "\n"
+        added.comment(entry.signature.id)
+        if not entry.upstream:
+            added.add(tomlkit.comment('upstream = "https://..."'))
     if case is not None:
         save_case(case, path.parent / entry.case)
-    replace_text(path.resolve(), text)
+    replace_text(path.resolve(), document.as_string())
     return True
 
 
-def table_rows(table: Entry | Form) -> list[str]:
-    return [f"{key} = {_toml(value)}" for key, value in vars(table).items() if value]
+def fields_of(table: Entry | Form) -> dict[str, object]:
+    return {key: value for key, value in codec.encode(table).items() if value}
 
 
 def _holds(path: Path, old: Entry, new: Entry, case: Case | None) -> bool:
     """Whether `old` does all that `new` would. With another case it may stop matching sooner."""
-    if not set(new.since) <= set(old.since) or new.cause_id not in ("", old.cause_key):
+    if not set(new.since) <= set(old.since):
         return False
     if not old.case:
         return all(map(old.lists, new.versions))
@@ -93,9 +93,3 @@ def _observed(failure: Failure) -> str:
     for element in failure.elements[:1]:
         text += f"; at {list(element.index)} got {element.got}, expected {element.expected}"
     return text
-
-
-def _toml(value: object) -> str:
-    # A JSON string or list of strings is valid TOML, but for the delete character.
-    text = json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-    return text.encode(errors="replace").decode()

@@ -1,5 +1,6 @@
 """Known-issue files: commented TOML that people edit. See docs/known-issues.md."""
 
+import re
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -10,18 +11,27 @@ from fusecheck.errors import UsageError
 from fusecheck.ir import codec
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import hardware_of
-from fusecheck.ir.signature import AS_WRITTEN, Signature
+from fusecheck.ir.signature import AS_WRITTEN, BECAUSE, Signature
 from fusecheck.ir.verdict import Evidence, Kind
 from fusecheck.ops.casefile import load_case
 from fusecheck.triage.diagnose import diagnosis_of
 from fusecheck.triage.features import listed_feature, nearest_feature
 
-FORMAT = 2
+FORMAT = 3
 MAX_ENTRIES = 10_000
+# Our longest key has two, and a version without its quotes should get a message of its own.
+_MAX_KEY_PARTS = 8
 SHIPPED = Path(__file__).parent.parent / "known" / "issues.toml"
 LOCAL = Path("known-issues.toml")
 # What --known takes besides files.
 WORDS = {"shipped": (SHIPPED,), "none": ()}
+# TOML's comments and four kinds of string. No closing quote is required, so one pass is enough.
+_TEXT = re.compile(
+    r'''#[^\n]*|"""(?:[^"\\]|\\.|"(?!""))*+"*|"(?:[^"\\\n]|\\.)*+"?'''
+    r"""|'''(?:[^']|'(?!''))*+'*|'[^'\n]*'?""",
+    re.DOTALL,
+)
+_DOTTED = re.compile(rf"(?:\.[^.=,\n]*+){{{_MAX_KEY_PARTS}}}")
 
 
 @dataclass(frozen=True)
@@ -63,9 +73,9 @@ class Entry:
     cause: str = ""
     # What its case gave and what eager gives, for readers. It plays no part in matching.
     observed: str = ""
-    # For an accepted regression: the builds on which it had passed. Needs format 2.
+    # For an accepted regression: the builds on which it had passed.
     since: tuple[str, ...] = ()
-    # The id of its cause, whose other forms it then covers. This and the rest need format 2.
+    # The id of its cause. This and `covers` group the cards of a report.
     cause_id: str = ""
     # The ids of other causes that are really this one.
     covers: tuple[str, ...] = ()
@@ -117,13 +127,20 @@ def known_files(names: Sequence[str]) -> tuple[Path, ...]:
 
 
 def read_entries(path: Path) -> tuple[Entry, ...]:
-    data = codec.read_document(path, FORMAT, tomllib.loads)
-    if isinstance(data.get("issue"), list) and len(data["issue"]) > MAX_ENTRIES:
-        raise UsageError(f"{path} has more than the limit of {MAX_ENTRIES} entries. Split it.")
+    return parse_entries(codec.read_text(path), path)
+
+
+def parse_entries(text: str, path: Path) -> tuple[Entry, ...]:
+    _refuse_excess(text, path)
+    version, data = codec.parse_versioned(text, path, FORMAT, tomllib.loads)
+
+    def current(entry: Entry) -> Entry:
+        return _respelled(replace(entry, error=migrated_error(entry.error, version)))
+
     entries = tuple(
-        _respelled(each)
-        for issue in codec.decode(_File, data, f"{path}: file").issue
-        for each in (replace(issue, also=()), *map(issue.with_form, issue.also))
+        each
+        for issue in map(current, codec.decode(_File, data, f"{path}: file").issue)
+        for each in (replace(issue, also=()), *map(current, map(issue.with_form, issue.also)))
     )
     for entry in entries:
         if entry.backend not in BUILT_IN and ":" not in entry.backend:
@@ -142,6 +159,26 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
                 "identifies its defect. Make it with `fusecheck accept`."
             )
     return entries
+
+
+def _refuse_excess(text: str, path: Path) -> None:
+    """Before tomllib sees it, whose memory grows with the square of the parts of a key."""
+    outline = _TEXT.sub(lambda match: "\n" * match[0].count("\n"), text)
+    if dots := _DOTTED.search(outline):
+        line = outline.count("\n", 0, dots.start()) + 1
+        raise UsageError(
+            f"{path}, line {line}, has a key of over {_MAX_KEY_PARTS} parts. Remove it, "
+            "or put it in quotes if it is text."
+        )
+    # Each part of a dotted key is a table too.
+    if max(outline.count("[["), outline.count("{"), outline.count(".") // 2) > MAX_ENTRIES:
+        raise UsageError(f"{path} has more than the limit of {MAX_ENTRIES} entries. Split it.")
+
+
+def migrated_error(error: str, version: int) -> str:
+    """Format 2 only added fields. In it and in 1, Dynamo's bare wrapper matched all it wraps."""
+    is_bare = error.endswith("when making fake tensor call") and BECAUSE not in error
+    return f"{error}{BECAUSE}*" if version < 3 and is_bare else error
 
 
 def _respelled(entry: Entry) -> Entry:

@@ -32,7 +32,7 @@ def test_round_trip(case, file):
     assert hash(load_case(file)) == hash(case)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_files_as_editors_save_them(sample, file, encoding):
     file.write_bytes(case_json(sample).replace("\n", "\r\n").encode(encoding))
     assert repr(load_case(file)) == repr(sample)
@@ -51,7 +51,7 @@ def test_files_as_editors_save_them(sample, file, encoding):
         ('"sizes": [2, 2]', '"sizes": [99999999999, 2]', "must be from 0 to 4294967296"),
         ('"sizes": [2, 2]', '"sizes": [3, 2]', "runs past its storage"),
         ('"sizes": [2, 2]', '"sizes": "big"', "layout.sizes is wrong: Expected `array`"),
-        ('"outputs"', '"outptus"', "unknown field 'outptus'"),
+        ('"outputs"', '"outptus"', "unknown field `outptus`"),
         ('"history": []', '"history": ' + "[" * 100_000, "nests deeper"),
         ("}", "", "is broken"),
     ],

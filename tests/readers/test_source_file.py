@@ -11,7 +11,7 @@ CODE = 'import torch\n\n\ndef f(x):\n    return x.to("cpu") + 1\n'
 SAVED_AS = {
     "crlf": CODE.replace("\n", "\r\n").encode(),
     "byte-order mark": CODE.encode("utf-8-sig"),
-    "utf-16": CODE.encode("utf-16"),
+    "declared latin-1": f"# coding: latin-1\n# é\n{CODE}".encode("latin-1"),
     "fence": f"```python\n{CODE}```\n".encode(),
     "unclosed fence": f"```\n{CODE}".encode(),
     "prose": f"It's wrong:\n\n~~~py\n{CODE}~~~\nRun:\n```sh\npython a.py\n```\n".encode(),
@@ -37,6 +37,20 @@ def read(tmp_path):
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_each_way_of_saving_gives_the_same_code(read, form):
     assert ast.dump(ast.parse(read(SAVED_AS[form]))) == ast.dump(ast.parse(CODE))
+
+
+@pytest.mark.parametrize(
+    ("raw", "cause"),
+    [
+        (CODE.encode("utf-16"), "is UTF-16"),
+        (b"\n\ncaf\xe9", "0xe9"),
+        (b"# coding: none\n", "unknown encoding"),
+        (b"# coding: hex\n", "not a text encoding"),
+    ],
+)
+def test_what_python_cannot_read_is_refused_with_the_cause(read, raw, cause):
+    with pytest.raises(UsageError, match=f"{cause}.* Save it as UTF-8"):
+        read(raw)
 
 
 def test_valid_code_is_left_alone(read):

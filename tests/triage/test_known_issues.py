@@ -96,7 +96,7 @@ def test_a_known_hang_is_tried_under_a_short_limit(campaign, case_of, tmp_path, 
         ('format = 1\n[[issue]]\ntitle = "t"', "missing required field `backend`"),
         (
             'format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "vlaue"',
-            "one of aliasing, crash",
+            "'vlaue'. Use: value, shape",
         ),
         ('format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "value"', "names the backend"),
         (
