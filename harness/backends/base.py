@@ -45,6 +45,8 @@ class Script:
     reset: str = ""
     # A statement that raises if the calls never reached the compiler.
     proof: str = ""
+    # As `Driver.refusal`, for a repro: texts of which one is in the exception's message or class.
+    refusals: tuple[str, ...] = ()
     # For a user's own function: whether the body needs it with flat inputs and outputs.
     flattens: bool = False
 

@@ -14,6 +14,8 @@ from fusecheck.backends.base import SEARCH_CURRENT_FOLDER, Backend, Compiled, Dr
 from fusecheck.backends.dynamo import (
     CACHE_IMPORTS,
     COMPILED_A_GRAPH,
+    COMPILED_EVERY_FRAME,
+    DYNAMO_REFUSALS,
     NO_DISK_CACHES,
     DynamoWatch,
     dynamo_refusal,
@@ -22,7 +24,7 @@ from fusecheck.backends.dynamo import (
 )
 from fusecheck.eager.execute import run_source
 from fusecheck.errors import UsageError
-from fusecheck.ir.case import Options
+from fusecheck.ir.case import Case, Options
 from fusecheck.ops.vocabulary import FEATURES, Vocabulary
 
 # A repro script does this itself. A driver has done it once, and leaves it out of what it runs.
@@ -149,11 +151,14 @@ class CustomDriver(Driver):
         else:
             body = f"compiled = {f'{module}.{attribute}' if self._importable else 'compiler'}(f)\n"
         if not self._importable:
-            return Script((), body, ())
+            return Script((), body, (), refusals=DYNAMO_REFUSALS)
         imports = [SEARCH_CURRENT_FOLDER] * self._local + [f"import {module}"] * (module != "torch")
         imports += [self._creation()] * (not self._is_plain)
         proof = COMPILED_A_GRAPH * (self._compiler is torch.compile)
-        return Script(tuple(imports), body, (), proof=proof)
+        return Script(tuple(imports), body, (), proof=proof, refusals=DYNAMO_REFUSALS)
+
+    def script(self, case: Case) -> Script:
+        return replace(super().script(case), proof=COMPILED_EVERY_FRAME)
 
     def _creation(self) -> str:
         """Among a script's imports, so that a repro with a history runs it once."""

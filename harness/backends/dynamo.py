@@ -18,6 +18,12 @@ COMPILED_A_GRAPH = (
     '"torch.compile compiled nothing"'
 )
 FELL_BACK = "Dynamo fell back to eager"
+# As DynamoWatch, for a backend that may or may not be made of torch.compile.
+COMPILED_EVERY_FRAME = f"""\
+if hasattr(compiled, "get_compiler_config"):
+    {COMPILED_A_GRAPH}
+    frames = torch._dynamo.utils.counters["frames"]
+    assert frames["ok"] == frames["total"], {FELL_BACK!r}"""
 # Limits that AOTAutograd states in so many words.
 _REFUSALS = {
     "mutated in the graph, but at least one input": "mutated aliases beside a tensor subclass",
@@ -25,6 +31,7 @@ _REFUSALS = {
     "mutated in the graph you are trying to export": "mutated aliases in an exported graph",
     "does not yet handle input mutations on views with different dtypes": "mixed-dtype aliases",
 }
+DYNAMO_REFUSALS = ("exc.FailOnRecompileLimitHit", "exc.Unsupported", "exc.UserError", *_REFUSALS)
 
 
 def is_dynamo_wrapper(function: object) -> bool:

@@ -11,8 +11,8 @@ from fusecheck.backends.inquiry import Inquiry, no_answer
 from fusecheck.backends.messages import normalised
 from fusecheck.backends.nvfuser.blame import described, telling_pass, watched
 from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
-from fusecheck.backends.nvfuser.headers import header_refusal
-from fusecheck.ir.case import Options
+from fusecheck.backends.nvfuser.headers import NO_HEADER, header_refusal
+from fusecheck.ir.case import Case, Options
 from fusecheck.ir.finding import Blame
 from fusecheck.ops.vocabulary import FEATURES, Switch, Vocabulary, settings_of
 
@@ -22,9 +22,12 @@ _LEGACY_NAME = ("import sys", "import nvfuser_direct", 'sys.modules["nvfuser"] =
 _LACKING = ("fill_",)
 _ALIAS_PASS = "insert_alias_updates"
 _SWITCHES = tuple(
-    Switch(f"nv_enable_{name}", drawn=False)
-    for name in ("matmul", "linear", "embedding", "scatter")
+    Switch(f"nv_enable_{name}", drawn=False) for name in ("matmul", "linear", "scatter")
 )
+_REFUSALS = ("NotImplementedError", "Unknown attribute", NO_HEADER)
+_FUSED_ON_A_GPU = """\
+symbols = [bound.sym.name for bound in thunder.last_traces(compiled)[-1].bound_symbols]
+assert device == "cpu" or any(name.startswith("nvFusion") for name in symbols), "nothing fused\""""
 
 
 class ThunderDriver(Driver):
@@ -61,7 +64,10 @@ class ThunderDriver(Driver):
         imports = (*(_LEGACY_NAME if bridged else ()), "import thunder")
         settings = settings_of(_SWITCHES, options.switches)
         arguments = "".join(f", {option}={value}" for option, value in settings.items())
-        return Script(imports, f"compiled = thunder.jit(f{arguments})\n", ())
+        return Script(imports, f"compiled = thunder.jit(f{arguments})\n", (), refusals=_REFUSALS)
+
+    def script(self, case: Case) -> Script:
+        return replace(super().script(case), proof=_FUSED_ON_A_GPU)
 
     def compile_as_written(self, settings: Mapping[str, bool]) -> Script:
         body = f'compiled = thunder.jit(f, **options_for(site, "thunder", {dict(settings)}))\n'

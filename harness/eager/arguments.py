@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 import torch
 
 from fusecheck.eager import recipes
-from fusecheck.ir.case import Call, Number, Program, Storage, Values, View
+from fusecheck.ir.case import Call, Program, Storage, Values, View
 from fusecheck.ir.dtypes import FLOAT
-from fusecheck.ir.layout import Layout
+from fusecheck.ir.layout import Layout, dense_layout
 
 # Longer storages repeat a block of this prime length: drawing gigabytes would take minutes.
 BLOCK_LENGTH = 16_777_259
@@ -106,12 +107,28 @@ def view_of(flat: torch.Tensor, layout: Layout) -> torch.Tensor:
     return flat.as_strided(layout.sizes, layout.strides, layout.offset)
 
 
+def filled_storages(call: Call, lengths: Sequence[int] = ()) -> set[int]:
+    """The storages that hold one contiguous argument and nothing else."""
+    lengths = lengths or [storage.length for storage in call.storages]
+    users = Counter(view.storage for view in call.views)
+    return {
+        view.storage
+        for view in call.views
+        if users[view.storage] == 1
+        and view.layout.numel == lengths[view.storage]
+        and view.layout == dense_layout(view.layout.sizes)
+    }
+
+
 def arguments_over(call: Call, storages: Sequence[torch.Tensor]) -> list[Any]:
-    arguments: list[torch.Tensor | Number] = [
-        view_of(storages[arg.storage], arg.layout) if isinstance(arg, View) else arg
-        for arg in call.args
-    ]
-    return arguments
+    """One that fills its storage is no view, as in a repro. Compilers look at `_base`."""
+    filled = filled_storages(call, [flat.numel() for flat in storages])
+
+    def tensor(arg: View) -> torch.Tensor:
+        view = view_of(storages[arg.storage], arg.layout)
+        return view.detach() if arg.storage in filled else view
+
+    return [tensor(arg) if isinstance(arg, View) else arg for arg in call.args]
 
 
 def tracking_gradients(program: Program, arguments: Sequence[Any]) -> list[Any]:

@@ -7,7 +7,17 @@ from typing import Literal
 from fusecheck.ir.case import Case
 
 Kind = Literal[
-    "value", "shape", "dtype", "mutation", "aliasing", "gradient", "error", "crash", "timeout"
+    "value",
+    "shape",
+    "dtype",
+    "mutation",
+    "aliasing",
+    "gradient",
+    "error",
+    "crash",
+    "timeout",
+    "unsupported",
+    "out-of-memory",
 ]
 
 # passed, failed: the backend was judged. unsupported: it declined. invalid: eager refused the case.

@@ -33,7 +33,8 @@ class GuardedStorage:
         body, self._guard = as_bytes(contents), guard
         self._buffer = torch.nn.functional.pad(body, (GUARD_BYTES,) * 2, value=guard).to(device)
         inner = self._buffer.untyped_storage()[GUARD_BYTES : GUARD_BYTES + len(body)]
-        self.flat = torch.empty(0, dtype=contents.dtype, device=device).set_(inner)
+        # With .data, it has the version of a tensor that was never written.
+        self.flat = torch.empty(0, dtype=contents.dtype, device=device).set_(inner).data
 
     def fetch(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The contents now, and which guard elements changed: those before, then those after."""

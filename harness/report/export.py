@@ -41,7 +41,9 @@ def tests_source(records: Sequence[Record]) -> str:
 
 def _test(record: Record) -> str:
     finding = record.finding
-    words = "_".join(re.findall("[a-z0-9]+", finding.title.lower()))
+    words = "_".join(
+        re.findall("[a-z0-9]+", finding.title.removeprefix(f"{finding.backend}: ").lower())
+    )
     if len(words) > _NAME_LENGTH:
         words = words[: _NAME_LENGTH + 1].rpartition("_")[0]
     name = "_".join(filter(None, ("test", words, finding.id.replace("-", "_"))))

@@ -16,7 +16,8 @@ from fusecheck.ir import codec
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Finding, Summary
 from fusecheck.ops.casefile import case_json, load_case
-from fusecheck.report.markdown import issue_markdown, job_summary
+from fusecheck.report.issue import issue_markdown
+from fusecheck.report.markdown import job_summary
 from fusecheck.report.page import render_page
 
 FORMAT = 2

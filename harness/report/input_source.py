@@ -7,9 +7,14 @@ from typing import Any
 import numpy
 import torch
 
-from fusecheck.eager.arguments import BLOCK_LENGTH, cpu_storages, recipe_for, storage_contents
+from fusecheck.eager.arguments import (
+    BLOCK_LENGTH,
+    cpu_storages,
+    filled_storages,
+    recipe_for,
+    storage_contents,
+)
 from fusecheck.ir.case import Call, Case, Program, Storage, View
-from fusecheck.ir.layout import dense_layout
 from fusecheck.ops.source import literal_source
 
 # Longer storages are drawn by their recipe, which reads better than a page of numbers.
@@ -28,24 +33,18 @@ def recipe_sources(cases: list[Case]) -> list[str]:
     return [inspect.getsource(function) for function in used]
 
 
-def fills_its_storage(call: Call, view: View) -> bool:
-    layout, alone = view.layout, [v.storage for v in call.views].count(view.storage) == 1
-    whole = layout.numel == call.storages[view.storage].length
-    return alone and whole and layout == dense_layout(layout.sizes)
-
-
 def inputs_source(name: str, program: Program, call: Call, guarded: bool = False) -> str:
     """A function that makes the inputs. `guarded` passes each storage through with_guards."""
     lines: list[str] = []
     shared: dict[int, str] = {}
-    on_cpu = cpu_storages(program, call)
+    on_cpu, filled = cpu_storages(program, call), filled_storages(call)
     for parameter, arg in zip(program.inputs, call.args, strict=True):
         if not isinstance(arg, View):
             lines.append(f"{parameter.name} = {literal_source(arg)}")
             continue
         storage, layout = call.storages[arg.storage], arg.layout
         place = "" if arg.storage in on_cpu else "device"
-        if fills_its_storage(call, arg) and not guarded:
+        if arg.storage in filled and not guarded:
             lines.append(f"{parameter.name} = {_tensor(storage, place, layout.sizes)}")
             continue
         flat = _tensor(storage, place, (storage.length,))
@@ -56,7 +55,8 @@ def inputs_source(name: str, program: Program, call: Call, guarded: bool = False
                 lines.append(f"{shared[arg.storage]} = {flat}")
             flat = shared[arg.storage]
         view = f"{layout.sizes}, {layout.strides}" + f", {layout.offset}" * bool(layout.offset)
-        lines.append(f"{parameter.name} = {flat}.as_strided({view})")
+        plain = ".detach()" * (arg.storage in filled)
+        lines.append(f"{parameter.name} = {flat}.as_strided({view}){plain}")
     tracked = (parameter.name for parameter in program.inputs if parameter.requires_grad)
     lines += [f"{name} = {name}.detach().requires_grad_()" for name in tracked]
     lines.append(f"return [{', '.join(parameter.name for parameter in program.inputs)}]")
@@ -94,7 +94,9 @@ def _tensor(storage: Storage, place: str, shape: tuple[int, ...]) -> str:
     )
     if storage.length > BLOCK_LENGTH:
         text += f".repeat({-(-storage.length // BLOCK_LENGTH)})[:{storage.length}]"
-    return text if len(shape) == 1 else f"{text}.view({', '.join(map(str, shape))})"
+    text += f".view({', '.join(map(str, shape))})" * (len(shape) != 1)
+    # Or it would have a base, a longer storage or a version that the harness's input lacks.
+    return f"{text}.clone()"
 
 
 def _nested(item: Any, dtype: torch.dtype) -> str:

@@ -5,20 +5,23 @@ shows the defect. The status comes from sys.excepthook, so whoever runs a script
 must hand an uncaught exception to that hook, as the interpreter does.
 """
 
+import ast
 import inspect
+import io
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fusecheck.backends.base import Script
+from fusecheck.eager.arguments import filled_storages
 from fusecheck.eager.gradients import gradients_of, output_gradient
 from fusecheck.errors import CANNOT_RUN
 from fusecheck.ir import damage
 from fusecheck.ir.case import Call, Case, View
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
-from fusecheck.report.input_source import fills_its_storage, inputs_source, recipe_sources
+from fusecheck.report.input_source import inputs_source, recipe_sources
 from fusecheck.report.repro_checks import (
     GUARDS_SOURCE,
     check_lines,
@@ -31,28 +34,31 @@ from fusecheck.report.text import printable
 # Identical calls in a repro of a race, for each one that it took on average to show it.
 _RACE_MARGIN = 30
 _CRASH_TRIES = 20
-WITHOUT_RESULTS = ("error", "crash", "timeout")
+WITHOUT_RESULTS = ("error", "crash", "timeout", "unsupported", "out-of-memory")
 # A backward pass may also overwrite an input or an output that it has saved.
 _AFTER_BACKWARD = ("gradient", "value", "mutation", *WITHOUT_RESULTS)
+_NO_MEMORY = ("MemoryError", "out of memory", "OUT_OF_MEMORY", "allocate memory")
+# fusecheck.Unsupported, by itself and as Dynamo wraps it.
+_DECLINED = ("errors.Unsupported", "\nUnsupported: ")
 # Signs that an exception comes from the machine, or from a build that lacks an API.
 _OBSTACLES = (
-    ("MemoryError", "out of memory", "OUT_OF_MEMORY", "allocate memory", "No space left"),
-    ("ImportError", "ModuleNotFound", "AttributeError", "incompatible function arguments"),
-    ("InvalidCxxCompiler", "TritonMissing"),
+    *(*_NO_MEMORY, "No space left", "InvalidCxxCompiler", "TritonMissing"),
+    *("ImportError", "ModuleNotFound", "AttributeError", "incompatible function arguments"),
 )
 # Where a backend's text goes from defining and configuring to compiling.
 _COMPILING = re.compile(r"^(?=compiled = |with )", re.MULTILINE)
 
 # It names no builtin and no global, since a user's file may rebind any.
 _EXIT_STATUS = f'''\
-def defect_is(symptom, unless=()):
+def defect_is(symptom, saying=("",), unless=()):
     """From here on, any other exception means that this script cannot tell."""
     import sys
 
     def hook(kind, error, trace):
         sys.__excepthook__(kind, error, trace)
-        obstacles = [text for text in unless if text in f"{{kind}} {{error}}"]
-        sys.exit(1 if symptom in kind.__mro__ and not obstacles else {CANNOT_RUN})
+        text = f"{{kind.__mro__}} {{error}}"
+        fits = [s for s in saying if s in text] and not [s for s in unless if s in text]
+        sys.exit(1 if symptom in kind.__mro__ and fits else {CANNOT_RUN})
 
     sys.excepthook = hook
 
@@ -81,10 +87,13 @@ def repro_source(
     device: str,
     environment: Mapping[str, str],
     timeout: float,
+    guarded: bool = False,
 ) -> str:
-    """The repro script of a case."""
+    """The repro script of a case. A stray read shows only if `guarded` puts our bands by inputs."""
+    if failure.kind in ("unsupported", "out-of-memory"):
+        failure = replace(failure, call=len(case.calls) - 1)
     script, earlier = script_of(case), [(one, script_of(one)) for one in case.history]
-    threads, guarded = case.options.threads, needs_guards(failure)
+    threads, guarded = case.options.threads, guarded or needs_guards(failure)
     standard = ["import contextlib"] * bool(earlier)
     standard += ["from concurrent.futures import ThreadPoolExecutor"] * (threads > 1)
     imports = dict.fromkeys(line for s in (script, *(s for _, s in earlier)) for line in s.imports)
@@ -115,6 +124,26 @@ def repro_source(
 def tells_when_it_cannot_run(repro: str) -> bool:
     """False for a script of format 1, which exits 1 whatever goes wrong."""
     return "sys.excepthook = hook" in repro
+
+
+def plain_script(repro: str) -> str:
+    """A repro of any format, less all that serves only its exit status."""
+    try:
+        module = ast.parse(repro)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return repro
+    hooks = [n for n in module.body if isinstance(n, ast.FunctionDef) and n.name == "defect_is"]
+    if not hooks:
+        return repro
+    lines, end = io.StringIO(repro, newline="").readlines(), None
+    for node in ast.walk(module):
+        match node:
+            case ast.Expr(ast.Call(ast.Name("defect_is"), [symptom]), end_lineno=int(last)):
+                lines[node.lineno - 1 : last] = [""] * (last - node.lineno + 1)
+                # Only the proof that it compiled follows the script's second "no symptom".
+                if ast.unparse(symptom) == "None" and node in module.body[2:]:
+                    end = node.lineno
+    return "".join(lines[hooks[0].end_lineno : end]).strip() + "\n"
 
 
 def opening(failure: Failure, environment: Mapping[str, str]) -> str:
@@ -183,7 +212,7 @@ def _storage_source(call: Call, failure: Failure) -> str:
     for position, arg in enumerate(call.args):
         if isinstance(arg, View) and arg.storage == failure.storage:
             whole = f".as_strided(({call.storages[arg.storage].length},), (1,), 0)"
-            if fills_its_storage(call, arg):
+            if arg.storage in filled_storages(call):
                 whole = ".flatten()" * compares_one_element(failure)
             return f"{{}}[{position}]{whole}"
     return ""
@@ -203,7 +232,7 @@ def _trial(
         attempt.append("[torch.full_like(x, 90) for x in expected]  # Left in freed memory.")
     attempt += calls.failing
     if failure.kind in WITHOUT_RESULTS:
-        lines += [*calls.earlier_eager, "", *watch_lines(failure, device, timeout)]
+        lines += [*calls.earlier_eager, "", *watch_lines(failure, script, device, timeout)]
         lines += compiling.splitlines()
         attempt += ["torch.cuda.synchronize()"] * (device != "cpu")
         crash = failure.kind == "crash"
@@ -221,18 +250,25 @@ def _trial(
     if failure.by_signal and script.reset:
         loop = f"for _ in range({_CRASH_TRIES}):  # A crash can depend on where objects lie."
         attempt = ["kept = []", *_block(loop, attempt + script.reset.splitlines())]
-    lines += attempt + ["faulthandler.cancel_dump_traceback_later()"] * (failure.kind == "timeout")
-    lines += ["", "defect_is(None)", script.proof] * bool(script.proof)
-    return "".join(f"{line}\n" for line in lines)
+    return "".join(f"{line}\n" for line in (*lines, *attempt, *closing_lines(failure, script)))
 
 
-def watch_lines(failure: Failure, device: str, timeout: float) -> list[str]:
+def watch_lines(failure: Failure, script: Script, device: str, timeout: float) -> list[str]:
     """Lines that make an exception, or a hang, end the script with status 1."""
     if failure.kind == "timeout":
         return ["import faulthandler", f"faulthandler.dump_traceback_later({timeout:g}, exit=True)"]
     # A kernel's crash arrives as an exception. Any other crash ends the script by itself.
     if failure.kind == "crash" and device == "cpu" and not failure.on_device:
         return []
-    own = failure.error + failure.message
-    rows = [" ".join(f'"{text}",' for text in row if text not in own) for row in _OBSTACLES]
-    return [*_block("defect_is(Exception, unless=[", rows), "])"]
+    refusals, own = (*_DECLINED, *script.refusals), f"{failure.error}\n{failure.message}"
+    sought = {"unsupported": refusals, "out-of-memory": _NO_MEMORY}.get(failure.kind)
+    signs = sought or [sign for sign in (*_OBSTACLES, *refusals) if sign not in own]
+    call = f"defect_is(Exception, {'saying' if sought else 'unless'}=["
+    return [*_block(call, [f"{sign!r}," for sign in signs]), "])"]
+
+
+def closing_lines(failure: Failure, script: Script) -> list[str]:
+    """The end of a script whose calls have passed, which counts only if they were compiled."""
+    lines = ["faulthandler.cancel_dump_traceback_later()"] * (failure.kind == "timeout")
+    symptom = "AssertionError" if failure.kind == "unsupported" else None
+    return lines + ["", f"defect_is({symptom})", script.proof] * bool(script.proof)

@@ -11,7 +11,13 @@ from fusecheck.backends.base import SEARCH_CURRENT_FOLDER, Script
 from fusecheck.eager import gradients, observe, reachable, user_file
 from fusecheck.eager.user_file import UserFile
 from fusecheck.ir.verdict import Failure
-from fusecheck.report.repro import WITHOUT_RESULTS, opening, split_at_compiling, watch_lines
+from fusecheck.report.repro import (
+    WITHOUT_RESULTS,
+    closing_lines,
+    opening,
+    split_at_compiling,
+    watch_lines,
+)
 from fusecheck.report.repro_checks import value_check
 from fusecheck.report.text import string_literal
 
@@ -37,9 +43,8 @@ def as_written_repro(
     compiles = compiles if script.flattens else "compile_function(site.function, site)"
     calls = f"observed_calls(file, lambda site: {compiles}, expected)[0]"
     if failure.kind in WITHOUT_RESULTS:
-        lines += [*watch_lines(failure, file.device, timeout), calls]
+        lines += [*watch_lines(failure, script, file.device, timeout), calls]
         lines += ["torch.cuda.synchronize()"] * (file.device != "cpu")
-        lines += ["faulthandler.cancel_dump_traceback_later()"] * (failure.kind == "timeout")
     else:
         lines += [
             f"calls = {calls}[{failure.call}], expected[{failure.call}]",
@@ -48,7 +53,7 @@ def as_written_repro(
             "defect_is(AssertionError)",
             *(value_check("got", "want", failure) if failure.wrong else _FACT_CHECK),
         ]
-    lines += ["", "defect_is(None)", script.proof] * bool(script.proof)
+    lines += closing_lines(failure, script)
     body = textwrap.indent(f"{compiling}return compiled\n", "    ")
     parts = [
         opening(failure, environment),

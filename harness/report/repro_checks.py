@@ -24,7 +24,7 @@ def with_guards(flat):
     padded = torch.cat([guard, flat.view(torch.uint8), guard])
     guards.extend([padded[:{GUARD_BYTES}], padded[-{GUARD_BYTES}:]])
     inner = padded.untyped_storage()[{GUARD_BYTES} : len(padded) - {GUARD_BYTES}]
-    return flat.new_empty(0).set_(inner)
+    return flat.new_empty(0).set_(inner).data
 """
 
 

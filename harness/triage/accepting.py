@@ -8,7 +8,6 @@ from pathlib import Path
 import tomlkit
 from tomlkit.items import Table
 
-from fusecheck.errors import UsageError
 from fusecheck.ir import codec
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Finding, hardware_of

@@ -100,7 +100,7 @@ def probe_baseline(command: str, target: Target, deadline: Deadline) -> str:
             if run.outcome == "passed" and _MARKER in run.output:
                 name = run.output.rpartition(_MARKER)[2].partition("\n")[0]
                 return str(json.loads(name)) or command
-            if run.outcome != "failed":
+            if not run.status:
                 break
     raise UsageError(
         f"the baseline `{command}` cannot run {target.backend} on {target.device}: "

@@ -1,7 +1,8 @@
-"""A finding's title: the op, what it does wrong, and when."""
+"""A finding's title: the backend, the op, what it does wrong, and when."""
 
 import re
 import textwrap
+from collections.abc import Sequence
 
 import torch
 
@@ -10,18 +11,22 @@ from fusecheck.ir.case import Case, Node
 from fusecheck.ir.signature import BECAUSE, Signature
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
+from fusecheck.ops.pointwise import STAND_INS
 from fusecheck.oracle.compare import LAYOUT_CHANGED, OVERRUN, WRONG_DEVICE
 from fusecheck.oracle.gradients import WRONG_REQUIRES_GRAD
 from fusecheck.triage.features import (
     ANY_OP,
+    GLUE,
     GRADIENT_LAYOUTS,
-    culprit_nodes,
-    needed_features,
+    family_feature,
+    input_features,
     op_feature,
 )
 
-MAX_TITLE = 80
+# Of what follows the backend's name.
+MAX_TITLE = 90
 _EXPANDED = "layout:expanded"
+_OTHER_WRITE = "written:by-another-op"
 # By the pattern of damage, or else by the kind.
 _VERBS = {
     "value": "gives wrong values",
@@ -31,6 +36,7 @@ _VERBS = {
     "aliasing": "shares memory wrongly",
     "gradient": "gives a wrong gradient",
     "timeout": "hangs",
+    "out-of-memory": "runs out of memory",
     damage.NEVER_WRITTEN: "leaves its output unwritten",
     damage.ALL_ZEROS: "gives all zeros",
     damage.NAN_LOST: "loses a NaN",
@@ -62,6 +68,7 @@ _CONDITIONS = {
     "calls:several": "on a later call",
     "calls:history": "after another program",
     "written:several-inputs": "with two written inputs",
+    _OTHER_WRITE: "beside an in-place op",
     "written:offset": "at an offset",
     "written": "on a {} target",
     "layout:offset": "at a storage offset",
@@ -80,6 +87,12 @@ _CONDITIONS = {
     "size:large": "on large tensors",
 }
 _TITLE_OPS = 2
+# A longer program was not shrunk, so nothing says which of its ops matter.
+_SHRUNK_OPS = 8
+# What shrinking puts in the place of any pointwise op.
+_STAND_INS = frozenset(f"op:{name}" for name in STAND_INS)
+# Glue that is worth naming where no other op will do in its place.
+_TELLING_GLUE = frozenset({"op:to", "op:full"})
 _SENTENCE_WORDS = 4
 # An identity keeps only the start of a long message, so its last word may be a stump.
 _CUT_SHORT = 105
@@ -87,9 +100,28 @@ _EXCEPTION_NAMES = re.compile(r"^(?:\w+(?:Error|Exception): )+")
 
 
 def title(case: Case | None, failure: Failure, signature: Signature) -> str:
-    features, subject = list(signature.features), _subject(case, signature)
-    if failure.kind == "error":
-        return _fitted(f"{subject} {_complaint(failure.error)}")
+    text = _statement(case, failure, signature)
+    fitted = textwrap.shorten(text, MAX_TITLE, placeholder=" ...", break_on_hyphens=False)
+    return f"{signature.backend}: {fitted}"
+
+
+def _statement(case: Case | None, failure: Failure, signature: Signature) -> str:
+    size = len(case.program.nodes) if case else 0
+    if size > (1 if signature.is_provisional else _SHRUNK_OPS):
+        subject, features = f"a program of {size} ops", []
+    elif case is None:
+        subject, features = "a function as written", []
+    else:
+        subject = _subject(case.program.nodes, signature.features)
+        # An error's signature has no features, but its shrunk case has kept only what it needs.
+        features = list(signature.features or sorted(input_features(case)))
+        writers = {"in-place", *map(_op_name, case.program.writes)}
+        if case.program.writes and failure.kind != "mutation" and not writers & {*subject.split()}:
+            features.append(_OTHER_WRITE)
+    if failure.kind in ("error", "unsupported"):
+        declined = f"is no longer compiled: {failure.error}".removesuffix(": ")
+        complaint = _complaint(failure.error) if failure.kind == "error" else declined
+        return " ".join([subject, *_conditions(features)[:1], complaint])
     is_damage = failure.kind != "gradient" or failure.pattern == WRONG_REQUIRES_GRAD
     verb = _VERBS.get(failure.pattern * is_damage) or _VERBS.get(failure.kind)
     verb = verb or f"crashes ({textwrap.shorten(failure.error, 36, placeholder=' ...')})"
@@ -99,25 +131,25 @@ def title(case: Case | None, failure: Failure, signature: Signature) -> str:
     text = f"{subject} {'sometimes ' * bool(failure.race)}{verb}"
     for condition in _conditions(features):
         text += f" {condition}" * (len(text) + len(condition) < MAX_TITLE)
-    return _fitted(text)
+    return text
 
 
-def _fitted(text: str) -> str:
-    return textwrap.shorten(text, MAX_TITLE, placeholder=" ...", break_on_hyphens=False)
-
-
-def _subject(case: Case | None, signature: Signature) -> str:
-    if case is None or not case.program.nodes:
-        return "a returned input" if case else "a function as written"
-    nodes, features = case.program.nodes, signature.features
-    needs = features or needed_features(case, ())
-    named = [n for n in nodes if op_feature(n) in needs and not OPS[n.op].broadcasts]
-    if not named and (family := next((f for f in _FAMILIES if f in features), None)):
+def _subject(nodes: Sequence[Node], features: Sequence[str]) -> str:
+    """The last ops that are needed for what they compute, or their family if any will do."""
+    needed = [n for n in nodes if op_feature(n) in features and not OPS[n.op].broadcasts]
+    if not needed and (family := next((f for f in _FAMILIES if f in features), None)):
         return _FAMILIES[family]
-    ops = list(dict.fromkeys(map(_op_name, named or nodes)))
-    if len(ops) > _TITLE_OPS:
-        ops = list(dict.fromkeys(map(_op_name, culprit_nodes(case, needs)))) or ops
-    return " after ".join(ops[::-1][:_TITLE_OPS])
+    if not nodes:
+        return "a returned input"
+    named = needed or [n for n in nodes if not OPS[n.op].broadcasts] or list(nodes)
+    if not needed and all(op_feature(n) in _STAND_INS for n in named):
+        return _FAMILIES[max(map(family_feature, named))]
+    if not all(op_feature(n) in GLUE for n in named):
+        glue = GLUE - _TELLING_GLUE.intersection(features)
+        named = [n for n in named if op_feature(n) not in glue]
+    if len(set(map(_op_name, named))) > _TITLE_OPS:
+        named = [n for n in named if not OPS[n.op].is_view] or named
+    return " after ".join(list(dict.fromkeys(map(_op_name, named)))[::-1][:_TITLE_OPS])
 
 
 def _op_name(node: Node) -> str:

@@ -1,3 +1,5 @@
+import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -36,7 +38,8 @@ def test_bisect_names_the_first_failing_build(cli, tmp_path, finding):
     (tmp_path / "new").mkdir()
     (tmp_path / "new/bisected.py").write_text(CRASHES)
     # Here the script's import fails, which must not count as the defect.
-    broken, bad = f"{sys.executable} -S", f"env PYTHONPATH=new {sys.executable}"
+    path = os.pathsep.join(filter(None, ["new", os.environ.get("PYTHONPATH")]))
+    broken, bad = f"{sys.executable} -S", shlex.join(["env", f"PYTHONPATH={path}", sys.executable])
     status, output = cli("bisect", finding, "true", broken, bad)
     assert (status, output.splitlines()[-1]) == (0, f"First failing build: {bad}")
     assert "the fault may be older" in output

@@ -1,14 +1,16 @@
 import re
 from dataclasses import replace
+from typing import get_args
 
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from fusecheck.ir.finding import Summary
-from fusecheck.ir.verdict import Failure
+from fusecheck.ir.verdict import Failure, Kind
 from fusecheck.ops.source import function_source
-from fusecheck.report.markdown import MAX_LISTED, issue_markdown, job_summary
+from fusecheck.report.issue import issue_markdown
+from fusecheck.report.markdown import MAX_LISTED, job_summary
 from fusecheck.report.text import printable
 
 # As in CommonMark: a fence ends at the first that is as long, a span at the first of equal length.
@@ -26,7 +28,7 @@ def structure(markdown):
 
 def test_an_issue_stands_alone(sample_finding, sample_case):
     issue = issue_markdown(sample_finding, sample_case, "fd.execute(inputs)\n")
-    assert issue.startswith(f"# {sample_finding.title}\n\nOn cuda, nvfuser returns values")
+    assert issue.startswith(f"# nvfuser: {sample_finding.title}\n\nOn cuda, nvfuser returns values")
     for fact in (
         function_source(sample_case.program),
         "| `x` | `float32` | `(2, 3)` | `(4, 1)` | `1` | shares storage with y |",
@@ -44,6 +46,14 @@ def test_an_issue_stands_alone(sample_finding, sample_case):
 def test_the_program_is_not_repeated_when_the_repro_holds_it(sample_finding, sample_case):
     repro = f"import torch\n\n{function_source(sample_case.program)}"
     assert issue_markdown(sample_finding, sample_case, repro).count("def f(") == 1
+
+
+@pytest.mark.parametrize("kind", get_args(Kind))
+def test_every_kind_has_its_words_and_names_the_backend_once(sample_finding, kind):
+    finding = replace(sample_finding, kind=kind, failure=Failure(kind, "why"), title="nvfuser: a")
+    issue = issue_markdown(finding, None, "f()")
+    assert issue.startswith("# nvfuser: a\n\nOn cuda, nvfuser ")
+    assert "```text\nwhy\n```" in issue
 
 
 def test_an_issue_admits_its_doubts(sample_finding):
@@ -70,13 +80,13 @@ def test_local_paths_are_cut_from_an_error(sample_finding, message, shown):
 def test_a_title_cannot_notify_anyone_or_link_an_issue(sample_finding):
     finding = replace(sample_finding, title="ask @me on #12,\nor GH-3 about copy_ in aot_eager")
     title = issue_markdown(finding, None, "f()").partition("\n")[0]
-    assert title == "# ask `@me` on `#12`, or `GH-3` about `copy_` in aot_eager"
+    assert title == "# nvfuser: ask `@me` on `#12`, or `GH-3` about `copy_` in aot_eager"
 
 
 def test_a_title_keeps_its_plus_signs_plain(sample_finding):
     finding = replace(sample_finding, title="Wrong values from slice + neg_ + clone")
     assert issue_markdown(finding, None, "").startswith(
-        "# Wrong values from slice + `neg_` + clone"
+        "# nvfuser: Wrong values from slice + `neg_` + clone"
     )
 
 

@@ -16,8 +16,8 @@ from fusecheck.eager.user_file import UserFile
 from fusecheck.execution.judge import judge
 from fusecheck.ir.signature import signature_of
 from fusecheck.report.folder import Record, RunFolder, finding_path, read_run
-from fusecheck.report.markdown import issue_markdown
-from fusecheck.report.repro import repro_source
+from fusecheck.report.issue import issue_markdown
+from fusecheck.report.repro import plain_script, repro_source
 from fusecheck.report.repro_as_written import as_written_repro
 from fusecheck.triage.accepting import append_entry, entry_for
 from fusecheck.triage.known import read_entries
@@ -89,7 +89,9 @@ def test_every_file_parses_and_the_finding_survives(
     tomllib.loads((run.path / "known.toml").read_text("utf-8"))
     assert Tags((run.path / "index.html").read_text("utf-8")).open == 0
     tokens = MarkdownIt().parse((folder / "issue.md").read_text("utf-8"))
-    assert record.repro in [token.content for token in tokens if token.type == "fence"]
+    assert plain_script(record.repro) in [
+        token.content for token in tokens if token.type == "fence"
+    ]
     (saved,) = read_run(run.path)[1]
     assert (saved.finding.signature, saved.repro) == (signature, record.repro)
     assert read_entries(run.path / "known.toml")[0].signature == signature

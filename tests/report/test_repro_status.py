@@ -3,23 +3,29 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 
-from fusecheck.backends import driver_named
+from fusecheck.backends import driver_for, driver_named
 from fusecheck.backends.base import Script
+from fusecheck.backends.nvfuser.errors import REFUSALS
 from fusecheck.eager.user_file import UserFile
-from fusecheck.errors import CANNOT_RUN
+from fusecheck.errors import CANNOT_RUN, Unsupported
+from fusecheck.execution.judge import judge
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.ops.source import function_source
-from fusecheck.report.repro import repro_source
+from fusecheck.report.repro import plain_script, repro_source
 from fusecheck.report.repro_as_written import as_written_repro
 
 USER = '"""Mine."""\nfrom __future__ import annotations\nimport torch\nf = lambda x: -x\n'
 USER += "def make_inputs(): return torch.ones(3)\n"
 VALUE = Failure("value", "output 0", output=0, tolerance=0.0)
 ERROR = Failure("error", "RuntimeError: no", error="RuntimeError: no")
+DECLINED = Failure("unsupported", "no lowering", error="no lowering")
+NO_MEMORY = Failure("out-of-memory", "out of memory")
 
 
 def status_of(source, **names):
@@ -77,6 +83,16 @@ def source_of(request, case_of):
         (ERROR, when_called(raising(RuntimeError("other"))), 1),
         (ERROR, raising(MemoryError()), CANNOT_RUN),
         (ERROR, when_called(raising(torch.OutOfMemoryError())), CANNOT_RUN),
+        (ERROR, raising(Unsupported("no lowering")), CANNOT_RUN),
+        (DECLINED, lambda f: lambda x: (x,), 0),
+        (DECLINED, raising(Unsupported("another reason")), 1),
+        (DECLINED, when_called(raising(Unsupported())), 1),
+        (DECLINED, raising(RuntimeError("no lowering")), CANNOT_RUN),
+        (DECLINED, raising(MemoryError()), CANNOT_RUN),
+        (NO_MEMORY, lambda f: f, 0),
+        (NO_MEMORY, when_called(raising(torch.OutOfMemoryError())), 1),
+        (NO_MEMORY, lambda f: torch.empty(2**50), 1),
+        (NO_MEMORY, raising(Unsupported()), CANNOT_RUN),
         (ERROR, lambda f: torch.no_such_function, CANNOT_RUN),
         (Failure("error", "AttributeError: x"), lambda f: f.x, 1),
         (Failure("crash", "SIGSEGV"), raising(RuntimeError()), CANNOT_RUN),
@@ -116,6 +132,85 @@ def test_a_skipped_compile_is_no_pass(case_of):
         torch._dynamo.utils.counters.clear()
         with torch.compiler.set_stance(stance):
             assert status_of(source) == status
+
+
+def failing_backend(error):
+    def backend(graph, inputs):
+        raise error
+
+    return partial(torch.compile, backend=backend)
+
+
+def breaking_the_graph(f):
+    return torch.compile(lambda x: (print(end=""), f(x))[1], backend="eager", fullgraph=True)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "suppress", "declines"),
+    [
+        (partial(torch.compile, backend="eager"), True, False),
+        (failing_backend(RuntimeError()), True, True),
+        (failing_backend(Unsupported("no")), False, True),
+        (failing_backend(RuntimeError("does not currently support double backward")), False, True),
+        (breaking_the_graph, False, True),
+    ],
+)
+def test_a_repro_sees_a_refusal_where_the_harness_does(case_of, compiler, suppress, declines):
+    case, driver = case_of("return -x", x="torch.ones(3)"), driver_for(compiler)
+    with torch._dynamo.config.patch(suppress_errors=suppress):
+        assert judge(case, driver, "cpu").status == ("unsupported" if declines else "passed")
+        for failure, status in ((DECLINED, 1), (ERROR, CANNOT_RUN)):
+            torch.compiler.reset()
+            torch._dynamo.utils.counters.clear()
+            source = repro_source(case, failure, driver.script, "cpu", {}, 9)
+            assert status_of(source, compiler=compiler) == status * declines
+
+
+@pytest.mark.parametrize("refusal", REFUSALS)
+def test_what_nvfuser_declines_is_not_its_error(case_of, refusal):
+    case = case_of("return -x", x="torch.ones(3)")
+    refusals = driver_named("nvfuser").script(case).refusals
+    script = replace(driver_for(lambda f: f).script(case), refusals=refusals)
+    source = repro_source(case, ERROR, lambda _: script, "cpu", {}, 9)
+    assert status_of(source, compiler=raising(RuntimeError(f"{refusal}: x"))) == CANNOT_RUN
+
+
+def test_a_refusal_of_any_call_counts(case_of):
+    case = case_of("return -x", x="torch.ones(3)")
+    driver, answers = driver_for(lambda f: f), [raising(Unsupported()), abs]
+    source = repro_source(
+        replace(case, calls=case.calls * 2), DECLINED, driver.script, "cpu", {}, 9
+    )
+    assert status_of(source, compiler=lambda f: lambda x: answers.pop()(x)) == 1
+
+
+@pytest.mark.parametrize("failure", [VALUE, replace(VALUE, race=(1, 2)), ERROR, DECLINED])
+def test_the_plain_script_shows_the_defect_without_the_hook(source_of, failure):
+    plain, hook = plain_script(source_of(failure)), sys.excepthook
+    assert ("defect_is" in plain, "Exits 1" in plain, plain[:7]) in [
+        (False, False, start) for start in ("import ", "# The f")
+    ]
+    exec(plain, {"__name__": "__main__", "compiler": lambda f: f})
+    faulty = (lambda f: lambda x: (x,)) if failure.kind == "value" else raising(Unsupported())
+    with pytest.raises((AssertionError, Unsupported)):
+        exec(plain, {"__name__": "__main__", "compiler": faulty})
+    assert sys.excepthook is hook
+
+
+def test_the_plain_script_keeps_the_proof_of_a_compile_only_where_that_is_the_check(case_of):
+    case, script = case_of("return -x", x="torch.ones(3)"), driver_named("inductor").script
+    plain = [plain_script(repro_source(case, f, script, "cpu", {}, 9)) for f in (ERROR, DECLINED)]
+    assert plain[0].endswith("outputs = compiled(*inputs)\n")
+    assert plain[1].endswith('"torch.compile compiled nothing"\n')
+
+
+def test_released_repros_have_plain_scripts():
+    stored = Path(__file__).parents[1] / "formats"
+    first = (stored / "1/run/findings/value-19a66607c3/repro.py").read_text()
+    second = (stored / "2/run/findings/value-9c46753e96/repro.py").read_text()
+    assert plain_script(first) == first
+    body = second[second.index("import torch") :]
+    assert plain_script(second) == body.replace("defect_is(AssertionError)\n", "")
 
 
 def test_the_interpreter_itself_exits_125_without_torch(source_of, tmp_path):

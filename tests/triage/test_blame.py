@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import pytest
+from torch._inductor import config
 
-from fusecheck.backends.inductor.blame import blame_stage
+from fusecheck.backends.inductor.blame import _workaround, blame_stage
 from fusecheck.backends.inquiry import MAX_COMPILES, Inquiry
 from fusecheck.execution.checker import Checker, Target
 from fusecheck.ir.verdict import Failure, Verdict
@@ -22,7 +23,8 @@ def test_a_fault_in_a_pass_and_one_in_a_lowering_are_named(case_of):
         )
     assert (in_pass.blame.stage, in_pass.blame.part) == ("inductor", "pass")
     assert in_pass.blame.cured_by == ("reorder_for_locality",)
-    assert "TORCHINDUCTOR_DISABLED_PASSES=reorder_for_locality" in in_pass.location
+    advised = "TORCHINDUCTOR_DISABLED_PASSES=reorder_for_locality" in in_pass.location
+    assert advised == hasattr(config, "disabled_passes")
     assert set(in_pass.artifacts) == {"output_code.py", "reorder_for_locality.diff"}
     assert "\n+%sub" in in_pass.artifacts["reorder_for_locality.diff"]
     assert (in_lowering.blame.part, in_lowering.blame.cured_by) == ("lowering", ("aten.cos",))
@@ -34,6 +36,11 @@ def test_a_lowering_that_only_the_backward_graph_uses_is_named(case_of):
     with Checker(Target("inductor", "cpu", 120, ("inductor_faults",))) as checker:
         found = blamed(checker, case, Failure("gradient", ""))
     assert (found.blame.part, found.blame.cured_by) == ("lowering", ("aten.cos",))
+
+
+def test_a_torch_that_cannot_leave_out_a_pass_gets_no_such_advice(monkeypatch):
+    monkeypatch.setattr("torch._inductor.config", object())
+    assert _workaround("reorder_for_locality") == ""
 
 
 def inquiry(check):

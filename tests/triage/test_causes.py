@@ -29,8 +29,8 @@ def test_faults_that_reach_many_ops_are_one_finding_each(campaign, cli, build):
     build(OFFSET, HALF)
     _, summary, out = campaign(BACKEND, 40)
     assert {(finding.title, finding.signature.features) for finding in summary.findings} == {
-        ("any op gives wrong values at a storage offset", ("any:op", "layout:offset")),
-        ("any op gives wrong values in half precision", ("any:op", "dtype:half")),
+        (f"{BACKEND}: any op gives wrong values at a storage offset", ("any:op", "layout:offset")),
+        (f"{BACKEND}: any op gives wrong values in half precision", ("any:op", "dtype:half")),
     }
     assert len({finding.cause for finding in summary.findings}) == 2
     assert cli("accept", out)[0] == 0

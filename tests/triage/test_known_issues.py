@@ -152,7 +152,8 @@ def test_an_entry_hides_only_the_error_that_it_wraps_unless_it_names_none(campai
     backend, ops = "unruly:meta_kernels_raise", ["flip", "cumsum"]
     _, summary, out = campaign(backend, 6, ops=ops)
     flip, _ = sorted(summary.findings, key=lambda finding: finding.ops, reverse=True)
-    assert flip.title == "flip raises: bad flip"
+    assert flip.title.startswith(f"{backend}: flip")
+    assert flip.title.endswith("raises: bad flip")
     entry, case = entry_for(flip, True, "cases"), load_case(out / flip.path / "case.json")
     append_entry(tmp_path / "k.toml", entry, case)
     _, summary, _ = campaign(backend, 6, tmp_path / "k.toml", ops=ops)

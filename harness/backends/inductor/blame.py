@@ -60,10 +60,8 @@ def blame_part(inquiry: Inquiry, script: Script, decomposing: Script) -> tuple[B
         for diff in inquiry.folder.glob("*.diff"):
             if diff.stem not in names:
                 diff.unlink()
-        return Blame("inductor", names, PASS), (
-            f"It passes without {_of(PASS, names)}. Workaround: "
-            f"TORCHINDUCTOR_DISABLED_PASSES={names[0]}"
-        )
+        words = f"It passes without {_of(PASS, names)}.{_workaround(names[0])}"
+        return Blame("inductor", names, PASS), words
     if inquiry.passes(script=probed([parts.VECTORS])):
         return Blame("inductor", ("cpp.simdlen",), CODE_GENERATION), (
             "Only the vectorised C++ fails. Workaround: torch._inductor.config.cpp.simdlen = 1"
@@ -80,6 +78,13 @@ def blame_part(inquiry: Inquiry, script: Script, decomposing: Script) -> tuple[B
     return Blame("inductor", names, CODE_GENERATION), (
         f"{fused if names else alone}, which leaves fusion and code generation."
     )
+
+
+def _workaround(name: str) -> str:
+    from torch._inductor import config
+
+    # torch 2.10 has no way to leave out a pass by name.
+    return f" Workaround: TORCHINDUCTOR_DISABLED_PASSES={name}" * hasattr(config, "disabled_passes")
 
 
 def _of(kind: str, names: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ from fusecheck.backends.base import Compiled, Driver, Script, Shortcut
 from fusecheck.backends.dynamo import (
     CACHE_IMPORTS,
     COMPILED_A_GRAPH,
+    DYNAMO_REFUSALS,
     NO_DISK_CACHES,
     DynamoWatch,
     dynamo_refusal,
@@ -89,9 +90,8 @@ class TorchCompileDriver(Driver):
     def _compiling(self, arguments: str) -> Script:
         backend = "" if self.name == "inductor" else f', backend="{self.name}"'
         body = f"{_COMPILING}{backend}{arguments})\n"
-        if self.name != "inductor":
-            return Script((), body, (), proof=COMPILED_A_GRAPH)
-        return Script(CACHE_IMPORTS, NO_DISK_CACHES + body, (), proof=COMPILED_A_GRAPH)
+        imports, caches = (CACHE_IMPORTS, NO_DISK_CACHES) if self.name == "inductor" else ((), "")
+        return Script(imports, caches + body, (), proof=COMPILED_A_GRAPH, refusals=DYNAMO_REFUSALS)
 
     def load(self, script: Script, device: str) -> Compiled:
         is_inductor = "torch._inductor" in script.body

@@ -15,7 +15,12 @@ from fusecheck.backends.nvfuser.declaration import ORDINARY_STRIDE_0
 from fusecheck.backends.nvfuser.errors import REFUSALS, nvfuser_error_identity
 from fusecheck.backends.nvfuser.fusions import Fusions
 from fusecheck.backends.nvfuser.hazard import OldValueHazard
-from fusecheck.backends.nvfuser.headers import CUDA_HEADERS, header_refusal, lacks_headers
+from fusecheck.backends.nvfuser.headers import (
+    CUDA_HEADERS,
+    NO_HEADER,
+    header_refusal,
+    lacks_headers,
+)
 from fusecheck.backends.nvfuser.lower import lower
 from fusecheck.backends.nvfuser.vocabulary import nvfuser_vocabulary
 from fusecheck.errors import Unsupported
@@ -137,4 +142,5 @@ def definitions_script(
     enable = [name for name in switches if name in own or name not in declared_switches()]
     options = f", _enable_options={enable}" if enable else ""
     calls = tuple(f"{names[number]}.execute(inputs{options})" for number in definition_of_call)
-    return Script((IMPORT,), body, calls, defines_function=False, reset=reset)
+    refusals = (*REFUSALS, NO_HEADER)
+    return Script((IMPORT,), body, calls, defines_function=False, reset=reset, refusals=refusals)
