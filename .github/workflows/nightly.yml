@@ -1,5 +1,11 @@
 # The runner needs x86-64 Linux, an NVIDIA GPU, Python 3.12, make, g++ and runner 2.327.1 or later.
-# It is picked by the label `gpu`, or by the repository variable GPU_RUNNER_LABEL.
+# The settings are repository variables:
+#   NIGHTLY_STATE     Required. A folder on the runner that lasts, outside the workspace, with room
+#                     for two copies of .venv. It keeps the history and the last good build.
+#   NIGHTLY_INSTALL   A shell command that installs tonight's build with .venv's pip or python.
+#                     Without it, the night tests the pinned wheels, which never change.
+#   NIGHTLY_BACKEND   The backend's name. The default is nvfuser.
+#   GPU_RUNNER_LABEL  The runner's label. The default is gpu. All such runners need that folder.
 name: Nightly
 
 on:
@@ -10,6 +16,10 @@ on:
       seed:
         description: The seed of a night to repeat. Leave it empty for a fresh one.
         type: string
+      first-night:
+        description: Start afresh whatever the state folder lacks. Without this, a loss is an error.
+        type: boolean
+        default: false
 
 permissions:
   contents: read
@@ -20,10 +30,10 @@ concurrency:
   cancel-in-progress: false
 
 jobs:
-  nvfuser:
+  night:
     runs-on: [self-hosted, linux, x64, "${{ vars.GPU_RUNNER_LABEL || 'gpu' }}"]
     # Above the sum of the steps' limits, so that the last steps always get to run.
-    timeout-minutes: 300
+    timeout-minutes: 420
     env:
       # A run returns within 10% more than this. Change the timeouts along with it.
       FUZZ_SECONDS: 7200
@@ -34,50 +44,29 @@ jobs:
         timeout-minutes: 5
         with:
           persist-credentials: false
-      - name: Restore the history, and the list of the last green night's packages
-        timeout-minutes: 5
-        uses: actions/cache/restore@v6
-        with:
-          path: .nightly
-          key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: nightly-
-      # To test a build of your own, install it into .venv at the end of this step.
       - name: Set up
         timeout-minutes: 30
         run: make setup
-      # On the first night, the build is its own baseline.
-      - name: Install the last good build as the baseline
-        timeout-minutes: 30
-        run: |
-          mkdir -p .nightly
-          [ -s .nightly/last-good.txt ] || .venv/bin/pip freeze --exclude-editable >.nightly/last-good.txt
-          .venv/bin/python -m venv "$RUNNER_TEMP/last-good"
-          "$RUNNER_TEMP/last-good/bin/pip" install --no-deps -r .nightly/last-good.txt
-      # The backend is named, so that a broken nvFuser fails the night rather than test Inductor.
-      - name: Fuzz
-        timeout-minutes: 140
+      - name: Install tonight's build
+        if: vars.NIGHTLY_INSTALL
+        timeout-minutes: 150
         env:
+          INSTALL: ${{ vars.NIGHTLY_INSTALL }}
+        run: PATH="$PWD/.venv/bin:$PATH" bash -euo pipefail -c "$INSTALL"
+      # The backend is named, so that a broken nvFuser fails the night rather than test Inductor.
+      - name: Fuzz, run the saved cases, and keep a green build
+        timeout-minutes: 210
+        env:
+          BACKEND: ${{ vars.NIGHTLY_BACKEND || 'nvfuser' }}
+          STATE: ${{ vars.NIGHTLY_STATE }}
+          FIRST_NIGHT: ${{ inputs.first-night && 'yes' || '' }}
           SEED: ${{ inputs.seed }}
-        # With exec, a cancel's signal reaches pytest, which then writes its report.
+        # With exec, a cancel's signal reaches the script.
         run: >-
-          exec .venv/bin/pytest tests/fuzz -n auto --slow
-          --fuzz-backend nvfuser --fuzz-seconds "$FUZZ_SECONDS" ${SEED:+"--fuzz-seed=$SEED"}
-          --fuzz-baseline="$RUNNER_TEMP/last-good/bin/python" --fuzz-history=.nightly/history
-          --fuzz-fail-on regression --fuzz-out="$RESULTS/run" --junitxml="$RESULTS/junit.xml"
-      - name: Keep a green build as the next baseline
-        timeout-minutes: 5
-        run: .venv/bin/pip freeze --exclude-editable >.nightly/last-good.txt
-      - name: Save the history
-        if: always()
-        timeout-minutes: 5
-        uses: actions/cache/save@v6
-        with:
-          path: .nightly
-          key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
-      - name: Run the saved cases
-        if: ${{ !cancelled() }}
-        timeout-minutes: 45
-        run: .venv/bin/pytest tests/regressions -n auto --slow --junitxml="$RESULTS/cases.xml"
+          exec .venv/bin/python scripts/nightly.py --backend="$BACKEND" --out="$RESULTS"
+          --state="${STATE:?Set the repository variable NIGHTLY_STATE to a folder that lasts}"
+          --campaign-options="-n auto --slow --fuzz-seconds=$FUZZ_SECONDS ${SEED:+--fuzz-seed=$SEED}"
+          ${FIRST_NIGHT:+--first-night}
       - name: Build the report of a run that was killed
         if: always()
         timeout-minutes: 10
