@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -44,7 +44,7 @@ def decode(record: type[Record], data: Any, where: str) -> Record:
     """Build `record` from parsed data, or raise UsageError naming the field at fault."""
     try:
         data = json.loads(json.dumps(data, default=str), object_hook=_number_or_fields)
-        msgspec.convert(data, _strict(record, 0))
+        msgspec.convert(data, _strict(cast(Any, record), 0))
         return msgspec.convert(data, record)
     except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
         problem, path = (*str(error).rsplit(" - at `$", 1), "")[:2]
@@ -59,7 +59,7 @@ def _number_or_fields(fields: dict[str, Any]) -> Any:
     return float(fields["float"]) if fields in _NON_FINITE.values() else fields
 
 
-_hints = functools.cache(get_type_hints)
+_hints: Callable[[Any], dict[str, Any]] = functools.cache(get_type_hints)
 
 
 @functools.cache

@@ -171,7 +171,8 @@ def _refuse_excess(text: str, path: Path) -> None:
             "or put it in quotes if it is text."
         )
     # Each part of a dotted key is a table too.
-    if max(outline.count("[["), outline.count("{"), outline.count(".") // 2) > MAX_ENTRIES:
+    headers = outline.replace(" ", "").replace("\t", "").count("\n[")
+    if max(headers, outline.count("{"), outline.count(".") // 2) > MAX_ENTRIES:
         raise UsageError(f"{path} has more than the limit of {MAX_ENTRIES} entries. Split it.")
 
 

@@ -106,11 +106,12 @@ def title(case: Case | None, failure: Failure, signature: Signature) -> str:
 
 
 def _statement(case: Case | None, failure: Failure, signature: Signature) -> str:
+    features: list[str] = []
     size = len(case.program.nodes) if case else 0
     if size > (1 if signature.is_provisional else _SHRUNK_OPS):
-        subject, features = f"a program of {size} ops", []
+        subject = f"a program of {size} ops"
     elif case is None:
-        subject, features = "a function as written", []
+        subject = "a function as written"
     else:
         subject = _subject(case.program.nodes, signature.features)
         # An error's signature has no features, but its shrunk case has kept only what it needs.

@@ -91,7 +91,7 @@ def test_a_long_key_is_refused_before_it_is_parsed(monkeypatch, line, part):
             parse_entries("format = 3\n" + line.format(".".join([part] * parts)), Path("k.toml"))
 
 
-@pytest.mark.parametrize("line", ["[[issue]]", "[a.b.c.d]", "a = {}"])
+@pytest.mark.parametrize("line", ["[[issue]]", " [a]", "a.b.c.d = 1", "a = {}"])
 def test_too_many_tables_are_refused_before_they_are_parsed(monkeypatch, line):
     monkeypatch.setattr(tomllib, "loads", None)
     with pytest.raises(UsageError, match="limit of 10000 entries"):
