@@ -120,10 +120,10 @@ class Driver:
     default_device = "cpu"
     # Backends that run a prefix of this one's pipeline, earliest first.
     stages: tuple[str, ...] = ()
-    # The coverage labels of parts that a campaign should reach, and of groups whose rare labels
-    # it follows. A batch's labels belong to no one program, so those are not followed.
+    # The coverage labels of parts that a campaign should reach.
     parts: tuple[str, ...] = ()
-    signal_groups: tuple[str, ...] = ()
+    # The packages that make up a build of it.
+    packages: tuple[str, ...] = ("torch",)
 
     def unavailable(self, device: str) -> str | None:
         return None
@@ -138,10 +138,6 @@ class Driver:
     def build(self) -> str:
         """The version, with the commit where that is not part of it."""
         return self.version()
-
-    def build_source(self) -> str:
-        """An expression that gives `build` at the end of a script, wherever that runs."""
-        return '""'
 
     def advice(self) -> str:
         """What would let it check more on this machine, if anything."""

@@ -106,6 +106,7 @@ class CustomDriver(Driver):
         self._is_class = inspect.isclass(compiler)
         self._compiler = compiler if backend is None else backend
         self._backend = Backend() if backend is None else backend
+        self.packages = (*Driver.packages, name.partition(":")[0].partition(".")[0])
         self._ready_on: set[str] = set()
         _require_one_parameter(compiler if backend is None else backend.compile, self.name)
         self.promises_aliasing = self._backend.promises_aliasing
@@ -132,9 +133,6 @@ class CustomDriver(Driver):
 
     def version(self) -> str:
         return self._backend.version()
-
-    def build_source(self) -> str:
-        return '""' if self._is_plain else "str(compiler.version())"
 
     def preload(self, device: str) -> tuple[str, ...]:
         # Most compilers import this, and it takes seconds.

@@ -32,6 +32,7 @@ assert device == "cpu" or any(name.startswith("nvFusion") for name in symbols), 
 
 class ThunderDriver(Driver):
     name = "thunder"
+    packages = ("torch", "thunder", "nvfuser_direct", "nvfuser_common")
 
     def unavailable(self, device: str) -> str | None:
         try:
@@ -44,9 +45,6 @@ class ThunderDriver(Driver):
 
     def version(self) -> str:
         return importlib.metadata.version("lightning-thunder")
-
-    def build_source(self) -> str:
-        return "thunder.__version__"
 
     def preload(self, device: str) -> tuple[str, ...]:
         return ("torch._dynamo", "torch._inductor.compile_fx")

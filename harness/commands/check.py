@@ -13,7 +13,7 @@ from fusecheck.campaign.settings import Settings, header_lines, settle
 from fusecheck.campaign.shard import baseline_build
 from fusecheck.campaign.submission import Submission, read_submission, require_runnable
 from fusecheck.errors import UsageError
-from fusecheck.execution.checker import Checker
+from fusecheck.execution.executor import Executor
 from fusecheck.ops.casefile import load_case
 from fusecheck.readers.nvfuser.script import is_nvfuser_script
 from fusecheck.readers.pytorch.case import Traced
@@ -33,19 +33,19 @@ def main(options: argparse.Namespace) -> int:
         _default_to_the_findings(options, path.parent)
     settings = _settings(options, is_script=is_nvfuser_script(text))
     with (
-        Checker(settings.target(settings.backends[0])) as checker,
-        baseline_build(settings, checker) as baseline,
+        Executor(settings.target(settings.backends[0])) as executor,
+        baseline_build(settings, executor) as baseline,
     ):
         if is_data:
             submission = Submission(str(path), Traced((load_case(path),)))
         else:
-            submission = read_submission(checker, text, str(path))
+            submission = read_submission(executor, text, str(path))
         for case in () if submission.text else submission.traced.cases:
             require_runnable(case, str(path))
         ledger = Ledger(settings, print)
         ledger.folder_path()
         print(*header_lines(settings)[1:], sep="\n", flush=True)
-        examiner = Examiner(settings, checker, ledger, baseline, print)
+        examiner = Examiner(settings, executor, ledger, baseline, print)
         return run_to_report(ledger, lambda _: examiner.examine(submission))
 
 

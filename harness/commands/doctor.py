@@ -6,7 +6,7 @@ from fusecheck.backends import BUILT_IN, driver_named
 from fusecheck.campaign.settings import DEFAULT_TIMEOUT
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.probe import PROBE
 
 
@@ -32,8 +32,8 @@ def main(options: argparse.Namespace) -> int:
 
 def _probe(name: str, device: str) -> str:
     try:
-        with Checker(Target(name, device, DEFAULT_TIMEOUT)) as checker:
-            verdict = checker.check(PROBE)
+        with Executor(Target(name, device, DEFAULT_TIMEOUT)) as executor:
+            verdict = executor.check(PROBE)
     except UsageError as error:
         return str(error)
     if verdict.status == "passed":

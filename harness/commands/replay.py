@@ -11,7 +11,7 @@ from fusecheck.campaign.settings import settle
 from fusecheck.campaign.submission import require_runnable
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.ir.case import Case
 from fusecheck.ir.codec import read_text
 from fusecheck.ir.signature import Signature, same_symptom
@@ -39,14 +39,14 @@ def main(options: argparse.Namespace) -> int:
     jobs = [_job(file, options) for name in options.paths for file in _case_files(Path(name))]
     statuses: set[str] = set()
     with contextlib.ExitStack() as stack:
-        checkers: dict[Target, Checker] = {}
+        checkers: dict[Target, Executor] = {}
         for job in jobs:
             if job.obstacle:
                 statuses.add("unsupported")
                 print(f"{job.file}: NOT CHECKED: {printable(job.obstacle)}", flush=True)
             for target in job.targets:
                 if target not in checkers:
-                    checkers[target] = stack.enter_context(Checker(target))
+                    checkers[target] = stack.enter_context(Executor(target))
                 if job.case:
                     verdict = checkers[target].check(job.case, repeats=RACE_REPEATS)
                     status, outcome = str(verdict.status), _outcome(verdict)

@@ -1,192 +1,156 @@
-"""Running scripts on another build of the compiler, through the command that a user gave."""
+"""A build of the compiler: the one that this Python has, or one behind a user's command."""
 
-import importlib.util
-import inspect
-import math
+import atexit
+import base64
+import contextlib
+import functools
+import importlib
+import io
 import os
-import shlex
-import signal
-import subprocess
+import pickle
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+import zipfile
+from collections.abc import Callable, Iterable
+from multiprocessing.connection import Client, Connection
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from fusecheck import storage
-from fusecheck.errors import CANNOT_RUN, UsageError
-from fusecheck.execution import script_server
-from fusecheck.execution.deadline import Deadline
-from fusecheck.execution.fork_server import compiler_environment
-from fusecheck.execution.lifeline import kill_group, kill_group_on_close
-from fusecheck.execution.sandbox import START_SECONDS
+from fusecheck.errors import UsageError
+from fusecheck.execution.command import START_SECONDS, Command, command_words, run_script
+from fusecheck.execution.server import RESULT
 
-_POLL_SECONDS = 0.005
-# A shell's statuses for a command that it cannot start, and a kill for memory, seen both ways.
-_NO_ANSWER = (CANNOT_RUN, 126, 127, -signal.SIGKILL, 128 + signal.SIGKILL)
+_VARIABLES = {
+    # The usual check initialises CUDA, after which a forked child cannot use it.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    # Beside the default of 1,000, this saves a tenth of Inductor's time in Python.
+    "SYMPY_CACHE_SIZE": "50000",
+}
+_VERSION = "Its Python is "
+# For any Python 3, so that an old one can say that it is.
+_SURVEY = f"import sys\nprint({_VERSION!r} + '%d.%d' % sys.version_info[:2])\nsys.exit()\n"
+_UNPACK = """\
+import base64, os, sys, tempfile
+package = tempfile.TemporaryFile()
+package.write(base64.b64decode({package!r}))
+package.flush()
+sys.path.insert(0, "/dev/fd/%d" % package.fileno())
+sys.path.append(os.getcwd())
+"""
+_START = """\
+import os, pickle
+os.environ.update({variables!r})
+from fusecheck.execution import server
+server.{call}
+"""
+_POLL_SECONDS = 0.01
 
-
-@dataclass(frozen=True)
-class ScriptRun:
-    """How a repro script ended. `status` is None if it ran past its time limit."""
-
-    status: int | None
-    seconds: float = 0.0
-    output: str = ""
-
-    @property
-    def outcome(self) -> Literal["passed", "failed", "no answer"]:
-        if self.status is None or self.status in _NO_ANSWER:
-            return "no answer"
-        return "failed" if self.status else "passed"
-
-    @property
-    def last_line(self) -> str:
-        return self.output.strip().rpartition("\n")[2][:300]
-
-
-def command_words(command: str) -> list[str]:
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise UsageError(
-            f"cannot split the command {command!r}: {error}. Mend its quotes."
-        ) from None
-    if not words:
-        raise UsageError("the command is empty. Name a Python, such as /opt/last-good/bin/python.")
-    # No shell sees the command, and within quotes the user's own has left a ~ alone.
-    return [os.path.expanduser(words[0]), *words[1:]]  # noqa: PTH111
+Step = Callable[[], object]
 
 
-class _Process:
-    """A command in a process group of its own, which dies with this process."""
+class BuildLost(UsageError):
+    """A build no longer starts, or no longer answers."""
 
-    def __init__(self, words: list[str], environment: Mapping[str, str], log: Path) -> None:
-        theirs, self._lifeline = os.pipe()
-        try:
-            with log.open("wb") as output:
-                self._process = subprocess.Popen(
-                    words,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    env={**os.environ, **environment},
-                    pass_fds=[theirs],
-                    start_new_session=True,
-                )
-            kill_group_on_close(theirs, self._process.pid)
-        except OSError as error:
-            os.close(self._lifeline)
-            raise UsageError(
-                f"cannot start {words[0]}: {error.strerror}. The command is not run through a "
-                "shell, so set variables with env, as in `env PYTHONPATH=old python`."
-            ) from None
-        finally:
-            os.close(theirs)
 
-    def status(self) -> int | None:
-        return self._process.poll()
-
-    def stop(self) -> None:
-        kill_group(self._process.pid)
-        self._process.wait()
-        os.close(self._lifeline)
+def importing(modules: Iterable[str]) -> tuple[Step, ...]:
+    names = dict.fromkeys(["fusecheck.execution.jobs", *modules])
+    return tuple(functools.partial(importlib.import_module, name) for name in names)
 
 
 class Build:
-    """A build that runs scripts. It need not have fusecheck."""
+    """Starts the build's fork server, which does the steps of `preload` before it forks."""
 
-    def __init__(
-        self,
-        command: str,
-        deadline: Deadline,
-        environment: Mapping[str, str] | None = None,
-        preload: Iterable[str] = (),
-    ) -> None:
-        self._words, self._deadline = command_words(command), deadline
-        self._environment = {**compiler_environment(), **(environment or {})}
-        self._preload = "\n".join(map(_import_source, ["torch", *preload]))
-        self._temporary = tempfile.TemporaryDirectory(prefix="fusecheck-")
-        self._folder = Path(self._temporary.name)
-        self._server: _Process | None = None
-        self._can_serve = True
+    def __init__(self, command: str, preload: tuple[Step, ...], hash_seed: int) -> None:
+        """An empty command means this Python. Any other gets a copy of fusecheck in its script."""
+        self.command, self._preload = command, pickle.dumps(preload)
+        self._words = command_words(command) if command else [sys.executable]
+        self._variables = {name: os.environ.get(name, text) for name, text in _VARIABLES.items()}
+        self._variables["PYTHONHASHSEED"] = str(hash_seed)
+        if command:
+            self._require_python()
+        self._folder = tempfile.TemporaryDirectory(prefix="fusecheck-")
+        self._address, script = f"{self._folder.name}/s", Path(self._folder.name, "server.py")
+        call = f"serve({self._address!r}, pickle.loads({self._preload!r}))"
+        storage.replace_text(script, self._script(call))
+        self._server: Command | None = Command(self._words, script, self._variables)
+        self._wait_for_server(self._server)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop_server()
-        self._temporary.cleanup()
+        if self._server:
+            self._server.stop()
+        self._folder.cleanup()
 
-    def run_alone(self, source: str, timeout: float) -> ScriptRun:
-        """Run the command on the script, as a user would. `timeout` leaves out its start-up."""
-        began, log = time.monotonic(), self._folder / "output"
-        process = self._start("repro.py", source, log)
+    def connect(self) -> Connection | None:
+        """To a new child. None if the command hosts no server. Raises BuildLost."""
         try:
-            self._wait(lambda: process.status() is not None, timeout + START_SECONDS)
-            status = process.status()
-        finally:
-            process.stop()
-        return ScriptRun(status, time.monotonic() - began, log.read_text(errors="replace"))
+            return Client(self._address) if self._server else None
+        except OSError as error:
+            raise self.lost(f"its process has gone ({error.strerror})") from None
 
-    def run(self, source: str, timeout: float) -> ScriptRun:
-        """Run the script in a fresh fork of a server, or alone where the command allows none."""
-        server = self._ready_server()
-        if server is None:
-            return self.run_alone(source, timeout)
-        began, answer = time.monotonic(), self._folder / "status"
-        storage.replace_text(self._folder / "repro.py", source)
-        storage.replace_text(self._folder / "request", str(math.ceil(timeout) + 1))
-        try:
-            self._wait(lambda: answer.exists() or server.status() is not None, timeout)
-        finally:
-            if not (answered := answer.exists()):
-                self._stop_server()
-        status = int(answer.read_text()) if answered else None
-        answer.unlink(missing_ok=True)
-        return ScriptRun(None if status == -signal.SIGALRM else status, time.monotonic() - began)
+    def run_once(self, jobs: list[tuple[bytes, float]]) -> list[bytes]:
+        """The jobs' results, from a process that is started for them. Raises BuildLost."""
+        script = self._script(f"run_once(pickle.loads({self._preload!r}), {jobs!r})")
+        run = run_script(self._words, script, START_SECONDS + jobs[-1][1], self._variables)
+        if not (results := run.output.split(RESULT)[1:]):
+            raise self.lost(run.obstacle)
+        return [base64.b64decode(result.partition("\n")[0]) for result in results]
 
-    def start_server(self) -> None:
-        """Begin the slow imports now, so that the first script need not wait for them."""
-        if self._server and self._server.status() is not None:
-            self._can_serve = (self._folder / "ready").exists()
-            self._stop_server()
-        if self._server is None and self._can_serve:
-            for name in ("ready", "request", "status"):
-                (self._folder / name).unlink(missing_ok=True)
-            variables = f"import os\nos.environ.update({compiler_environment()!r})\n"
-            storage.replace_text(self._folder / "preload.py", variables + self._preload)
-            source = inspect.getsource(script_server)
-            self._server = self._start("script_server.py", source, Path(os.devnull))
+    def lost(self, why: str) -> BuildLost:
+        if not self.command:
+            return BuildLost(
+                f"the compiler's process did not start: {why}. Run `fusecheck doctor`, and try "
+                "fewer workers if memory is short."
+            )
+        return BuildLost(
+            f"the baseline `{self.command}` cannot run: {why}. It must run the Python script that "
+            "is given as its last argument, with torch and the compiler installed."
+        )
 
-    def _ready_server(self) -> _Process | None:
-        self.start_server()
-        if server := self._server:
-            ready = self._folder / "ready"
-            self._wait(lambda: ready.exists() or server.status() is not None, START_SECONDS)
-            if not ready.exists():
-                self._can_serve = False
-                self._stop_server()
-        return self._server
+    def _require_python(self) -> None:
+        run = run_script(self._words, _SURVEY, START_SECONDS, self._variables)
+        if not (version := run.output.partition(_VERSION)[2].partition("\n")[0].strip()):
+            raise self.lost(run.obstacle)
+        if tuple(map(int, version.split("."))) < (3, 11):
+            raise self.lost(f"it has Python {version}, and needs 3.11 or later")
 
-    def _stop_server(self) -> None:
-        server, self._server = self._server, None
-        if server:
-            server.stop()
+    def _script(self, call: str) -> str:
+        ours = f"import sys\nsys.path[:] = {sys.path!r}\n"
+        finding = _UNPACK.format(package=_package()) if self.command else ours
+        return finding + _START.format(variables=self._variables, call=call)
 
-    def _start(self, name: str, source: str, log: Path) -> _Process:
-        storage.replace_text(self._folder / name, source)
-        return _Process([*self._words, str(self._folder / name)], self._environment, log)
-
-    def _wait(self, is_over: Callable[[], bool], seconds: float) -> None:
-        """Raises OutOfTime."""
-        end = time.monotonic() + seconds
-        while not is_over() and time.monotonic() < end:
-            time.sleep(self._deadline.cap(_POLL_SECONDS))
+    def _wait_for_server(self, server: Command) -> None:
+        """It listens before it imports. On another host it cannot, or is out of reach."""
+        end = time.monotonic() + START_SECONDS
+        while server.process.poll() is None and time.monotonic() < end:
+            with contextlib.suppress(OSError), Client(self._address):
+                return
+            if Path(self._address).exists():
+                end = min(end, time.monotonic() + 5)
+            time.sleep(_POLL_SECONDS)
+        run, self._server = server.stop(), None
+        if not self.command:
+            raise self.lost(run.obstacle)
 
 
-def _import_source(module: str) -> str:
-    """Source that imports `module`. One of our own is spelt out, as the build may lack it."""
-    spec = importlib.util.find_spec(module) if module.startswith("fusecheck.") else None
-    return Path(spec.origin).read_text() if spec and spec.origin else f"import {module}\n"
+@functools.cache
+def own_build(modules: tuple[str, ...], hash_seed: int) -> Build:
+    """This Python's build, with those modules imported. It lasts as long as this process."""
+    build = Build("", importing(modules), hash_seed)
+    atexit.register(build.__exit__)
+    return build
+
+
+@functools.cache
+def _package() -> bytes:
+    root, archive = Path(__file__).parents[1], io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as files:
+        for path in root.rglob("*.py"):
+            files.writestr(f"fusecheck/{path.relative_to(root)}", path.read_bytes())
+    return base64.b64encode(archive.getvalue())

@@ -87,6 +87,8 @@ def judge(
         return replace(verdict, facts=tuple(sorted(load().facts())))
 
     verdict = classified(check, driver, caught)
+    if verdict.status in ("unsupported", "out-of-memory"):
+        return replace(verdict, calls=max(last, 0))
     if verdict.failure and last < 0:
         return Verdict("fault", reason=f"in the reference run, {verdict.failure.message}")
     if verdict.failure and verdict.failure.kind == "error" and device != "cpu":

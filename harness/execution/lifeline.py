@@ -1,11 +1,13 @@
-"""Tying a process's life to its parent's, and to nothing else."""
+"""Processes whose life is tied to their parent's, and to nothing else."""
 
 import contextlib
 import fcntl
+import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 
@@ -18,25 +20,41 @@ def kill_group_on_close(lifeline: int, leader: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
 
 
-def die_with_parent(lifeline: Connection) -> None:
-    """Lead a process group that is killed when the parent's end of `lifeline` closes."""
-    os.setsid()
-    kill_group_on_close(lifeline.fileno(), os.getpid())
-    if lifeline.poll():
-        os._exit(0)
-
-
 def kill_group(leader: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
 
 
-@contextlib.contextmanager
-def ignoring_ctrl_c() -> Iterator[None]:
-    """Processes started in here ignore Ctrl-C, which would end their imports in a traceback."""
-    with contextlib.ExitStack() as stack:
-        # Only the main thread may set handlers.
-        with contextlib.suppress(ValueError):
-            previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            stack.callback(signal.signal, signal.SIGINT, previous)
-        yield
+class Fork:
+    """A fork of this process that runs `main` on its end of `connection`, in a group of its own."""
+
+    def __init__(self, main: Callable[[Connection], None]) -> None:
+        self.connection, theirs = multiprocessing.Pipe()
+        lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
+
+        def run() -> None:
+            os.setsid()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            self.connection.close()
+            self._lifeline.close()
+            kill_group_on_close(lifeline.fileno(), os.getpid())
+            if not lifeline.poll():
+                main(theirs)
+
+        self.process = multiprocessing.get_context("fork").Process(target=run)
+        # The parent's other threads only carry messages or draw progress.
+        with warnings.catch_warnings(action="ignore"):
+            self.process.start()
+        theirs.close()
+        lifeline.close()
+
+    def stop(self, patience: float = 0) -> int:
+        """Kill it with all that it started, unless it ends in time. Returns its exit code."""
+        self.process.join(patience)
+        kill_group(self.process.pid or 0)
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+        self._lifeline.close()
+        return self.process.exitcode or 0

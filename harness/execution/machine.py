@@ -2,14 +2,11 @@
 
 import contextlib
 import os
-import platform
 import subprocess
 from pathlib import Path
 
 import psutil
 import torch
-
-from fusecheck.ir.codec import fusecheck_version
 
 _GIB = 2**30
 # A worker is three processes with torch loaded; a slow one also holds large tensors and bounds.
@@ -33,18 +30,6 @@ def gpu_environment(worker: int) -> dict[str, str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",")[:count] if visible else list(map(str, range(count)))
     return {"CUDA_VISIBLE_DEVICES": names[worker % len(names)]}
-
-
-def describe(device: str) -> dict[str, str]:
-    facts = {
-        "torch": str(torch.__version__),
-        "torch commit": str(torch.version.git_version)[:10],
-        "python": platform.python_version(),
-        "fusecheck": fusecheck_version(),
-    }
-    if device == "cpu":
-        return {**facts, "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"}
-    return {**facts, "cuda": str(torch.version.cuda), "gpu": torch.cuda.get_device_name(0)}
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:

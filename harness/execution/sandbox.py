@@ -1,133 +1,67 @@
-"""A long-lived child process that runs jobs, and is replaced when it dies or hangs."""
+"""A long-lived child of a build that runs jobs, and is replaced when it dies or hangs."""
 
-import contextlib
-import multiprocessing
-import multiprocessing.connection
-import os
-import tempfile
-import threading
+import pickle
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-import psutil
-
 from fusecheck.errors import UsageError
-from fusecheck.execution import child
-from fusecheck.execution.deadline import Deadline
-from fusecheck.execution.fork_server import CONTEXT
-from fusecheck.execution.lifeline import kill_group
+from fusecheck.execution.build import Build
+from fusecheck.execution.child import ChildLost
+from fusecheck.execution.command import START_SECONDS
 
 Result = TypeVar("Result")
 
-# Cold imports of torch on a busy host.
-START_SECONDS = 300
-_LOG_TAIL_BYTES = 16_000
-
-
-@dataclass
-class ChildLost(Exception):
-    """The child died, or was killed for taking too long."""
-
-    timed_out: bool
-    exit_code: int
-    # The call that the compiler was given last, or NOT_IN_COMPILER.
-    call: int
-    output: str
-
 
 class Sandbox:
-    """One child process at a time, forked when the first job comes."""
+    """One child at a time. Each is started by a job, and first runs `set_up`."""
 
-    def __init__(
-        self, device: str, imports: tuple[str, ...], environment: dict[str, str], deadline: Deadline
-    ) -> None:
-        self._deadline = deadline
-        self._arguments = (environment, imports, device)
-        self._current_call = CONTEXT.RawValue("i")
-        self._process: Any = None
-        self._ready = False
-
-    def start(self) -> None:
-        """Fork the child, once the fork server has done its imports. Raises OutOfTime."""
-        if self._process is not None:
-            return
-        self._deadline.check()
-        handle, self._log_path = tempfile.mkstemp(prefix="fusecheck-")
-        self._log = os.fdopen(handle, "rb+", buffering=0)
-        self._jobs, their_jobs = CONTEXT.Pipe()
-        their_lifeline, self._lifeline = CONTEXT.Pipe(duplex=False)
-        arguments = (their_jobs, their_lifeline, self._current_call, self._log_path)
-        process = CONTEXT.Process(target=child.serve, args=(*arguments, *self._arguments))
-        # Only in a thread of its own can that wait be given up.
-        starting = threading.Thread(target=process.start, daemon=True)
-        starting.start()
-        starting.join(self._deadline.cap(START_SECONDS))
-        if process.pid is None:
-            Path(self._log_path).unlink()
-            self._deadline.check()
-            raise UsageError("the compiler could not be imported. Run `fusecheck doctor`.")
-        self._process, self._ready = process, False
-        their_jobs.close()
-        their_lifeline.close()
+    def __init__(self, build: Build, set_up: Callable[[], None]) -> None:
+        self._build, self._set_up = build, (pickle.dumps(set_up), float(START_SECONDS))
+        self._child: Connection | None = None
 
     def stop(self) -> None:
-        process, self._process = self._process, None
-        if process is None:
-            return
-        kill_group(process.pid)
-        process.kill()
-        process.join()
-        for handle in (self._jobs, self._lifeline, self._log):
-            handle.close()
-        Path(self._log_path).unlink(missing_ok=True)
+        child, self._child = self._child, None
+        if child:
+            child.close()
 
-    def resident_bytes(self) -> int:
-        with contextlib.suppress(psutil.Error):
-            return psutil.Process(self._process.pid).memory_info().rss if self._process else 0
-        return 0
-
-    def wait_until_ready(self) -> None:
-        self.start()
-        if self._ready:
-            return
+    def run(self, job: Callable[[], Result], timeout: float) -> Result:
+        """Raises ChildLost, BuildLost, or the job's own UsageError."""
+        request = (pickle.dumps(job), timeout)
         try:
-            self._receive(START_SECONDS)
-        except ChildLost as lost:
-            last = lost.output.strip().rpartition("\n")[2]
-            raise UsageError(
-                f"the compiler's process did not start ({last}). Run `fusecheck doctor`, and "
-                "try fewer workers if memory is short."
-            ) from None
-        self._ready = True
+            if not self._child:
+                self._child = self._build.connect()
+                if not self._child:
+                    ready, *answers = self._build.run_once([self._set_up, request])
+                    self._require_ready(ready)
+                    return self._result(answers[0])  # type: ignore[no-any-return]
+                self._require_ready(self._ask(self._child, self._set_up))
+            return self._result(self._ask(self._child, request))  # type: ignore[no-any-return]
+        except BaseException:
+            self.stop()
+            raise
 
-    def run(self, timeout: float, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Run a job in the child. Raises ChildLost, OutOfTime, or the job's own UsageError."""
-        self.wait_until_ready()
-        self._log.truncate(0)
-        self._current_call.value = child.NOT_IN_COMPILER
-        with contextlib.suppress(ConnectionError):
-            self._jobs.send((function, arguments))
-        result: Result | UsageError = self._receive(timeout)
-        if isinstance(result, UsageError):
+    def _ask(self, child: Connection, request: tuple[bytes, float]) -> bytes:
+        try:
+            child.send(request)
+            # The other side keeps the time limit, so this one is only for a frozen host.
+            if child.poll(request[1] + START_SECONDS):
+                return child.recv_bytes()
+        except (EOFError, OSError):
+            pass
+        raise self._build.lost("its process stopped answering")
+
+    def _require_ready(self, answer: bytes) -> None:
+        try:
+            self._result(answer)
+        except ChildLost as lost:
+            raise self._build.lost(lost.output.strip().rpartition("\n")[2]) from None
+        except UsageError as error:
+            raise self._build.lost(str(error).rstrip(".")) from None
+
+    @staticmethod
+    def _result(answer: bytes) -> Any:
+        result = pickle.loads(answer)
+        if isinstance(result, ChildLost | UsageError):
             raise result
         return result
-
-    def _receive(self, timeout: float) -> Any:
-        # The sentinel too, since a grandchild may keep the pipe open after the child has died.
-        waited_for = [self._jobs, self._process.sentinel]
-        ready = multiprocessing.connection.wait(waited_for, self._deadline.cap(timeout))
-        if self._jobs in ready:
-            with contextlib.suppress(EOFError, OSError):
-                return self._jobs.recv()
-        if ready:
-            self._process.join(5)
-        size = os.fstat(self._log.fileno()).st_size
-        tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, max(size - _LOG_TAIL_BYTES, 0))
-        output = tail.decode(errors="replace")
-        lost = ChildLost(not ready, self._process.exitcode or 0, self._current_call.value, output)
-        self.stop()
-        if lost.timed_out:
-            self._deadline.check()
-        raise lost

@@ -58,7 +58,7 @@ class Finding:
     upstream: str = ""
     # The compiler's and torch's versions, Python's, and the GPU.
     environment: dict[str, str] = field(default_factory=dict)
-    # When the run first met it: the program's index and the seconds since the lane began.
+    # When the run first met it: the program's index and the seconds since the first program began.
     first_program: int | None = None
     first_seconds: float | None = None
     # The seconds that one program was allowed.
@@ -74,9 +74,20 @@ class Finding:
     blame: Blame | None = None
     # The names of the files in its artifacts folder.
     artifacts: tuple[str, ...] = ()
+    # Whether its case works on the baseline. None without one, or without its answer.
+    on_baseline: bool | None = None
+    # How many compiles it takes to be fairly sure of seeing it.
+    tries: int = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cause", self.cause or self.signature.own_cause)
+
+    @property
+    def is_regression(self) -> bool:
+        return self.change == "regression"
+
+    def is_red(self, fail_on: str) -> bool:
+        return self.is_regression or (fail_on == "new" and self.status == "new")
 
 
 @dataclass(frozen=True)
@@ -111,10 +122,13 @@ class Night:
     regressions: int
     open: int
     fixed: int
+    # The median seconds that a program took, and the options on which that depends.
+    pace: float = 0.0
+    options: str = ""
 
 
 @dataclass
-class Lane:
+class Totals:
     """The totals for one backend on one device."""
 
     backend: str
@@ -155,6 +169,15 @@ class Lane:
     nights: tuple[Night, ...] = ()
     # The ops and parts of the compiler that the campaign could reach, as "group:name".
     reachable: tuple[str, ...] = ()
+    # Whether the baseline has the same version and the same files.
+    same_build: bool = False
+    # Unsupported programs that do not work on the baseline either.
+    declined_before: int = 0
+    # Passing programs that were run on the baseline too, and those that passed there.
+    sampled: int = 0
+    sampled_passed: int = 0
+    # How many times as long programs take as on the baseline or in earlier runs, if that is known.
+    slowdown: float | None = None
 
     @property
     def unreached(self) -> list[str]:
@@ -175,9 +198,19 @@ class Lane:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """A run's verdict. `status` is its exit status: 0 green, 1 red, 2 inconclusive."""
+
+    status: int = 2
+    headline: str = ""
+    # Every reason not to take a lack of findings for a pass.
+    doubts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Summary:
     seed: int | None
-    lanes: tuple[Lane, ...]
+    lanes: tuple[Totals, ...]
     findings: tuple[Finding, ...]
     fixed: tuple[FixedIssue, ...] = ()
     # False while the run goes on, and for good if it was interrupted or killed.
@@ -195,6 +228,7 @@ class Summary:
     # For `fusecheck check`: the file, and what was and was not compared.
     file: str = ""
     remarks: tuple[str, ...] = ()
+    verdict: Outcome = Outcome()
 
 
 def hardware_of(environment: Mapping[str, str]) -> str:

@@ -48,7 +48,7 @@ def cause_id(*evidence: str) -> str:
 
 def signature_of(backend: str, failure: Failure, features: Iterable[str] = ()) -> Signature:
     """An exception tells which defect it is. Anything else is known by what it needs."""
-    needs = () if failure.kind == "error" else tuple(sorted(features))
+    needs = () if failure.kind in ("error", "unsupported") else tuple(sorted(features))
     return Signature(backend, failure.kind, failure.error, needs)
 
 
@@ -59,9 +59,6 @@ def provisional_signature(backend: str, failure: Failure, label: str) -> Signatu
 
 def same_symptom(known: Signature | Failure, failure: Failure) -> bool:
     alike = known.kind == failure.kind or {known.kind, failure.kind} <= WRONG_DATA
-    return alike and known.error in (failure.error, wrapper_of(failure.error))
-
-
-def wrapper_of(error: str) -> str:
-    """The identity without what it wraps, as entries of format 1 have it."""
-    return error.partition(BECAUSE)[0]
+    # An entry's error may end in a star, which stands for any ending.
+    is_open = known.error.endswith("*") and failure.error.startswith(known.error[:-1])
+    return alike and (is_open or known.error == failure.error)

@@ -99,6 +99,7 @@ class Verdict:
     # At most one failure for each tensor, the most telling first.
     failures: tuple[Failure, ...] = ()
     reason: str = ""
+    # The calls that were made. Where it was declined or ran out of memory, those before that one.
     calls: int = 0
     float_elements: int = 0
     decided_elements: int = 0
@@ -114,6 +115,15 @@ class Verdict:
     def failure(self) -> Failure | None:
         return self.failures[0] if self.failures else None
 
+    @property
+    def shortfalls(self) -> tuple[Failure, ...]:
+        """All that kept the case from working. Declining it is a defect only if it once worked."""
+        if self.status == "unsupported":
+            return (Failure("unsupported", self.reason, self.calls, self.reason),)
+        if self.status == "out-of-memory":
+            return (Failure("out-of-memory", self.reason, self.calls),)
+        return self.failures
+
 
 # Takes a case and how often to make each call.
 Check = Callable[[Case, int], Verdict]
@@ -122,7 +132,7 @@ Check = Callable[[Case, int], Verdict]
 def same_failure(verdict: Verdict, failure: Failure) -> Failure | None:
     """The verdict's failure of the same kind and error, if it has one."""
     return next(
-        (f for f in verdict.failures if (f.kind, f.error) == (failure.kind, failure.error)), None
+        (f for f in verdict.shortfalls if (f.kind, f.error) == (failure.kind, failure.error)), None
     )
 
 
@@ -134,9 +144,12 @@ class Evidence:
     # For a regression: the builds on which it passed, and the start of the run if one was earlier.
     since: tuple[str, ...] = ()
     passed_at: str = ""
-    # Whether this run has tried it on its baseline, and whether it passed there.
-    screened: bool = False
-    on_baseline: bool = False
+    # Whether it works on this run's baseline. None if that has not said.
+    on_baseline: bool | None = None
+    # Whether it has been repeated often enough to rule out luck.
+    weighed: bool = False
+    # How many compiles it takes to be fairly sure of seeing it.
+    tries: int = 1
 
 
 @dataclass(frozen=True)

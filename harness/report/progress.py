@@ -9,7 +9,7 @@ import rich.console
 import rich.progress
 import rich.table
 
-from fusecheck.ir.finding import Finding, Lane
+from fusecheck.ir.finding import Finding, Totals
 from fusecheck.report.statements import label_of
 from fusecheck.report.terminal import progress_line
 from fusecheck.report.text import printable
@@ -26,7 +26,7 @@ class Progress:
         self._line = ""
 
     def show(
-        self, lane: Lane, findings: Sequence[Finding], waiting: int, budget: int | None, left: float
+        self, lane: Totals, findings: Sequence[Finding], waiting: int, budget: int | None, left: float
     ) -> None:
         """`waiting` failures are not shrunk yet. The budget is in programs, or `left` seconds."""
         line = progress_line(lane, findings) + f", {waiting} to shrink" * bool(waiting)
@@ -60,7 +60,7 @@ class ProgressBar(Progress):
         self._task = self._bar.add_task("")
 
     def show(
-        self, lane: Lane, findings: Sequence[Finding], waiting: int, budget: int | None, left: float
+        self, lane: Totals, findings: Sequence[Finding], waiting: int, budget: int | None, left: float
     ) -> None:
         if budget:
             left = (budget - lane.drawn) * lane.seconds / lane.drawn if lane.drawn else math.inf

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass
 
 from fusecheck.ir.case import Case, Options, View
-from fusecheck.ir.finding import Finding, Lane, Summary
+from fusecheck.ir.finding import Finding, Totals, Summary
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.ops.source import literal_source
 from fusecheck.report.text import counted
@@ -77,7 +77,7 @@ def run_warnings(summary: Summary) -> list[str]:
     return [*warnings, *summary.problems]
 
 
-def lane_warnings(lane: Lane) -> list[str]:
+def lane_warnings(lane: Totals) -> list[str]:
     name, warnings = f"{lane.backend} on {lane.device}", []
     if not lane.programs:
         warnings.append(
@@ -177,7 +177,7 @@ def seed_text(summary: Summary) -> str:
     return "" if summary.seed is None else f"seed {summary.seed}"
 
 
-def lane_rates(lane: Lane) -> dict[str, str]:
+def lane_rates(lane: Totals) -> dict[str, str]:
     return {
         "programs": f"{lane.programs:,}",
         "calls": f"{lane.calls:,}",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fusecheck.ir.finding import Finding, Lane, Summary
+from fusecheck.ir.finding import Finding, Totals, Summary
 from fusecheck.report.outcome import causes, headline, hits_of, is_red
 from fusecheck.report.statements import caveats, label_of, replay_command, run_remarks, run_warnings
 from fusecheck.report.text import counted, printable
@@ -12,7 +12,7 @@ from fusecheck.report.text import counted, printable
 _PREFIXES = {"regression": "REGRESSION", "new": "NEW  ", "known": "known"}
 
 
-def progress_line(lane: Lane, findings: Sequence[Finding]) -> str:
+def progress_line(lane: Totals, findings: Sequence[Finding]) -> str:
     labels = [label for label, _ in {(label_of(each), each.cause) for each in findings}]
     unjudged = {"invalid": lane.invalid, "out of memory": lane.out_of_memory}
     lost = "".join(f"{count} {why}, " for why, count in unjudged.items() if count)
@@ -70,7 +70,7 @@ def closing_lines(
     return [verdict, *lines, f"{verdict} | {run / 'index.html'}"]
 
 
-def _totals_line(lane: Lane, findings: Sequence[Finding]) -> str:
+def _totals_line(lane: Totals, findings: Sequence[Finding]) -> str:
     own = [f for f in findings if (f.backend, f.device) == (lane.backend, lane.device)]
     line = progress_line(lane, own)
     if (hits := sum(finding.hits for finding in own)) > lane.failed:

@@ -1,7 +1,6 @@
 """Asking the compiler where a shrunk case's fault lies, and keeping the evidence."""
 
 import re
-import shlex
 import shutil
 import sys
 import tempfile
@@ -10,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fusecheck.backends.inquiry import Inquiry
-from fusecheck.execution.build import Build
-from fusecheck.execution.checker import Checker
+from fusecheck.execution.command import START_SECONDS, run_script
+from fusecheck.execution.executor import Executor
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Blame
 from fusecheck.ir.verdict import Failure, Verdict
@@ -31,21 +30,21 @@ class Blamed:
     artifacts: dict[str, str]
 
 
-def blamed(checker: Checker, case: Case, failure: Failure, traceback: str = "") -> Blamed:
+def blamed(executor: Executor, case: Case, failure: Failure, traceback: str = "") -> Blamed:
     """What the backend's experiments on the case show, with the files that they left."""
-    timeout = checker.target.timeout_when_seeking(failure.kind)
+    timeout = executor.target.timeout_when_seeking(failure.kind)
 
     def check(fresh: bool = False, **how: Any) -> Verdict:
-        run = checker.check_fresh if fresh else checker.check
-        verdict = run(case, repeats=repeats_for(case, failure), timeout=timeout, **how)
+        repeats = repeats_for(case, failure)
+        verdict = executor.check(case, fresh=fresh, repeats=repeats, timeout=timeout, **how)
         if fresh:
             # It was set up to be watched.
-            checker.restart()
+            executor.restart()
         return verdict
 
     with tempfile.TemporaryDirectory(prefix="fusecheck-") as folder:
         inquiry = Inquiry(case, failure, check, Path(folder))
-        found = checker.driver.blame(inquiry)
+        found = executor.driver.blame(inquiry)
         files = {path.name: path.read_text(errors="replace") for path in Path(folder).iterdir()}
     files["traceback.txt"] = traceback
     artifacts = {name: clipped(text, MAX_ARTIFACT) for name, text in sorted(files.items()) if text}
@@ -56,18 +55,17 @@ def blamed(checker: Checker, case: Case, failure: Failure, traceback: str = "") 
     return Blamed(replace(blame, compiles=inquiry.compiles), location, artifacts)
 
 
-def with_sanitizer_report(found: Blamed, checker: Checker, failure: Failure, repro: str) -> Blamed:
+def with_sanitizer_report(found: Blamed, executor: Executor, failure: Failure, repro: str) -> Blamed:
     """`found` with compute-sanitizer's first error, for a kernel's crash, if it is installed."""
     tool = shutil.which("compute-sanitizer")
     if not (tool and failure.on_device):
         return found
     with tempfile.TemporaryDirectory(prefix="fusecheck-") as folder:
         log = Path(folder, "compute-sanitizer.txt")
-        command = shlex.join([tool, "--print-limit=1", f"--log-file={log}", sys.executable])
+        command = [tool, "--print-limit=1", f"--log-file={log}", sys.executable]
         # With torch's cache, a stray access would stay inside one large allocation.
-        environment = checker.environment | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        with Build(command, checker.deadline, environment) as build:
-            build.run_alone(repro, checker.target.timeout)
+        variables = executor.variables | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        run_script(command, repro, START_SECONDS + executor.target.timeout, variables)
         text = log.read_text(errors="replace") if log.exists() else ""
     if not (error := _SANITIZER_ERROR.search(text)):
         return found

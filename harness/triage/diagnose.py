@@ -19,7 +19,7 @@ def diagnosed(
     driver: Driver, failed: FailedCase, check: Check, known: Collection[Signature]
 ) -> tuple[FailedCase, Signature | None]:
     """The failure without what the diagnoses have ruled out, and its signature if one fits."""
-    if failed.failure.kind == "error":
+    if failed.failure.kind in ("error", "unsupported"):
         return failed, signature_of(driver.name, failed.failure)
     repeats = repeats_for(failed.case, failed.failure)
     for diagnosis in driver.diagnoses:

@@ -18,7 +18,7 @@ from fusecheck.ops import OPS
 from fusecheck.ops.migrations import RENAMED_OPS
 from fusecheck.ops.record import Op
 from fusecheck.rewrite.decompose import decomposed
-from fusecheck.rewrite.input_edits import structural_inputs
+from fusecheck.rewrite.input_edits import constrained_inputs, structural_inputs
 
 # No shrunk case keeps this many elements unless it needs them.
 _SIZES = {"size:medium": 2**7, "size:large": 2**14}
@@ -216,3 +216,11 @@ def _has_extremes(storage: Storage) -> bool:
         return storage.values.kind == "extreme" and storage.dtype != "bool"
     sizes = storage_contents(storage).double().abs()
     return not bool(((sizes < 2**15) & ((sizes > 2**-14) | (sizes == 0))).all())
+
+
+def has_particular_data(case: Case) -> bool:
+    """Whether shrinking has left other data than small whole numbers, which it tries first."""
+    call, constrained = case.calls[-1], constrained_inputs(case)
+    pairs = zip(case.program.input_names, call.args, strict=True)
+    views = (arg for name, arg in pairs if isinstance(arg, View) and name not in constrained)
+    return not {call.storages[view.storage].values.kind for view in views} <= {"ramp", "whole"}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fusecheck.backends.base import Script
-from fusecheck.execution.checker import Checker
+from fusecheck.execution.executor import Executor
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Finding
 from fusecheck.ir.signature import Signature
@@ -15,9 +15,9 @@ from fusecheck.triage.titles import title
 
 
 class Recorder:
-    def __init__(self, checker: Checker, environment: dict[str, str]) -> None:
-        self._checker, self._environment = checker, environment
-        self._backend = checker.target.backend
+    def __init__(self, executor: Executor, environment: dict[str, str]) -> None:
+        self._executor, self._environment = executor, environment
+        self._backend = executor.target.backend
 
     def record(
         self,
@@ -26,8 +26,8 @@ class Recorder:
         script: Script | None = None,
         **fields: Any,
     ) -> Record:
-        case, failure, target = failed.case, failed.failure, self._checker.target
-        script_of = (lambda _: script) if script else self._checker.driver.script
+        case, failure, target = failed.case, failed.failure, self._executor.target
+        script_of = (lambda _: script) if script else self._executor.driver.script
         repro = repro_source(
             case, failure, script_of, target.device, self._environment, target.timeout
         )
@@ -55,12 +55,14 @@ class Recorder:
             tuple(node.op for node in case.program.nodes) if case else (),
             finding_path(signature.id),
             title(case, failure, signature),
-            self._checker.target.device,
+            self._executor.target.device,
             signature,
             failure,
             environment=self._environment,
-            timeout=self._checker.target.timeout,
+            timeout=self._executor.target.timeout,
             change=evidence.change,
             since=evidence.since,
+            on_baseline=evidence.on_baseline,
+            tries=evidence.tries,
             **fields,
         )

@@ -11,23 +11,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from fusecheck.eager.trace import Trace, trace
-from fusecheck.ir.case import Call, Case, Node, Operand, View
+from fusecheck.ir.case import Call, Case, Node, Operand
 from fusecheck.ir.layout import Layout, layout_traits
-from fusecheck.ir.signature import WRONG_DATA
+from fusecheck.ir.signature import WRONG_DATA, Signature
 from fusecheck.ops import OPS
 from fusecheck.rewrite.candidate import valid_case
-from fusecheck.rewrite.input_edits import constrained_inputs
 from fusecheck.triage.features import (
     ANY_OP,
     GLUE,
     dtype_feature,
     family_feature,
+    has_particular_data,
+    input_features,
     node_features,
     op_feature,
     size_features,
     whole_case_features,
 )
-from fusecheck.triage.known import KnownIssue
 
 _RETURNED = "returned"
 # A defect whose case needs more axes mostly shows with these too, in longer programs.
@@ -136,9 +136,12 @@ class _Wanted:
 class Trigger:
     """What a program must hold to meet a known issue."""
 
-    def __init__(self, case: Case, features: Collection[str]) -> None:
-        """`features` are the signature's, which tell where any op of a family will do."""
+    def __init__(self, case: Case, signature: Signature) -> None:
+        """The signature's features tell where any op of a family will do."""
+        features = signature.features
+        self.features = frozenset({*features, *input_features(case)})
         self.needs = whole_case_features(case)
+        self.needs_data = signature.kind in WRONG_DATA and has_particular_data(case)
         sites = sites_of(case, case.calls[-1])
         uses = Counter(name for site in sites for name in site.node.reads)
         wired = {*case.program.results, *(name for name, count in uses.items() if count > 1)}
@@ -150,9 +153,12 @@ class Trigger:
 
     def find(self, sites: list[Site]) -> tuple[int, ...] | None:
         """The positions of nodes that are wired as the trigger's are."""
+        return next(self.occurrences(sites), None)
+
+    def occurrences(self, sites: list[Site]) -> Iterator[tuple[int, ...]]:
         fitting = [[i for i, site in enumerate(sites) if w.fits(site)] for w in self._wanted]
-        taken = next(self._matches(sites, fitting, {}, {}), None) if all(fitting) else None
-        return tuple(taken[number] for number in sorted(taken)) if taken else None
+        for taken in self._matches(sites, fitting, {}, {}) if fitting and all(fitting) else ():
+            yield tuple(taken[number] for number in sorted(taken))
 
     def _matches(
         self,
@@ -216,14 +222,8 @@ def _bindings(
                 yield from _bindings(operands[1:], site, more, (*used, place))
 
 
-def trigger_of(issue: KnownIssue) -> Trigger | None:
-    """None if the issue needs what no subgraph shows: earlier programs, or particular data."""
-    case, features = issue.case, issue.entry.features
+def trigger_of(case: Case | None, signature: Signature) -> Trigger | None:
+    """None if the defect needs earlier programs, which no subgraph shows."""
     if case is None or case.history or not valid_case(partial(replace, case)):
         return None
-    call, constrained = case.calls[-1], constrained_inputs(case)
-    pairs = zip(case.program.input_names, call.args, strict=True)
-    views = (arg for name, arg in pairs if isinstance(arg, View) and name not in constrained)
-    data = {call.storages[view.storage].values.kind for view in views}
-    needs_data = issue.entry.kind in WRONG_DATA and not data <= {"ramp", "whole"}
-    return None if needs_data else Trigger(case, features)
+    return Trigger(case, signature)

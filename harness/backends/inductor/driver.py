@@ -47,10 +47,7 @@ class TorchCompileDriver(Driver):
         return str(torch.__version__)
 
     def build(self) -> str:
-        return str(eval(self.build_source(), {"torch": torch}))
-
-    def build_source(self) -> str:
-        return 'f"torch {torch.__version__} ({torch.version.git_version[:10]})"'
+        return f"torch {torch.__version__} ({torch.version.git_version[:10]})"
 
     def preload(self, device: str) -> tuple[str, ...]:
         if self.name != "inductor":

@@ -47,7 +47,7 @@ class NvfuserDriver(Driver):
     default_device = "cuda"
     diagnoses = (*Driver.diagnoses, OldValueHazard())
     parts = tuple(f"scheduler:{name}" for name in _SCHEDULERS)
-    signal_groups = ("scheduler", "kernel")
+    packages = ("nvfuser_direct", "nvfuser_common")
 
     def unavailable(self, device: str) -> str | None:
         if device != "cuda":
@@ -71,9 +71,6 @@ class NvfuserDriver(Driver):
         import nvfuser_direct
 
         return str(nvfuser_direct.version())
-
-    def build_source(self) -> str:
-        return 'str(__import__("nvfuser_direct").version())'
 
     def advice(self) -> str:
         wanted = f"For fused scans and sorts, install CUDA's headers in {CUDA_HEADERS}."

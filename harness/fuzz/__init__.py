@@ -1,0 +1,1 @@
+"""The loop: sources give cases, the executor judges them, and the corpus keeps the new."""

@@ -1,0 +1,159 @@
+"""One backend's campaign as the controller keeps it: who does what next."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fusecheck.backends import driver_named
+from fusecheck.fuzz import budget, tasks
+from fusecheck.fuzz.budget import Schedule
+from fusecheck.fuzz.corpus import Corpus
+from fusecheck.fuzz.programs import Programs
+from fusecheck.fuzz.tasks import Flush, Replay, Replayed, Saved, Task, Test
+from fusecheck.ir.case import Case
+from fusecheck.ir.verdict import Evidence
+from fusecheck.report.text import counted
+from fusecheck.settings import Settings
+from fusecheck.store.messages import Suspect
+from fusecheck.store.store import Desk, Store
+
+# Of the workers' time. A hang or two among many workers leaves the rest of a night its worth.
+_TOLERATED_STALL = 0.25
+
+
+@dataclass
+class Seat:
+    """One worker, and the workers that take its place if it is lost."""
+
+    campaign: "Campaign"
+    programs: Programs
+    desk: Desk
+    task: Task | None = None
+    # The programs that it has drawn and not finished, and what its compiler has had since when.
+    numbers: set[int] = field(default_factory=set)
+    checking: Case | None = None
+    checking_since: float = field(default_factory=time.monotonic)
+    losses: int = 0
+
+
+class Campaign:
+    def __init__(
+        self, settings: Settings, store: Store, schedule: Schedule, given: Sequence[Case]
+    ) -> None:
+        self.store, self.schedule = store, schedule
+        self._settings, self._given, self._backend = settings, given, store.totals.backend
+        history, batch = store.history, driver_named(self._backend).batch
+        self.corpus = history and Corpus(history.database, history.lane, history.stamp, batch)
+        self._unsettled = {each.key: each for each in (history.backlog() if history else ())}
+        self._backlog = deque(self._unsettled.values())
+        self.tests: dict[int, Programs] = {}
+        self.joined = self.left = 0
+        # The workers' seconds for each kind of work, how often they did it, and their time in hangs.
+        self.spent, self._times = dict[str, float](), Counter[str]()
+        self.stalled_seconds = 0.0
+
+    def seat(self, test: Test) -> Seat:
+        if test.turn not in self.tests:
+            arguments = (self._settings, self._backend, test, self._given, self.corpus)
+            self.tests[test.turn] = Programs(*arguments)
+        self.joined += 1
+        return Seat(self, self.tests[test.turn], Desk(test.turn))
+
+    def next_task(self, seat: Seat, has_waiting: bool) -> Task | None:
+        schedule, programs, test = self.schedule, seat.programs, seat.programs.test
+        schedule.start()
+        # However long the start-up took, there is one program.
+        has_time = schedule.is_within((test.turn + 1) / test.turns) or not programs.opened
+        task: Task | None = self._suspect(seat, finishing=False)
+        if not task and has_time:
+            task = self._from_the_past() if schedule.is_within(budget.THE_PAST) else None
+            task = task or (self._trial() if self._is_due(tasks.TRIALS, budget.TRIALS) else None)
+            task = task or programs.next()
+        if not task and has_waiting and (has_time or not programs.judged):
+            task = Flush()
+        task = task or self._suspect(seat, finishing=True)
+        if not task and self._has_time_for_a_last_trial():
+            task = self._trial()
+        return task
+
+    def _is_due(self, work: str, share: float) -> bool:
+        return self.spent.get(work, 0) < share * sum(self.spent.values())
+
+    def _suspect(self, seat: Seat, finishing: bool) -> Suspect | None:
+        queue = self.store.suspects.get(seat.desk.turn)
+        if not queue:
+            return None
+        mean = self.spent.get(tasks.SHRINKING, 0) / max(self._times[tasks.SHRINKING], 1)
+        is_pressing = queue[0].failed.is_regression or budget.needs_the_rest(
+            len(queue) / max(self.joined - self.left, 1), mean, self.schedule.until_cut_off()
+        )
+        share = budget.PRESSING_SHRINKS if is_pressing else budget.SHRINKING
+        if not (finishing or not self._settings.seconds or self._is_due(tasks.SHRINKING, share)):
+            return None
+        self._times[tasks.SHRINKING] += 1
+        return queue.popleft()
+
+    def _from_the_past(self) -> Task | None:
+        """The history's regressions and fixed defects, its unfinished work, and its corpus."""
+        if issue := self.store.issues.next_untried(urgent=True):
+            return issue
+        while self._backlog:
+            if (old := self._backlog.popleft()).case:
+                return Replay((Saved(old.key, old.case, old.evidence),))
+        while self.corpus and self.corpus.has_due:
+            if batch := self.corpus.next_batch():
+                return Replay(batch)
+        return None
+
+    def _trial(self) -> Task | None:
+        self._times[tasks.TRIALS] += 1
+        return self.store.issues.next_untried(urgent=False)
+
+    def _has_time_for_a_last_trial(self) -> bool:
+        least = self.spent.get(tasks.TRIALS, 0) < budget.LEAST_TRIAL_SECONDS * self.joined
+        least = least or self._times[tasks.TRIALS] < budget.LEAST_TRIALS
+        return least or self._is_due(tasks.TRIALS, budget.TRIALS)
+
+    def note_replay(self, replayed: Replayed) -> None:
+        if self.corpus:
+            self.corpus.note_replay(replayed.keys, replayed.failed, replayed.passed)
+        for key in self._unsettled.keys() & replayed.keys:
+            # A pass on other hardware shows no fix. A failure is on record anew.
+            if self.store.history and not (replayed.passed and self._unsettled[key].other_hardware):
+                self.store.history.settle(self._unsettled.pop(key).key)
+
+    def postpone(self, case: Case, seconds: float) -> None:
+        """Leave a case that was cut off after `seconds` to the next run."""
+        self.stalled_seconds += seconds * (seconds >= budget.STALL_SECONDS)
+        if self.store.history:
+            self.store.history.postpone(case, Evidence())
+
+    def problems(self) -> list[str]:
+        """What keeps the finished campaign from being a pass, and does not show in its totals."""
+        name, problems = self._backend, [programs.problem() for programs in self.tests.values()]
+        if self.stalled_seconds > _TOLERATED_STALL * self.joined * self.schedule.elapsed():
+            problems.append(
+                f"{name} spent much of the run on programs that had not finished at the time "
+                "limit. They may hang: check their cases in the unfinished folder."
+            )
+        wants_gradients = self._settings.gradients and self._settings.vocabulary(name).autograd
+        if wants_gradients and "gradients" not in self.store.totals.coverage.get("call", {}):
+            problems.append(
+                f"Gradients were asked for, but no program for {name} had any. Allow a float "
+                "dtype and a differentiable op, or check more programs."
+            )
+        if regressions := sum(bool(each.evidence.since) for each in self._unsettled.values()):
+            problems.append(
+                f"It is not known whether {counted(regressions, 'unshrunk regression')} of {name} "
+                "is fixed. Allow more time, on the hardware that showed it."
+            )
+        return list(filter(None, problems))
+
+    def given_problem(self) -> str:
+        checked = max((programs.given_checked for programs in self.tests.values()), default=0)
+        missed = len(self._given) - checked
+        return (
+            f"{counted(missed, 'case')} of the corpus had no turn on {self._backend}. Allow more "
+            "time; under pytest, a test must also call campaign_shard.run() with no strategy."
+        ) * bool(missed)

@@ -1,0 +1,146 @@
+"""Checking programs, alone or in batches, and passing on what came of each."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from fusecheck.execution.batching import batch_kind, combined, member_at_fault
+from fusecheck.execution.build import BuildLost
+from fusecheck.execution.jobs import Result
+from fusecheck.execution.workers import Send
+from fusecheck.fuzz.labels import coverage_labels, label_signal
+from fusecheck.fuzz.tasks import Checking, Keep, Reached
+from fusecheck.ir.case import Case
+from fusecheck.ir.verdict import Evidence, FailedCase, Failure, Verdict, same_failure
+from fusecheck.store.messages import Judged, Said, Sampled
+from fusecheck.triage.pipeline import Triage
+
+# Programs that pass are run on the baseline too, for its pace: a few, and then in this share.
+_FIRST_SAMPLES, _SAMPLES_SHARE = 4, 0.02
+
+
+@dataclass(eq=False)
+class Program:
+    case: Case
+    source: str
+    # Its place in the run. A saved case has none.
+    number: int | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+    # How its check ended, once it has.
+    status: str = ""
+
+
+class Checks:
+    def __init__(self, triage: Triage, send: Send, keeps: bool) -> None:
+        """If it `keeps`, programs that reach something new go to the corpus."""
+        self._triage, self._send, self._keeps = triage, send, keeps
+        self._tested, self._baseline = triage.builds.tested, triage.builds.baseline
+        self._began, self._samples, self._sample_seconds = time.monotonic(), 0, 0.0
+
+    def check(self, batch: Sequence[Program]) -> tuple[Failure, ...]:
+        """Check a batch, in halves if it raises. Returns what went wrong in it as a whole."""
+        together = combined([program.case for program in batch])
+        result = self._execute(together, survey=len(batch) > 1, tries=batch[0].evidence.tries)
+        verdict = result.verdict
+        if len(batch) == 1:
+            self._take(batch[0], result)
+            return verdict.shortfalls
+        blamed = {member_at_fault(failure) for failure in verdict.failures}
+        if verdict.status not in ("passed", "failed") or None in blamed:
+            middle = len(batch) // 2
+            halves = self.check(batch[:middle]) + self.check(batch[middle:])
+            whole, parts = verdict.failure, replace(verdict, failures=halves)
+            # The time limit is for one program, so a slow batch shows nothing.
+            if whole and whole.kind != "timeout" and not same_failure(parts, whole):
+                self._examine_together(batch)
+            return verdict.shortfalls
+        innocent = [program for i, program in enumerate(batch) if i not in blamed]
+        calls = sum(len(program.case.calls) for program in innocent)
+        passed = replace(verdict, status="passed", failures=(), calls=calls)
+        self._count(innocent, passed, result.seconds / len(batch))
+        for program in (program for program in batch if program not in innocent):
+            alone = self._execute(program.case)
+            # Its elements were counted with the batch.
+            again = replace(alone.verdict, float_elements=0, decided_elements=0)
+            self._take(program, replace(alone, verdict=again))
+        rest = [program for program in batch if program.status != "failed"]
+        if len(rest) > len(innocent):
+            self._examine_together(rest, batch)
+        self._keep(innocent, alone=None)
+        return verdict.failures
+
+    def _execute(self, case: Case, survey: bool = False, tries: int = 1) -> Result:
+        self._send(Checking(case))
+        # The baseline goes first, so that no cache of kernels makes it look quicker.
+        there = self._sample(case, survey)
+        for attempt in range(tries):
+            result = self._tested.execute(case, survey=survey, fresh=attempt > 0)
+            if result.verdict.status != "passed":
+                break
+        if there and result.verdict.status == "passed":
+            self._samples += 1
+            has_passed = there.verdict.status == "passed"
+            self._send(Sampled(result.seconds, there.seconds if has_passed else None))
+        self._send(Checking(None))
+        return result
+
+    def _sample(self, case: Case, survey: bool) -> Result | None:
+        began = time.monotonic()
+        is_due = self._sample_seconds < _SAMPLES_SHARE * (began - self._began)
+        if not self._baseline or not (is_due or self._samples < _FIRST_SAMPLES):
+            return None
+        try:
+            return self._baseline.execute(case, survey=survey)
+        except BuildLost as lost:
+            self._send(Said(f"During the run, {lost}", doubt=True))
+            self._baseline = None
+            return None
+        finally:
+            self._sample_seconds += time.monotonic() - began
+
+    def _take(self, program: Program, result: Result) -> None:
+        verdict = result.verdict
+        self._count([program], verdict, result.seconds)
+        if verdict.shortfalls:
+            failed = FailedCase(program.case, verdict.shortfalls, program.number, program.evidence)
+            self._triage.examine(failed)
+        elif verdict.status == "passed":
+            self._keep([program], alone=result)
+
+    def _count(self, programs: Sequence[Program], verdict: Verdict, seconds: float) -> None:
+        """A batch's facts count once, since they belong to no one program."""
+        for program in programs:
+            program.status = verdict.status
+        # What has passed in an earlier run counts as run again, and not as a program.
+        new = [p for p in programs if p.number is not None or not p.evidence.since]
+        if verdict.status in ("passed", "failed"):
+            labels = [label for program in new for label in coverage_labels(program.case)]
+            totals = replace(verdict, failures=(), traceback="")
+            judged = Judged(totals, (*labels, *verdict.facts), len(new), seconds=seconds)
+            self._send(replace(judged, replayed=len(programs) - len(new)))
+        else:
+            self._send(Judged(verdict, case=programs[0].case))
+
+    def _examine_together(self, *batches: Sequence[Program]) -> None:
+        """Examine the first of `batches` that fails, though its programs pass alone."""
+        for batch in batches:
+            together = combined([program.case for program in batch])
+            if failures := self._execute(together).verdict.failures:
+                # Only the very batch that once passed has a past.
+                evidence = batch[0].evidence if batch is batches[-1] else Evidence()
+                self._triage.examine(FailedCase(together, failures, batch[0].number, evidence))
+                return
+
+    def _keep(self, programs: Sequence[Program], alone: Result | None) -> None:
+        for program in programs if self._keeps else ():
+            case = program.case
+            signal = label_signal(case, alone.verdict.facts if alone else ())
+            if program.number is None or not self._send(Reached(signal)):
+                continue
+            if alone:
+                # One pass may be luck, and a later failure would then count as a regression.
+                self._tested.restart_elsewhere()
+                if self._tested.check(case).status != "passed":
+                    continue
+            kind = batch_kind(case) if self._tested.driver.batch > 1 else ""
+            self._send(Keep(case, signal, program.source, kind, passed_alone=bool(alone)))

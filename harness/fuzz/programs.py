@@ -1,0 +1,99 @@
+"""The programs of one test: where each comes from, and when there have been enough."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+from fusecheck.fuzz import tasks
+from fusecheck.fuzz.corpus import Corpus
+from fusecheck.fuzz.tasks import Draw, Test
+from fusecheck.ir.case import Case
+from fusecheck.report.text import counted
+from fusecheck.settings import Settings
+
+# After this many draws in a row that gave nothing new, a strategy is taken to have no more.
+EXHAUSTED = 200
+
+
+class Programs:
+    """Hands out the user's cases, and then numbers until the budget has that many new programs."""
+
+    def __init__(
+        self, settings: Settings, backend: str, test: Test, given: Sequence[Case], corpus: Corpus | None
+    ) -> None:
+        self._seed, self.test, self._corpus = settings.seed, test, corpus
+        # A user's strategy says what is to be checked, so nothing is mixed into it.
+        self._given = () if test.has_strategy else given
+        self._budget = settings.programs and settings.programs + len(self._given)
+        is_narrowed = settings.ops or settings.dtypes or settings.layouts
+        weights = {
+            tasks.FRESH: 2,
+            tasks.SEED: settings.slow and settings.vocabulary(backend).long_tail,
+            tasks.VARIED: bool(corpus and corpus.entries and not is_narrowed),
+            tasks.NEAR_GIVEN: bool(given),
+        }
+        self._weights = {tasks.STRATEGY: 1} if test.has_strategy else weights
+        self._turns = Counter[str]()
+        self.opened = self._wasted = self._wasted_in_a_row = self.judged = 0
+        self._digests: set[str] = set()
+        self.in_hand: set[int] = set()
+        self.given_checked = 0
+        # What went wrong in the test's strategy, which then is drawn from no more.
+        self.error = ""
+
+    @property
+    def has_given(self) -> bool:
+        return self.opened < len(self._given)
+
+    def next(self) -> Draw | None:
+        is_spent = self.opened - self._wasted == self._budget
+        if is_spent or self.error or self._wasted_in_a_row >= EXHAUSTED:
+            return None
+        number, given = self.opened, self._given
+        self.opened += 1
+        self.in_hand.add(number)
+        if number < len(given):
+            return Draw(number, tasks.GIVEN, parents=(given[number],))
+        usable = (source for source, weight in self._weights.items() if weight)
+        source = min(usable, key=lambda source: self._turns[source] / self._weights[source])
+        turn, parent = self._turns[source], None
+        self._turns[source] += 1
+        if source == tasks.NEAR_GIVEN:
+            parent = given[turn % len(given)]
+        elif source == tasks.VARIED and self._corpus:
+            parent = self._corpus.parent(random.Random(f"{self._seed}/{number}"))
+        return Draw(number, source, turn, (parent,) if parent else ())
+
+    def claim(self, number: int, digest: str | None) -> bool:
+        """Whether a drawn program is new. If it is not, the budget stays."""
+        if digest is None or digest in self._digests:
+            self._wasted_in_a_row += 1
+            self.given_checked += digest is not None and number < len(self._given)
+            self.give_up(number)
+            return False
+        self._digests.add(digest)
+        self._wasted_in_a_row = 0
+        return True
+
+    def give_up(self, number: int) -> None:
+        self.in_hand.discard(number)
+        self._wasted += 1
+
+    def finish(self, numbers: Sequence[int], judged: int) -> None:
+        self.in_hand.difference_update(numbers)
+        self.given_checked += sum(number < len(self._given) for number in numbers)
+        self.judged += judged
+
+    def problem(self) -> str:
+        """Why this test is no pass, whatever the others have checked."""
+        name = self.test.name
+        if self.error:
+            return f"The strategy of {name} {self.error}"
+        if name and not self.judged:
+            return f"Nothing was checked by {name}: its cases are unsupported, or time ran out."
+        if self._wasted_in_a_row >= EXHAUSTED and not self.test.has_strategy:
+            return (
+                f"The generator gave nothing new after {counted(len(self._digests), 'program')}. "
+                "Allow more ops, dtypes or layouts, or upgrade Hypothesis."
+            )
+        return ""

@@ -1,0 +1,129 @@
+"""From a task to the program that is compiled: draw it from its source, and steer it."""
+
+import contextlib
+import traceback
+
+from hypothesis import strategies as st
+
+from fusecheck.backends import driver_named
+from fusecheck.backends.fixed_options import with_options
+from fusecheck.backends.messages import shortened
+from fusecheck.errors import Unsupported, UsageError
+from fusecheck.execution.child import ChildLost
+from fusecheck.execution.executor import Executor, Target
+from fusecheck.execution.workers import Send
+from fusecheck.fuzz import tasks
+from fusecheck.fuzz.tasks import Draw, Drew, Stop
+from fusecheck.ir.case import Case
+from fusecheck.ops.casefile import case_digest
+from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.readers.opinfo import opinfo_case
+from fusecheck.rewrite.differentiate import differentiated
+from fusecheck.rewrite.input_edits import without_gradients
+from fusecheck.settings import Settings
+from fusecheck.store.issues import Issue
+from fusecheck.store.messages import Counted
+from fusecheck.strategies.campaign import fresh_cases, set_among_ops, varied_cases
+from fusecheck.strategies.examples import examples
+from fusecheck.triage.issues import IssueView
+from fusecheck.triage.steering import steered
+
+# One program in this many is left as drawn, so that a new defect beside a known one is still met.
+_UNSTEERED_ONE_IN = 31
+
+
+class Sources:
+    def __init__(
+        self,
+        settings: Settings,
+        tested: Executor,
+        strategy: st.SearchStrategy[Case] | None,
+        issues: IssueView,
+        send: Send,
+    ) -> None:
+        target = tested.target
+        self._settings, self._backend, self._strategy = settings, target.backend, strategy
+        self._vocabulary, self._issues, self._send = settings.vocabulary(target.backend), issues, send
+        self._fresh = fresh_cases(self._vocabulary, settings.slow)
+        # Importing OpInfo changes global settings, so seeds are drawn in a process of their own.
+        self._seeds = Executor(Target(target.backend, "cpu", max(target.timeout, 120)), tested.build)
+        # Steering saves time, and a regression may need just what a known issue does.
+        self._steers = bool(settings.seconds or not (settings.baseline or settings.history))
+
+    def program(self, task: Draw) -> Case | None:
+        """None if nothing new came of it."""
+        case, avoided = self._drawn(task), list[Issue]()
+        case = case and with_options(self._runnable(case), self._backend, dict(self._settings.options))
+        if case and self._steers and task.source != tasks.GIVEN and task.number % _UNSTEERED_ONE_IN:
+            listed = [issue for issue in self._issues.refresh() if issue.listed]
+            case, avoided = steered(case, driver_named(self._backend), listed, self._issues.stands)
+        labels = (f"drawn:{task.source}", *["drawn:round a known issue"] * bool(avoided))
+        drew = Drew(task.number, case and case_digest(case), labels, tuple(avoided))
+        return case if self._send(drew) else None
+
+    def _runnable(self, case: Case) -> Case:
+        """A user's case, with its backward pass spelt out if the backend has no autograd."""
+        if case.program.has_gradients and not self._vocabulary.autograd:
+            with contextlib.suppress(Unsupported):
+                return differentiated(case)[0]
+            return without_gradients(case)
+        return case
+
+    def _drawn(self, task: Draw) -> Case | None:
+        seed, vocabulary = self._settings.seed, self._vocabulary
+        if self._strategy is not None:
+            try:
+                return _users_example(self._strategy, seed, task.number)
+            except UsageError as error:
+                self._send(Stop(str(error), only_strategy=True))
+                return None
+        if task.source == tasks.GIVEN:
+            (case,) = task.parents
+            return case if vocabulary.gradient_share else without_gradients(case)
+        if task.source == tasks.SEED:
+            return self._seed_case(task)
+        if task.parents:
+            # No op that is allowed may fit around it.
+            with contextlib.suppress(UsageError):
+                return examples(varied_cases(vocabulary, *task.parents), seed, task.number)[-1]
+            return None
+        return examples(self._fresh, seed, task.number)[-1]
+
+    def _seed_case(self, task: Draw) -> Case | None:
+        try:
+            case = self._seeds.ask(seed_case, self._settings.seed, task.turn, self._vocabulary)
+            outcome = "gave a program" if case else "gave no program"
+        except ChildLost as lost:
+            # Some eager kernels trust their operands, which drawn layouts have rearranged.
+            if lost.exit_code > 0:
+                raise RuntimeError(f"drawing a seed failed:\n{lost.output}") from None
+            case, outcome = None, "hung in eager" if lost.timed_out else "crashed in eager"
+        self._send(Counted((f"seeds:{outcome}",)))
+        return case
+
+
+def seed_case(seed: int, turn: int, vocabulary: Vocabulary) -> Case | None:
+    if alone := opinfo_case(seed, turn, vocabulary.dtypes):
+        # The op itself may give a dtype, or a size, that programs cannot have.
+        with contextlib.suppress(UsageError):
+            return examples(set_among_ops(vocabulary, alone), seed, turn)[-1]
+    return None
+
+
+def _users_example(strategy: st.SearchStrategy[Case], seed: int, number: int) -> Case:
+    """Raises UsageError with what the strategy did wrong."""
+    try:
+        drawn = examples(strategy, seed, number)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = "" if isinstance(error, UsageError) else f" ({place.filename}:{place.lineno})"
+        raise UsageError(f"raised {type(error).__name__}{where}: {shortened(str(error))}") from None
+    if not drawn:
+        raise UsageError("gave no case. Loosen its filters, or draw what they ask for directly.")
+    if others := [each for each in drawn if not isinstance(each, Case)]:
+        raise UsageError(
+            f"gave a {type(others[0]).__name__}. Give campaign_shard.run a strategy of cases, "
+            "such as cases() or inputs_for(case)."
+        )
+    # The simplest example never comes second, so one number is kept for it.
+    return drawn[-1] if number else drawn[0]

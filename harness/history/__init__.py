@@ -1,1 +1,0 @@
-"""What earlier runs learnt, kept in one folder from night to night."""

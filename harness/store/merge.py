@@ -1,0 +1,96 @@
+"""One report from several runs, whole or cut short."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+
+from fusecheck.ir.finding import Totals, Summary
+from fusecheck.report.folder import Record, RunFolder, in_reading_order, read_run
+from fusecheck.report.statements import lane_warnings
+
+
+def merge_runs(
+    runs: list[Path], out: Path | None, imports: Sequence[str] = ()
+) -> tuple[Summary, Path]:
+    runs = list({run.resolve(): run for run in runs}.values())
+    loaded = [read_run(run) for run in runs]
+    summaries = [summary for summary, _ in loaded]
+    records: dict[str, Record] = {}
+    for record in (record for _, found in loaded for record in found):
+        other = records.get(record.finding.id)
+        records[record.finding.id] = _merged_record(other, record) if other else record
+    lanes: dict[tuple[str, str], Totals] = {}
+    for lane in (lane for summary in summaries for lane in summary.lanes):
+        key = lane.backend, lane.device
+        lanes[key] = _merged_lane(lanes[key], lane) if key in lanes else lane
+    seeds = {seed for s in summaries for seed in (s.seed, *s.merged_seeds) if seed is not None}
+    fixed = {issue.id: issue for s in summaries for issue in s.fixed if issue.id not in records}
+    ordered = in_reading_order(list(records.values()))
+    summary = Summary(
+        min(seeds) if len(seeds) == 1 else None,
+        tuple(lanes.values()),
+        tuple(record.finding for record in ordered),
+        tuple(fixed.values()),
+        all(s.complete for s in summaries),
+        any(s.slow for s in summaries),
+        min(s.started for s in summaries),
+        tuple(sorted(seeds)) if len(seeds) > 1 else (),
+        tuple(command for s in summaries for command in s.commands),
+        _problems(dict(zip(runs, summaries, strict=True))),
+        "regression" if all(s.fail_on == "regression" for s in summaries) else "new",
+        tuple(
+            replace(case, path=case.path.replace("/", f"/{number}-", 1))
+            for number, summary in enumerate(summaries, 1)
+            for case in summary.unfinished
+        ),
+    )
+    folder = RunFolder(out)
+    folder.gather_asides(runs)
+    for record in ordered:
+        folder.save(record)
+    folder.save_summary(summary)
+    folder.save_page(summary, ordered, imports)
+    return summary, folder.path
+
+
+def _problems(summaries: dict[Path, Summary]) -> tuple[str, ...]:
+    """The other runs' totals would hide one that checked nothing."""
+    problems = [problem for summary in summaries.values() for problem in summary.problems]
+    for run, summary in summaries.items() if len(summaries) > 1 else ():
+        lanes = (replace(lane, faults=0) for lane in summary.lanes)
+        problems += [f"In {run}: {warning}" for lane in lanes for warning in lane_warnings(lane)]
+    return tuple(problems)
+
+
+def _merged_record(first: Record, second: Record) -> Record:
+    """The better evidence of the two. It is new, or a regression, if either run thought so."""
+    pair = (first, second)
+    best = min(
+        pair,
+        key=lambda r: (
+            r.finding.change != "regression",
+            not r.finding.confirmed,
+            not r.finding.shrunk,
+            not r.finding.blame,
+            len(r.finding.ops),
+        ),
+    )
+    hits = first.finding.hits + second.finding.hits
+    new = any(record.finding.status == "new" for record in pair)
+    return best.changed(hits=hits, status="new" if new else "known")
+
+
+def _merged_lane(first: Totals, second: Totals) -> Totals:
+    sums = {
+        field.name: getattr(first, field.name) + getattr(second, field.name)
+        for field in fields(Totals)
+        if field.type in (int, float)
+    }
+    coverage = {
+        group: dict(Counter(first.coverage.get(group)) + Counter(second.coverage.get(group)))
+        for group in first.coverage | second.coverage
+    }
+    sums["untried"] = min(first.untried, second.untried)
+    reachable = tuple(dict.fromkeys((*first.reachable, *second.reachable)))
+    return replace(first, **sums, coverage=coverage, reachable=reachable)

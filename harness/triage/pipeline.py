@@ -1,0 +1,276 @@
+"""Triage: the steps from a failure to a finding.
+
+    examine:      compare -> match -> weigh -> on disk as a suspect
+    investigate:  match -> shrink -> confirm -> compare -> blame -> a finding
+
+A match ends the way at any step. The first half runs at once, and the second when there is time.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from fusecheck.execution.build import BuildLost
+from fusecheck.execution.workers import Send
+from fusecheck.ir.case import Case
+from fusecheck.ir.signature import UNSHRUNK, Signature, provisional_signature, same_symptom
+from fusecheck.ir.verdict import Check, Evidence, FailedCase, Verdict, same_failure
+from fusecheck.ops.casefile import case_digest
+from fusecheck.reduce.shrink import RACE_REPEATS, Shrunk
+from fusecheck.report.folder import Record
+from fusecheck.store import messages as tell
+from fusecheck.store.issues import Issue
+from fusecheck.store.messages import Suspect
+from fusecheck.triage import compare
+from fusecheck.triage.builds import Builds
+from fusecheck.triage.conclude import Concluder
+from fusecheck.triage.confirm import run_afresh
+from fusecheck.triage.diagnose import diagnosed, evident_signature
+from fusecheck.triage.features import family_feature
+from fusecheck.triage.issues import IssueView
+from fusecheck.triage.matcher import Match, Matcher
+from fusecheck.triage.minimise import Elusive, minimised
+from fusecheck.triage.recorder import Recorder
+from fusecheck.triage.signatures import shrunk_signature
+
+# These are defects only where the case once worked.
+_EXCUSED = ("unsupported", "out-of-memory")
+_DEFECTS_IN_ONE_CASE = 4
+# Some defects depend on where the compiler's objects lie in memory, and so on the compile.
+_TRIAL_COMPILES = 5
+_WAITS = "The run ended before this case was shrunk."
+_AS_ASKED = "Not shrunk, as asked. Its hits may be of several defects."
+_ELUSIVE = "This case did not fail again in a fresh process, alone or after the same history."
+
+
+class Triage:
+    def __init__(
+        self, builds: Builds, send: Send, environment: dict[str, str], shrinks: bool
+    ) -> None:
+        self.builds, self._send, self._shrinks = builds, send, shrinks
+        self._backend = builds.tested.target.backend
+        self.recorder = Recorder(builds.tested, environment)
+        self.issues = IssueView(send, self._try_issue)
+        self._concluder = Concluder(builds.tested, send, self.recorder, self.issues)
+
+    def examine(self, failed: FailedCase, depth: int = 1) -> str:
+        """Count a duplicate, or file a suspect. Returns the id that it went to, if any."""
+        history, self.builds.compiles = self.builds.tested.earlier, 0
+        self._hold(failed)
+        failed = self._screened(failed, minimal=not self._shrinks)
+        weighed = compare.Weighed(failed)
+        found = self._matched(failed, depth)
+        if failed.is_regression and not isinstance(found, Match):
+            self._hold(failed, suspected=True)
+            weighed = self._weighed(failed)
+            # A regression is a duplicate only of another, whatever old defect it looks like.
+            is_regression = weighed.failed.is_regression
+            found = (weighed.failed, found and found[1]) if is_regression else None
+            found = found or self._matched(weighed.failed, depth)
+        identity = ""
+        if isinstance(found, Match):
+            identity = self._count(found.issue, weighed.failed)
+        elif found:
+            identity = self._file(*found, history)
+        if weighed.here or weighed.there:
+            self._send(tell.Repeated(identity, weighed.here, weighed.there))
+        self._send(tell.Examining(None))
+        if isinstance(found, Match) and found.rest:
+            self.examine(found.rest, depth + 1)
+        return identity
+
+    def investigate(self, suspect: Suspect) -> None:
+        """Put a duplicate's hit, or a finding with its cause, in place of the suspect."""
+        failed, self.builds.compiles = suspect.failed, 0
+        recent = self._matcher(failed, since=suspect.matched)
+        match = None if suspect.signature else recent.by_trigger(failed, self._check(failed))
+        found = match or minimised(suspect, self.builds, partial(self._recognised, suspect))
+        if isinstance(found, Match):
+            self._count(found.issue, failed, suspect.identity)
+            if found.rest:
+                self.examine(found.rest, depth=2)
+        elif isinstance(found, Elusive):
+            self._report_elusive(suspect, found.verdict)
+        else:
+            shrunk = found.shrunk
+            small = self._aged(FailedCase(shrunk.case, (shrunk.failure,)), suspect, shrunk)
+            self._concluder.report(suspect, self._signature(suspect, shrunk), found, small)
+
+    # Comparing with the baseline and the history.
+
+    def _screened(self, failed: FailedCase, minimal: bool) -> FailedCase:
+        if not self.builds.baseline:
+            return failed
+        try:
+            failed, outcome = compare.screened(failed, self.builds, minimal)
+        except BuildLost as lost:
+            self._send(tell.Said(f"During the run, {lost}", doubt=True))
+            outcome = "no answer"
+        is_declined = failed.failure.kind == "unsupported" and outcome in ("same", "other")
+        self._send(tell.Compared(outcome != "no answer", is_declined))
+        return failed
+
+    def _weighed(self, failed: FailedCase) -> compare.Weighed:
+        try:
+            return compare.weighed(failed, self.builds)
+        except BuildLost as lost:
+            self._send(tell.Said(f"During the run, {lost}", doubt=True))
+            return compare.Weighed(replace(failed, evidence=Evidence()))
+
+    def _aged(self, small: FailedCase, suspect: Suspect, shrunk: Shrunk) -> FailedCase | None:
+        """The shrunk failure with its evidence. None if a regression has become an old defect."""
+        found = suspect.failed
+        if not found.is_regression:
+            self._hold(small)
+            small = self._screened(small, minimal=True)
+            self._hold(small, suspected=small.is_regression)
+            small = self._weighed(small).failed
+            self._send(tell.Examining(None))
+            is_news = small.evidence.change != "unknown"
+            return small if is_news else replace(small, evidence=found.evidence)
+        # Nothing in a history says that the shrunk case ever passed.
+        older = [issue for issue in self.issues.refresh() if not issue.explains(found.evidence)]
+        matcher = Matcher(self.builds.tested.driver, older, self.issues.stands)
+        known = self._signature(suspect, shrunk) if suspect.signature else shrunk
+        if not found.evidence.on_baseline and matcher.by_signature(small, known):
+            return None
+        return replace(small, evidence=found.evidence)
+
+    # Matching.
+
+    def _matcher(self, failed: FailedCase, since: int = 0) -> Matcher:
+        issues = [issue for issue in self.issues.refresh(since) if issue.explains(failed.evidence)]
+        return Matcher(self.builds.tested.driver, issues, self.issues.stands)
+
+    def _check(self, failed: FailedCase) -> Check:
+        return self.builds.check_like(failed)
+
+    def _matched(
+        self, failed: FailedCase, depth: int
+    ) -> Match | tuple[FailedCase, Signature | None] | None:
+        """A match, or what there is to shrink, with its signature if that is known already."""
+        if failed.failure.kind in _EXCUSED and not failed.is_regression:
+            return None
+        matcher, check, driver = self._matcher(failed), self._check(failed), self.builds.tested.driver
+        known = [issue.signature for issue in matcher.issues]
+        rest, signature = diagnosed(driver, failed, check, known)
+        if failed.is_regression and rest is not failed:
+            # The evidence is for the case as it was found.
+            rest, signature = failed, evident_signature(driver, failed.failure)
+        match = signature and matcher.by_signature(rest, signature)
+        if not match and depth < _DEFECTS_IN_ONE_CASE:
+            match = matcher.by_trigger(rest, check)
+        return match or (rest, signature)
+
+    def _recognised(self, suspect: Suspect, small: FailedCase | Shrunk) -> Match | None:
+        matcher, check = self._matcher(suspect.failed), self._check(suspect.failed)
+        if isinstance(small, FailedCase):
+            return None if suspect.signature else matcher.by_trigger(small, check)
+        failed = FailedCase(small.case, (small.failure,), suspect.failed.index)
+        signature = self._signature(suspect, small)
+        if signature == suspect.signature:
+            return None
+        return (
+            matcher.by_signature(failed, signature)
+            or matcher.by_signature(failed, small)
+            or matcher.by_trigger(failed, check)
+        )
+
+    def _signature(self, suspect: Suspect, shrunk: Shrunk) -> Signature:
+        if suspect.signature and suspect.signature.kind == shrunk.failure.kind:
+            return suspect.signature
+        # Shrinking can lay bare what something else in the case was hiding from a diagnosis.
+        failed = FailedCase(shrunk.case, (shrunk.failure,))
+        known = [issue.signature for issue in self.issues.refresh()]
+        _, own = diagnosed(self.builds.tested.driver, failed, self._check(failed), known)
+        return own or shrunk_signature(self._backend, shrunk)
+
+    def _count(self, issue: Issue, failed: FailedCase, instead_of: str = "") -> str:
+        identity = issue.signature.id
+        if issue.listed and not issue.case:
+            # It has no case of its own to be shown with.
+            record = self._as_listed(issue, self.recorder.record(issue.signature, failed))
+            self._send(tell.Filed(record, instead_of))
+        else:
+            self._send(tell.Hit(identity, self.builds.compiles, failed.index, instead_of))
+        return identity
+
+    # Filing.
+
+    def _hold(self, failed: FailedCase, suspected: bool = False) -> None:
+        record = None
+        if suspected or failed.failure.kind not in _EXCUSED:
+            signature = provisional_signature(self._backend, failed.failure, case_digest(failed.case))
+            # A regression that is only suspected counts as none.
+            evidence = failed.evidence if failed.evidence.weighed else Evidence()
+            as_found = replace(failed, evidence=evidence)
+            record = self.recorder.record(signature, as_found, notes=(_WAITS,))
+        self._send(tell.Examining(record, suspected))
+
+    def _file(self, failed: FailedCase, known: Signature | None, history: tuple[Case, ...]) -> str:
+        failure, label = failed.failure, case_digest(failed.case)
+        if not self._shrinks:
+            # A rough grouping that costs no compile.
+            last = [family_feature(n) for n in failed.case.program.nodes if failure.value in n.results]
+            label = " ".join([failure.pattern, *last]).strip()
+        signature = known or Signature(self._backend, failure.kind, failure.error, (UNSHRUNK + label,))
+        record = self.recorder.record(signature, failed, notes=(_WAITS if self._shrinks else _AS_ASKED,))
+        suspect = Suspect(signature.id, failed, history, known, self.issues.read)
+        is_new = self._send(
+            tell.Filed(record, final=not self._shrinks, suspect=suspect if self._shrinks else None)
+        )
+        if is_new and not self._shrinks:
+            again = run_afresh(self.builds.tested, failed.case, failure)
+            if not self._was_our_fault(suspect, again):
+                confirmed = same_failure(again, failure) is not None
+                self._send(tell.Filed(record.changed(confirmed=confirmed), signature.id))
+        return signature.id
+
+    def _report_elusive(self, suspect: Suspect, afresh: Verdict) -> None:
+        if not self._was_our_fault(suspect, afresh):
+            failed = suspect.failed
+            # An id of its own, so that it neither replaces another case nor absorbs later failures.
+            label = f"unconfirmed {case_digest(failed.case)}"
+            signature = provisional_signature(self._backend, failed.failure, label)
+            record = self.recorder.record(signature, failed, confirmed=False, notes=(_ELUSIVE,))
+            self._send(tell.Filed(record, suspect.identity))
+
+    def _was_our_fault(self, suspect: Suspect, afresh: Verdict) -> bool:
+        """Withdraw the finding if the reference run dies in a fresh process too."""
+        if afresh.status == "fault":
+            self._send(tell.Withdrawn(suspect.identity))
+            self._send(tell.Judged(afresh, case=suspect.failed.case))
+        return afresh.status == "fault"
+
+    # Trials of issues' own cases.
+
+    def _try_issue(self, issue: Issue) -> bool:
+        assert issue.case
+        tested, evidence = self.builds.tested, issue.evidence
+        timeout = tested.target.timeout_when_seeking(issue.signature.kind)
+        # One that was fixed before gets one compile.
+        tries = 1 if evidence.since and not issue.since else max(_TRIAL_COMPILES, 3 * evidence.tries)
+        for attempt in range(tries):
+            fresh = evidence.tries > 1 and attempt > 0
+            verdict = tested.check(issue.case, repeats=RACE_REPEATS, timeout=timeout, fresh=fresh)
+            if verdict.status != "passed":
+                break
+        if failure := next((f for f in verdict.shortfalls if same_symptom(issue.signature, f)), None):
+            failed = FailedCase(issue.case, (failure,), evidence=evidence)
+            failed = self._weighed(self._screened(failed, minimal=True)).failed
+            record = self.recorder.record(issue.signature, failed, shrunk=issue.shrunk, confirmed=True)
+            self._send(tell.Tried(issue, self._as_listed(issue, record)))
+            return True
+        became = ""
+        if issue.comparable and verdict.status == "fault":
+            self._send(tell.Judged(verdict, case=issue.case))
+        elif issue.comparable and verdict.shortfalls:
+            became = self.examine(FailedCase(issue.case, verdict.shortfalls, evidence=evidence))
+        self._send(tell.Tried(issue, passed=verdict.status == "passed", became=became))
+        return False
+
+    @staticmethod
+    def _as_listed(issue: Issue, record: Record) -> Record:
+        notes = (issue.note,) * bool(issue.note)
+        return record.changed(
+            title=issue.title, upstream=issue.upstream, notes=notes, cause=issue.cause
+        )
