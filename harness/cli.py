@@ -18,14 +18,15 @@ import psutil
 from fusecheck.errors import UsageError
 from fusecheck.imports import lasting_imports
 from fusecheck.ir.codec import fusecheck_version
+from fusecheck.options import OPTIONS
 
 _EXIT_STATUS = (
-    "Exit status: 0, nothing new; 1, a new finding or a regression; 2, bad usage or input, a "
-    "fault of fusecheck's, or nothing checked."
+    "Exit status: 0, nothing new; 1, a new finding or a regression; 2, bad usage or input, or an "
+    "inconclusive run."
 )
 _BISECT_STATUS = "Exit status: 0 if it found such a build, and otherwise 2."
 _FINDINGS = "a finding, a cause, or a run for its new findings and regressions"
-_BACKENDS = "nvfuser, inductor, aot_eager, thunder or module:attribute"
+_TARGET = ("backend", "device", "timeout", "import")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,30 +53,10 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     run = command("run", "generate programs and check them")
-    _add_target(run)
-    run.add_argument("--seed", type=int, metavar="N", help="default: 0, or a fresh one with --slow")
-    budget = run.add_mutually_exclusive_group()
-    budget.add_argument("--programs", type=int, metavar="N", help="programs for each backend")
-    budget.add_argument("--seconds", type=float, metavar="S", help="seconds for each backend")
+    _add(run, *(option.flag for option in OPTIONS))
     run.add_argument(
         "--workers", type=int, metavar="N", help="default: what cores and memory allow"
     )
-    run.add_argument("--slow", action="store_true", help="long programs, large tensors, an hour")
-    for name in ("ops", "dtypes", "layouts"):
-        run.add_argument(
-            f"--{name}", action="append", default=[], metavar="A,B", help=f"only these {name}"
-        )
-    run.add_argument("--history", metavar="DIR", help="what earlier runs learnt; made if missing")
-    run.add_argument(
-        "--corpus", action="append", default=[], metavar="PATH", help="your cases, to run and vary"
-    )
-    _add_option(run)
-    run.add_argument(
-        "--gradients",
-        action=argparse.BooleanOptionalAction,
-        help="compare gradients in every program that has any, or in none",
-    )
-    _add_triage(run)
 
     check = command(
         "check",
@@ -85,16 +66,14 @@ def _parser() -> argparse.ArgumentParser:
         "the scripts that torch.compile writes are read too. A case.json is data.",
     )
     check.add_argument("file", metavar="FILE")
-    _add_target(check)
-    _add_option(check)
-    _add_triage(check)
+    _add(check, *_TARGET, "option", "no-shrink", "known", "out", "baseline", "fail-on")
 
     replay = command("replay", "run saved cases again", "Exits with 1 if any still fails.")
     replay.add_argument("paths", nargs="+", metavar="PATH", help="a case.json, a finding or a run")
     replay.add_argument(
         "--git-bisect", action="store_true", help="exit 0, 1 or 125, as `git bisect run` expects"
     )
-    _add_target(replay)
+    _add(replay, *_TARGET)
 
     bisect = command(
         "bisect", "find the first of several builds on which a finding fails", epilog=_BISECT_STATUS
@@ -106,12 +85,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar="COMMAND",
         help="builds, oldest first, as --baseline takes one",
     )
-    _add_imports(bisect)
+    _add(bisect, "import")
 
     report = command("report", "merge runs, whole or cut short, into one report")
     report.add_argument("runs", nargs="+", metavar="DIR")
-    report.add_argument("--out", metavar="DIR", help="default: a new folder under reports/")
-    _add_imports(report)
+    _add(report, "out", "import")
 
     accept = command("accept", "add findings to a known-issues file")
     accept.add_argument(
@@ -123,65 +101,23 @@ def _parser() -> argparse.ArgumentParser:
     accept.add_argument("--known", metavar="FILE", help="default: known-issues.toml")
     accept.add_argument("--title", help="default: the finding's")
     accept.add_argument("--upstream", metavar="URL", help="the issue that you filed")
-    _add_imports(accept)
+    _add(accept, "import")
 
     export = command("export", "write findings as plain pytest tests that need no fusecheck")
     export.add_argument("paths", nargs="+", metavar="FINDING", help=_FINDINGS)
     export.add_argument("--out", required=True, metavar="FILE.py", help="a new file")
-    _add_imports(export)
+    _add(export, "import")
 
+    _add(command("ops", "list the names that --ops takes"), "backend", "import")
     command("doctor", "say which backends work here, and how to get the rest")
     return parser
 
 
-def _add_target(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--backend", action="append", default=[], metavar="NAME", help=_BACKENDS)
-    add("--device", type=str.lower, choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
-    add("--timeout", type=float, metavar="S", help="for one program; default: 120")
-    _add_imports(parser)
-
-
-def _add_imports(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module that registers ops",
-    )
-
-
-def _add_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--option",
-        dest="options",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="fixes one of the backend's switches",
-    )
-
-
-def _add_triage(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--no-shrink", dest="shrink", action="store_false", help="report failures as found")
-    add(
-        "--known",
-        action="append",
-        default=[],
-        metavar="FILE|shipped|none",
-        help="default: the shipped known issues and ./known-issues.toml",
-    )
-    add("--out", metavar="DIR", help="default: a new folder under reports/")
-    add("--baseline", metavar="COMMAND", help="runs a Python script on the build to compare with")
-    add(
-        "--fail-on",
-        type=str.lower,
-        choices=("new", "regression"),
-        help="default: new findings and regressions; the latter needs --baseline or --history",
-    )
+def _add(parser: argparse.ArgumentParser, *flags: str) -> None:
+    for option in (option for option in OPTIONS if option.flag in flags):
+        parser.add_argument(
+            f"--{option.flag}", dest=option.name, help=option.help, **option.details
+        )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -23,7 +23,7 @@ def _one(flag: str, metavar: str, help: str, kind: Any = str, name: str = "") ->
 
 
 def _many(flag: str, metavar: str, help: str, name: str = "") -> Option:
-    return Option(flag, name or flag, help, {"metavar": metavar, "action": "append"})
+    return Option(flag, name or flag, help, {"metavar": metavar, "action": "append", "default": []})
 
 
 def _word(flag: str, choices: tuple[str, ...], help: str) -> Option:
@@ -36,7 +36,9 @@ def _flag(flag: str, help: str) -> Option:
 
 
 OPTIONS = (
-    _many("backend", "NAME", "nvfuser, inductor, aot_eager, thunder or module:attribute", "backends"),
+    _many(
+        "backend", "NAME", "nvfuser, inductor, aot_eager, thunder or module:attribute", "backends"
+    ),
     _word("device", ("cpu", "cuda"), "default: cuda if there is a GPU"),
     _one("seed", "N", "default: 0, or a fresh one with --slow", int),
     _one("programs", "N", "programs for each backend", int),
@@ -63,4 +65,4 @@ OPTIONS = (
 def given(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """The arguments of `settle` among parsed `values`."""
     asked = {option.name: values.get(prefix + option.name) for option in OPTIONS}
-    return {name: value for name, value in asked.items() if value is not None}
+    return {name: value for name, value in asked.items() if value not in (None, [])}

@@ -13,31 +13,35 @@ import re
 import time
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import psutil
 import pytest
 from hypothesis.strategies import SearchStrategy
 from xdist.scheduler import LoadScopeScheduling
 
-from fusecheck.campaign.corpus import read_corpus
-from fusecheck.campaign.drawing import Source
-from fusecheck.campaign.interrupts import Interrupts
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.remote import LedgerServer, RemoteLedger
-from fusecheck.campaign.settings import Settings, header_lines, settle, slow_from_environment
-from fusecheck.campaign.shard import run_shard
+from fusecheck.check.case_files import read_corpus
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
+from fusecheck.execution.interrupts import Interrupts
+from fusecheck.execution.workers import Message, answer, raising
+from fusecheck.fuzz.controller import Connection, Controller
+from fusecheck.fuzz.engine import run_workers
+from fusecheck.fuzz.tasks import Join, Leave, Stop, Test
 from fusecheck.ir.case import Case
-from fusecheck.report.outcome import is_red
+from fusecheck.options import OPTIONS, given
 from fusecheck.report.progress import Progress, ProgressBar
 from fusecheck.report.terminal import finding_line
+from fusecheck.settings import Settings, settle, slow_from_environment
+from fusecheck.store.run import Run
+from fusecheck.triage.targets import baseline_build, blank_totals, header_lines, probed
 
 _SHARD_ID = re.compile(r"-(shard\d+)(?=[-\]])")
 # Marks a test that failed for what the closing lines say, and not for a reason of its own.
 _VERDICT = ("fusecheck", "red")
-_BARE_OPTION = re.compile(r"--fuzz-(?:out|known|backend|import|baseline|history|corpus)")
+_TAKE_A_VALUE = {f"--fuzz-{option.flag}" for option in OPTIONS if option.takes_a_value}
 
 
 class _Red(pytest.fail.Exception):  # type: ignore[misc, name-defined]
@@ -47,11 +51,11 @@ class _Red(pytest.fail.Exception):  # type: ignore[misc, name-defined]
 @dataclass(frozen=True)
 class CampaignShard:
     settings: Settings
-    ledger: Ledger
+    connection: Connection
     shards: int
     backend: str = ""
     number: int = 0
-    source: Source = field(default_factory=Source)
+    test: Test = field(default_factory=Test)
     _strategies: list[object] = field(default_factory=list, init=False, compare=False)
 
     def run(self, strategy: SearchStrategy[Case] | None = None) -> None:
@@ -72,19 +76,25 @@ class CampaignShard:
                 "test, or join the strategies with |.",
                 pytrace=False,
             )
-        settings, ledger = self.settings, self.ledger
-        source = replace(self.source, strategy=strategy)
-        met, problem = run_shard(settings, self.backend, ledger, self.number, source)
-        findings = [r.finding for r in ledger.records(self.backend) if r.finding.id in met]
-        if red := [finding for finding in findings if is_red(finding, settings.fail_on)]:
-            lines = (finding_line(each, ledger.folder_path(), settings.imports) for each in red)
+        settings, test = self.settings, replace(self.test, has_strategy=strategy is not None)
+        try:
+            with baseline_build(settings, self.backend) as baseline:
+                if baseline:
+                    # This may be another host than the controller's.
+                    probed(settings, self.backend, baseline)
+                arguments = (baseline, self.connection, [self.number], test, strategy)
+                (end,) = run_workers(settings, self.backend, *arguments)
+        except UsageError as error:
+            self.connection(-1, Stop(str(error)))
+            raise _Red(str(error), pytrace=False) from None
+        if red := [finding for finding in end.findings if finding.is_red(settings.fail_on)]:
+            lines = (finding_line(each, Path(end.folder), settings.imports) for each in red)
             raise _Red("\n".join(lines), pytrace=False)
-        if problem:
-            raise _Red(problem, pytrace=False)
-        if findings:
-            pytest.xfail(
-                f"{len(findings)} {'known' if settings.fail_on == 'new' else 'older'} findings"
-            )
+        if end.doubts:
+            raise _Red("\n".join(end.doubts), pytrace=False)
+        if end.findings:
+            age = "known" if settings.fail_on == "new" else "older"
+            pytest.xfail(f"{len(end.findings)} {age} findings")
 
 
 @dataclass(frozen=True)
@@ -109,33 +119,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     # A project that loads this plugin may have a --slow of its own, which then serves for both.
     with contextlib.suppress(ValueError, argparse.ArgumentError):
         group.addoption("--slow", action="store_true", help="a fresh seed and a deep budget")
-    add = group.addoption
-    add("--fuzz-backend", action="append", default=[], metavar="NAME", help="may be repeated")
-    add(
-        "--fuzz-device",
-        type=str.lower,
-        choices=("cpu", "cuda"),
-        help="default: cuda if there is a GPU",
-    )
-    add("--fuzz-seed", type=int, metavar="N")
-    add("--fuzz-programs", type=int, metavar="N", help="programs for each backend")
-    add("--fuzz-seconds", type=float, metavar="S", help="seconds for each backend")
-    add(
-        "--fuzz-known",
-        action="append",
-        default=[],
-        metavar="FILE|shipped|none",
-        help="known issues",
-    )
-    add("--fuzz-out", metavar="DIR", help="default: a new folder under reports/")
-    add("--fuzz-import", action="append", default=[], metavar="MODULE", help="registers ops")
-    add("--fuzz-baseline", metavar="COMMAND", help="runs a script on the build to compare with")
-    add("--fuzz-history", metavar="DIR", help="what earlier runs learnt; made if missing")
-    add("--fuzz-corpus", action="append", default=[], metavar="PATH", help="cases to run and vary")
-    add("--fuzz-option", action="append", default=[], metavar="NAME=VALUE", help="fixes a switch")
-    add("--fuzz-gradients", action="store_const", const=True, help="in every program that has any")
-    add("--fuzz-no-gradients", action="store_const", const=True, help="in no program")
-    add("--fuzz-fail-on", type=str.lower, choices=("new", "regression"), help="default: new")
+    for option in OPTIONS:
+        flag, name = f"--fuzz-{option.flag}", f"fuzz_{option.name}"
+        group.addoption(flag, dest=name, help=option.help, **option.details)
 
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -143,70 +129,56 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     if os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS"):
         return None
     device = config.getoption("fuzz_device") or machine.default_device()
-    return machine.automatic_workers(
-        device, bool(config.getoption("slow")) or slow_from_environment()
-    )
+    return machine.automatic_workers(device, _is_slow(config) or slow_from_environment())
+
+
+def _is_slow(config: pytest.Config) -> bool:
+    return bool(config.getoption("slow") or config.getoption("fuzz_slow"))
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    given = getattr(config, "workerinput", {})
-    if "fusecheck_problem" in given:
-        config.stash[_CAMPAIGN] = NoCampaign(given["fusecheck_problem"])
-    elif given:
-        channel = given["fusecheck_channel"]
-        ledger = cast(Ledger, RemoteLedger(channel.send, channel.receive))
-        settings = pickle.loads(given["fusecheck_settings"])
-        config.stash[_CAMPAIGN] = CampaignShard(settings, ledger, given["workercount"])
+    told = getattr(config, "workerinput", {})
+    if "fusecheck_problem" in told:
+        config.stash[_CAMPAIGN] = NoCampaign(told["fusecheck_problem"])
+    elif told:
+        connection = partial(_ask_controller, told["fusecheck_channel"])
+        settings = pickle.loads(told["fusecheck_settings"])
+        config.stash[_CAMPAIGN] = CampaignShard(settings, connection, told["workercount"])
     elif not config.option.help:
         try:
             controller = _controller_from_options(config)
         except UsageError as error:
-            if _has_fuzz_option(config):
+            if given(vars(config.option), "fuzz_"):
                 raise pytest.UsageError(str(error)) from None
             config.stash[_CAMPAIGN] = NoCampaign(str(error))
             config.pluginmanager.register(config.stash[_CAMPAIGN])
             return
-        config.pluginmanager.register(controller)
+        config.pluginmanager.register(ControllerHooks(controller))
         typed = config.invocation_params
         config.invocation_params = replace(typed, args=_with_values_attached(typed.args))
-        config.stash[_CAMPAIGN] = CampaignShard(controller.ledger.settings, controller.ledger, 1)
+        config.stash[_CAMPAIGN] = CampaignShard(controller.run.settings, controller.handle, 1)
 
 
-def _has_fuzz_option(config: pytest.Config) -> bool:
-    options = vars(config.option).items()
-    return any(name.startswith("fuzz_") and value not in (None, []) for name, value in options)
+def _ask_controller(channel: Any, worker: int, message: Message[Any]) -> Any:
+    channel.send(pickle.dumps((worker, message)))
+    return raising(pickle.loads(channel.receive()))
 
 
 def _with_values_attached(args: tuple[str, ...]) -> tuple[str, ...]:
     """Workers parse these again, and would take the output folder, by then made, for a test."""
     attached: list[str] = []
     for arg in args:
-        if attached and _BARE_OPTION.fullmatch(attached[-1]):
+        if attached and attached[-1] in _TAKE_A_VALUE:
             attached[-1] += f"={arg}"
         else:
             attached.append(str(arg))
     return tuple(attached)
 
 
-def _controller_from_options(config: pytest.Config) -> "Controller":
-    option = config.option
-    settings = settle(
-        option.fuzz_backend,
-        option.fuzz_device,
-        seed=option.fuzz_seed,
-        programs=option.fuzz_programs,
-        seconds=option.fuzz_seconds,
-        slow=bool(option.slow),
-        known=option.fuzz_known,
-        out=option.fuzz_out,
-        imports=option.fuzz_import,
-        baseline=option.fuzz_baseline,
-        history=option.fuzz_history,
-        fail_on=option.fuzz_fail_on,
-        corpus=option.fuzz_corpus,
-        gradients=False if option.fuzz_no_gradients else option.fuzz_gradients,
-        options=option.fuzz_option,
-    )
+def _controller_from_options(config: pytest.Config) -> Controller:
+    asked = given(vars(config.option), "fuzz_")
+    asked["slow"] = _is_slow(config)
+    settings = settle(**asked)
 
     def say(line: str) -> None:
         capture = config.pluginmanager.get_plugin("capturemanager")
@@ -216,13 +188,16 @@ def _controller_from_options(config: pytest.Config) -> "Controller":
 
     # pytest captures the usual stream while tests run.
     progress = ProgressBar(os.fdopen(os.dup(1), "w")) if os.isatty(1) else Progress(say)
-    corpus = read_corpus(settings)
-    ledger = Ledger(settings, progress, time.time() - psutil.Process().create_time(), corpus)
-    asked = option.fuzz_backend or option.fuzz_programs or option.fuzz_seconds or option.fuzz_out
-    if asked and not option.collectonly:
+    cases, targets = read_corpus(settings), []
+    for backend in settings.backends:
+        with baseline_build(settings, backend) as baseline:
+            targets.append(blank_totals(settings, backend, baseline))
+    age = time.time() - psutil.Process().create_time()
+    controller = Controller(Run(settings, progress), targets, cases, age)
+    if asked.keys() & {"backends", "programs", "seconds", "out"} and not config.option.collectonly:
         # From here on, a run that deselects the campaign has checked nothing, and says so.
-        ledger.folder_path()
-    return Controller(ledger)
+        controller.run.begin()
+    return controller
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -266,8 +241,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         peers = (tests[i] for i in shards if shards[i]["campaign_shard"].backend == shard.backend)
         turns = list(dict.fromkeys(peers))
         _, name = tests[item]
-        source = Source(None, turns.index(tests[item]), len(turns), name)
-        params["campaign_shard"] = replace(shard, source=source)
+        test = Test(name, turns.index(tests[item]), len(turns))
+        params["campaign_shard"] = replace(shard, test=test)
         places[item] = shard.settings.backends.index(shard.backend)
     # Every worker starts on its shards, so that all share the same stretch of time.
     items.sort(key=places.__getitem__)
@@ -281,46 +256,48 @@ class _OneShardEach(LoadScopeScheduling):  # type: ignore[misc]
         return shard[1] if shard else nodeid
 
 
-class Controller:
-    """The hooks of the process that owns the ledger."""
+class ControllerHooks:
+    """The hooks of the process that has the controller."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, controller: Controller) -> None:
+        self._controller, self._run = controller, controller.run
         self.lines: list[str] = []
-        self._server = LedgerServer(ledger)
         self._interrupts = Interrupts()
+        # The workers of each of xdist's nodes that have joined and not left.
+        self._workers: dict[object, set[int]] = {}
 
     def pytest_report_header(self) -> list[str]:
-        return header_lines(self.ledger.settings)
+        return header_lines(self._run.settings, [s.totals for s in self._run.stores.values()])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        channel = node.gateway.newchannel()
+        channel, workers = node.gateway.newchannel(), self._workers.setdefault(node, set())
 
-        def answer(request: bytes) -> None:
+        def reply_to(request: bytes) -> None:
+            worker, message = pickle.loads(request)
+            reply = answer(partial(self._controller.handle, worker), message)
+            if isinstance(message, Join) and not isinstance(reply, Exception):
+                workers.add(reply.worker)
+            if isinstance(message, Leave):
+                workers.discard(worker)
             with contextlib.suppress(OSError):
-                channel.send(self._server.answer(request))
+                channel.send(pickle.dumps(reply))
 
-        channel.setcallback(answer)
+        channel.setcallback(reply_to)
         node.workerinput["fusecheck_channel"] = channel
-        node.workerinput["fusecheck_settings"] = pickle.dumps(self.ledger.settings)
+        node.workerinput["fusecheck_settings"] = pickle.dumps(self._run.settings)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
         return _OneShardEach(config, log) if config.getoption("dist") == "load" else None
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_handlecrashitem(self, crashitem: str) -> None:
-        if _SHARD_ID.search(crashitem):
-            with self._server.lock:
-                self.ledger.lose_worker()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
         self._interrupts.install()
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, error: object) -> None:
+    def pytest_testnodedown(self, node: object, error: object) -> None:
+        self._controller.lose_workers(self._workers.pop(node, ()))
         # xdist starts a replacement next, which dies with a traceback if it is left half started.
         if error:
             self._interrupts.hold()
@@ -334,11 +311,11 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        self._server.close()
-        if not self.ledger.has_begun:
+        self._controller.close()
+        if not self._run.has_begun:
             return
         finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        status, self.lines = self.ledger.finish(interrupted=not finished)
+        status, self.lines = self._run.finish(interrupted=not finished)
         if status and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

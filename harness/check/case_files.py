@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fusecheck.campaign.settings import Settings
-from fusecheck.campaign.submission import read_submission, require_runnable
+from fusecheck.check.submission import read_submission, require_runnable
 from fusecheck.errors import UsageError
 from fusecheck.execution.executor import Executor
-from fusecheck.execution.fork_server import start_fork_server
 from fusecheck.ir.case import Case
 from fusecheck.ops.casefile import load_case
 from fusecheck.readers.source_file import read_source
 from fusecheck.report.folder import finding_folders
+from fusecheck.settings import Settings
 
 
 def read_corpus(settings: Settings) -> list[Case]:
@@ -20,7 +19,6 @@ def read_corpus(settings: Settings) -> list[Case]:
     cases: dict[Path, tuple[Case, ...]]
     cases = {file: (load_case(file),) for file in files if file.suffix.lower() == ".json"}
     if code := [file for file in files if file not in cases]:
-        start_fork_server(settings.preload())
         with Executor(settings.target(settings.backends[0])) as executor:
             cases |= {file: _traced(executor, file) for file in code}
     for file, found in cases.items():

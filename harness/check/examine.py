@@ -8,16 +8,15 @@ from functools import partial
 from typing import Any
 
 from fusecheck.backends.base import Driver
-from fusecheck.campaign.fixed_options import with_options
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.own_code import OwnCodeFindings
-from fusecheck.campaign.settings import Settings
-from fusecheck.campaign.shard import Shard
-from fusecheck.campaign.submission import Submission, judge_as_written, traces_of_call
+from fusecheck.backends.fixed_options import with_options
+from fusecheck.check.as_written import judge_as_written
+from fusecheck.check.own_code import OwnCodeFindings
+from fusecheck.check.submission import Submission, traces_of_call
 from fusecheck.errors import Unsupported, UsageError
-from fusecheck.execution.build import Build
+from fusecheck.execution.child import ChildLost
 from fusecheck.execution.executor import Executor
-from fusecheck.execution.sandbox import ChildLost
+from fusecheck.execution.jobs import Result
+from fusecheck.execution.workers import Send
 from fusecheck.ir.case import Case
 from fusecheck.ir.signature import WRONG_DATA
 from fusecheck.ir.verdict import FailedCase, Failure, Verdict
@@ -28,6 +27,10 @@ from fusecheck.report.scope import ENOUGH_DECIDED, Scope, estimate_notes
 from fusecheck.rewrite.candidate import valid_case, without_ops
 from fusecheck.rewrite.differentiate import differentiated
 from fusecheck.rewrite.input_edits import without_gradients
+from fusecheck.store.messages import Judged, Said
+from fusecheck.store.store import Store
+from fusecheck.triage.labels import coverage_labels
+from fusecheck.triage.pipeline import Triage
 
 # A longer trace is compiled in its pieces, and whole only to shrink what those do not show.
 _LONG_PROGRAM = 40
@@ -48,16 +51,16 @@ class Examiner:
 
     def __init__(
         self,
-        settings: Settings,
-        executor: Executor,
-        ledger: Ledger,
-        baseline: Build | None,
+        triage: Triage,
+        store: Store,
+        send: Send,
+        fixed: dict[str, bool],
         say: Callable[[str], None],
     ) -> None:
-        self._executor, self._ledger, self._say = executor, ledger, say
-        self._shard = Shard(settings, executor, ledger, baseline)
-        self._own_code = OwnCodeFindings(executor, ledger, self._shard.investigator)
-        self._fixed = dict(settings.options)
+        """`fixed` holds the backend's settings that --option gives."""
+        self._triage, self._store, self._send, self._say = triage, store, send, say
+        self._executor, self._fixed = triage.builds.tested, fixed
+        self._own_code = OwnCodeFindings(triage, send, fixed)
         self._verdicts: dict[Case, Verdict] = {}
 
     def examine(self, submission: Submission) -> None:
@@ -81,18 +84,17 @@ class Examiner:
         settings = dict(submission.settings) | self._fixed
         return tuple(with_options(case, self._executor.target.backend, settings) for case in cases)
 
-    def _as_written(self, submission: Submission, backend: str = "") -> Verdict:
+    def _as_written(self, submission: Submission, executor: Executor, backend: str = "") -> Result:
         """In a process of its own, since a file may configure the compiler."""
-        executor = self._executor
-        target = replace(executor.target, backend=backend or executor.target.backend)
-        job = (judge_as_written, submission.text, submission.filename, target, self._fixed)
+        target, file = executor.target, (submission.text, submission.filename)
+        executor.restart_elsewhere()
+        where = (backend or target.backend, target.device)
+        result = executor.result_of(judge_as_written, *file, *where, self._fixed)
         executor.restart()
-        verdict = executor.verdict_of(*job)
-        executor.restart()
-        return verdict
+        return result
 
     def _examine_function(self, submission: Submission) -> None:
-        traced, verdict = submission.traced, self._as_written(submission)
+        traced, verdict = submission.traced, self._as_written(submission, self._executor).verdict
         short = [c for c in traced.cases if len(c.program.nodes) < _LONG_PROGRAM]
         is_all_cut = len(traced.pieces) == len(traced.decided)
         cases = [*(short if is_all_cut else traced.cases), *traced.pieces]
@@ -111,11 +113,16 @@ class Examiner:
         elif verdict.status != "passed":
             if self._finds_failure(cases):
                 return
+            if verdict.shortfalls:
+                again = partial(self._as_written, submission)
+                self._own_code.of_function(
+                    submission, verdict.shortfalls[0], "it has no result", again
+                )
         elif self._finds_failure(literal) or self._finds_failure(cases, Failure("value", "")):
-            self._ledger.remark(_ONLY_TRACED)
+            self._send(Said(_ONLY_TRACED))
             return
         elif submission.untraceable:
-            self._ledger.remark(f"Checked only as written, because {submission.untraceable}.")
+            self._send(Said(f"Checked only as written, because {submission.untraceable}."))
         self._conclude(verdict, traced, verdict.missed)
 
     def _examine_cases(self, submission: Submission) -> None:
@@ -150,6 +157,8 @@ class Examiner:
         if self._finds_failure(cases):
             return
         verdict = _total(map(self._verdict, cases))
+        if declined := next((case for case in cases if self._verdict(case).shortfalls), None):
+            self._triage_of(declined, self._verdict(declined).shortfalls)
         if script:
             verdict = executor.check(cases[0], script=script)
         if script and (failure := verdict.failure):
@@ -177,16 +186,23 @@ class Examiner:
         case = next(filter(failures, cases), None)
         if case is None:
             return False
-        self._shard.programs.tally(case, self._verdict(case))
+        self._tally(case, self._verdict(case))
         if len(case.program.nodes) >= _LONG_PROGRAM:
             # A long program is slow to save and to match, and most of it is beside the point.
             parts = (valid_case(partial(failing_part, case, f)) for f in failures(case)[:8])
             part = min(filter(None, parts), key=lambda c: len(c.program.nodes), default=case)
             case = part if failures(part) else case
-        self._shard.investigator.investigate(FailedCase(case, failures(case)))
-        while self._shard.investigator.shrink_next(finishing=True):
-            pass
+        self._triage_of(case, failures(case))
         return True
+
+    def _triage_of(self, case: Case, failures: tuple[Failure, ...]) -> None:
+        self._triage.examine(FailedCase(case, failures))
+        while waiting := self._store.suspects.get(0):
+            self._triage.investigate(waiting.popleft())
+
+    def _tally(self, case: Case | None, verdict: Verdict) -> None:
+        labels = (*(coverage_labels(case) if case else ()), *verdict.facts)
+        self._send(Judged(verdict, labels, case=case))
 
     def _other_traces(self, submission: Submission, call: int) -> Iterator[Case]:
         file = (submission.text, submission.filename, self._executor.target.device)
@@ -204,17 +220,17 @@ class Examiner:
             checked = [c for c, v in self._verdicts.items() if _has_right_values(c, v)]
             others = [v for c, v in self._verdicts.items() if c not in checked]
             for other in others[:1]:
-                self._ledger.remark(f"Only as written does it pass. Its trace {_fate(other)}.")
+                self._send(Said(f"Only as written does it pass. Its trace {_fate(other)}."))
             shares = () if others else traced.decided
             scope = Scope(verdict, shares, bool(traced.pieces), tuple(missed))
             for remark in (*scope.remarks(), *estimate_notes(checked), verdict.reason):
-                self._ledger.remark(remark)
+                self._send(Said(remark))
             for warning in scope.warnings():
-                self._ledger.warn(warning)
+                self._send(Said(warning, doubt=True))
             verdict = scope.counted()
         elif verdict.status != "failed":
             self._say(f"not checked ({verdict.status}): {verdict.reason}")
-        self._shard.programs.tally(case or next(iter(traced.cases), None), verdict)
+        self._tally(case or next(iter(traced.cases), None), verdict)
 
     def _why_not_shrunk(self, submission: Submission) -> str:
         if submission.untraceable:

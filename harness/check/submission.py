@@ -6,21 +6,17 @@ from typing import Any
 import torch
 
 from fusecheck.backends import driver_named
-from fusecheck.backends.base import Compiled, Language
-from fusecheck.backends.dynamo import FELL_BACK
-from fusecheck.eager.observe import flattened, options_for
+from fusecheck.backends.base import Language
+from fusecheck.eager.observe import options_for
 from fusecheck.eager.trace import largest_value, trace
 from fusecheck.eager.user_file import Site
-from fusecheck.errors import InvalidCase, Unsupported, UsageError
-from fusecheck.execution import child
-from fusecheck.execution.executor import Executor, Target, leaving
-from fusecheck.execution.judge import classified
-from fusecheck.execution.sandbox import ChildLost
+from fusecheck.errors import InvalidCase, UsageError
+from fusecheck.execution.child import ChildLost
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.ir.case import Case
-from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.validation import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
-from fusecheck.readers.pytorch.as_written import EagerRun, check_as_written
+from fusecheck.readers.pytorch.as_written import EagerRun
 from fusecheck.readers.pytorch.case import Traced, other_traces, traced
 from fusecheck.readers.pytorch.inputs import Untraceable
 from fusecheck.readers.pytorch.module import user_file
@@ -114,36 +110,3 @@ def _settings(site: Site, backend: str) -> dict[str, Any]:
 
 def traces_of_call(text: str, filename: str, device: str, call: int) -> list[Case]:
     return other_traces(EagerRun(user_file(text, filename, "cpu")), device, call)
-
-
-def judge_as_written(
-    text: str, filename: str, target: Target, settings: dict[str, bool]
-) -> Verdict:
-    driver = driver_named(target.backend)
-    file, script = user_file(text, filename, target.device), driver.compile_as_written(settings)
-    loaded: list[Compiled] = []
-    reasons: set[str | None] = set()
-
-    def compile_function(function: Any, site: Site | None = None) -> Any:
-        # Loading resets the compiler, and with it what it can tell of the function before.
-        reasons.update(each.untested() for each in loaded[-1:])
-        names = {"f": function, "site": site, "options_for": options_for}
-        loaded.append(driver.load(replace(script, namespace=names), target.device))
-        return loaded[-1].namespace["compiled"]
-
-    def compiler(site: Site) -> Any:
-        if script.flattens:
-            return flattened(site.function, compile_function)
-        return compile_function(site.function, site)
-
-    def check() -> Verdict:
-        verdict = check_as_written(
-            file, compiler, driver.promises_aliasing, child.entering, leaving
-        )
-        reasons.update(each.untested() for each in loaded[-1:])
-        # Beside a graph break, some of the function runs in eager for its user too.
-        if verdict.status == "passed" and (untested := reasons - {None, FELL_BACK}):
-            raise Unsupported(untested.pop())
-        return replace(verdict, reason=f"{FELL_BACK} for part of it." * (FELL_BACK in reasons))
-
-    return classified(check, driver)

@@ -8,8 +8,8 @@ from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import UsageError
 from fusecheck.report.selection import named_records
 from fusecheck.report.text import printable
+from fusecheck.settings import LOCAL, WORDS
 from fusecheck.triage.accepting import append_entry, entry_for
-from fusecheck.triage.known import LOCAL, WORDS
 
 
 def main(options: argparse.Namespace) -> int:

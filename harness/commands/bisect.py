@@ -7,16 +7,15 @@ from pathlib import Path
 
 from fusecheck.backends import driver_named
 from fusecheck.backends.custom import import_user_module
-from fusecheck.campaign.settings import DEFAULT_TIMEOUT
 from fusecheck.errors import UsageError
-from fusecheck.execution.build import Build, command_words
-from fusecheck.execution.deadline import Deadline
+from fusecheck.execution.command import START_SECONDS, command_words, run_script
 from fusecheck.ir import codec
 from fusecheck.ir.finding import Finding
 from fusecheck.ops.casefile import load_case
 from fusecheck.report.folder import read_finding
 from fusecheck.report.repro import repro_source, tells_when_it_cannot_run
 from fusecheck.report.text import printable
+from fusecheck.settings import DEFAULT_TIMEOUT
 
 # A race or a crash may miss a run.
 _TRIES_OF_A_FLAKY_KIND = 3
@@ -77,12 +76,13 @@ def _script(folder: Path, finding: Finding) -> str:
 
 def _fails(command: str, script: str, finding: Finding) -> bool | None:
     is_flaky = finding.failure.race or finding.kind == "crash"
+    timeout = START_SECONDS + (finding.timeout or DEFAULT_TIMEOUT)
+    variables = {"PYTHONHASHSEED": str(finding.hash_seed or 0)}
     try:
-        with Build(command, Deadline()) as build:
-            for _ in range(_TRIES_OF_A_FLAKY_KIND if is_flaky else 1):
-                run = build.run_alone(script, finding.timeout or DEFAULT_TIMEOUT)
-                if run.outcome != "passed":
-                    break
+        for _ in range(max(finding.tries, _TRIES_OF_A_FLAKY_KIND if is_flaky else 1)):
+            run = run_script(command_words(command), script, timeout, variables)
+            if run.outcome != "passed":
+                break
         answer = {"passed": False, "failed": True}.get(run.outcome)
         why = run.last_line or "no result in time"
     except UsageError as error:

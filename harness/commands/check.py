@@ -1,52 +1,68 @@
 """fusecheck check: a user's own function or script, an exported program or a case.json."""
 
 import argparse
+import time
 import zipfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fusecheck.backends import driver_named
-from fusecheck.campaign.examine import Examiner
-from fusecheck.campaign.interrupts import run_to_report
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.settings import Settings, header_lines, settle
-from fusecheck.campaign.shard import baseline_build
-from fusecheck.campaign.submission import Submission, read_submission, require_runnable
+from fusecheck.check.examine import Examiner
+from fusecheck.check.submission import Submission, read_submission, require_runnable
 from fusecheck.errors import UsageError
 from fusecheck.execution.executor import Executor
 from fusecheck.ops.casefile import load_case
+from fusecheck.options import given
 from fusecheck.readers.nvfuser.script import is_nvfuser_script
 from fusecheck.readers.pytorch.case import Traced
 from fusecheck.readers.pytorch.generated import exported_program_file
 from fusecheck.readers.source_file import read_source
 from fusecheck.report.folder import read_finding
+from fusecheck.report.progress import Progress
 from fusecheck.report.text import printable
+from fusecheck.settings import Settings, settle
+from fusecheck.store.run import Run
+from fusecheck.store.store import Desk
+from fusecheck.triage.issues import listed_issues
+from fusecheck.triage.targets import baseline_build, blank_totals, header_lines, open_triage
 
 
 def main(options: argparse.Namespace) -> int:
     path = Path(options.file)
-    if len(options.backend) > 1:
+    if len(options.backends) > 1:
         raise UsageError("check takes one backend. Run it once for each.")
     is_data = path.suffix.lower() == ".json"
     text = "" if is_data else _text(path)
     if is_data and (path.parent / "finding.json").exists():
         _default_to_the_findings(options, path.parent)
     settings = _settings(options, is_script=is_nvfuser_script(text))
-    with (
-        Executor(settings.target(settings.backends[0])) as executor,
-        baseline_build(settings, executor) as baseline,
-    ):
+    (backend,), run = settings.backends, Run(settings, Progress(print))
+    settings.target(backend).own_build()
+    with baseline_build(settings, backend) as baseline:
         if is_data:
             submission = Submission(str(path), Traced((load_case(path),)))
         else:
-            submission = read_submission(executor, text, str(path))
+            with Executor(settings.target(backend)) as executor:
+                submission = read_submission(executor, text, str(path))
         for case in () if submission.text else submission.traced.cases:
             require_runnable(case, str(path))
-        ledger = Ledger(settings, print)
-        ledger.folder_path()
-        print(*header_lines(settings)[1:], sep="\n", flush=True)
-        examiner = Examiner(settings, executor, ledger, baseline, print)
-        return run_to_report(ledger, lambda _: examiner.examine(submission))
+        totals = blank_totals(settings, backend, baseline)
+        listed = listed_issues(settings.known, backend, settings.device, totals.environment)
+        store = run.open(totals, listed, lambda: time.time() - options.began)
+        send = partial(store.handle, desk=Desk())
+        run.begin()
+        print(*header_lines(settings, [totals])[1:], sep="\n", flush=True)
+
+        def work() -> None:
+            with open_triage(settings, backend, baseline, totals.baseline, send) as triage:
+                try:
+                    Examiner(triage, store, send, dict(settings.options), print).examine(submission)
+                finally:
+                    triage.let_go()
+                    totals.seconds = round(time.time() - options.began, 2)
+
+        return run.report_after(work)
 
 
 def _text(path: Path) -> str:
@@ -60,26 +76,14 @@ def _text(path: Path) -> str:
 def _default_to_the_findings(options: argparse.Namespace, folder: Path) -> None:
     """Take the finding's backend, or its case would pass for being checked on another."""
     finding = read_finding(folder)
-    if not options.backend:
+    if not options.backends:
         print(f"Using the backend that the finding names: {printable(finding.backend)}")
-        options.backend, options.device = [finding.backend], options.device or finding.device
+        options.backends, options.device = [finding.backend], options.device or finding.device
     options.timeout = options.timeout or finding.timeout
 
 
 def _settings(options: argparse.Namespace, is_script: bool) -> Settings:
-    settings = settle(
-        options.backend,
-        options.device,
-        programs=1,
-        timeout=options.timeout,
-        shrink=options.shrink,
-        known=options.known,
-        out=options.out,
-        imports=options.imports,
-        baseline=options.baseline,
-        fail_on=options.fail_on,
-        options=options.options,
-    )
+    settings = settle(**given(vars(options)), programs=1)
     if is_script and driver_named(settings.backends[0]).language == "pytorch":
         print(
             f"The script's PyTorch equivalent is checked on {settings.backends[0]}. "

@@ -3,16 +3,15 @@
 import argparse
 
 from fusecheck.backends import BUILT_IN, driver_named
-from fusecheck.campaign.settings import DEFAULT_TIMEOUT
 from fusecheck.errors import UsageError
-from fusecheck.execution import machine
-from fusecheck.execution.executor import Executor, Target
-from fusecheck.execution.probe import PROBE
+from fusecheck.execution import jobs, machine
+from fusecheck.execution.executor import PROBE, Executor, Target
+from fusecheck.settings import DEFAULT_TIMEOUT
 
 
 def main(options: argparse.Namespace) -> int:
     device = machine.default_device()
-    print(", ".join(f"{name} {text}" for name, text in machine.describe(device).items()))
+    print(", ".join(f"{name} {text}" for name, text in jobs.environment(device).items()))
     workers = [machine.automatic_workers(device, slow) for slow in (False, True)]
     print(f"GPUs: {machine.gpu_count()}. Workers: {workers[0]}, or {workers[1]} with --slow.")
     working = 0

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from fusecheck.backends import BUILT_IN, backend_name
 from fusecheck.backends.custom import import_user_module
-from fusecheck.campaign.settings import settle
-from fusecheck.campaign.submission import require_runnable
+from fusecheck.check.submission import require_runnable
 from fusecheck.errors import UsageError
 from fusecheck.execution import machine
 from fusecheck.execution.executor import Executor, Target
@@ -20,6 +19,7 @@ from fusecheck.ops.casefile import load_case
 from fusecheck.reduce.shrink import RACE_REPEATS
 from fusecheck.report.folder import finding_folders, read_finding
 from fusecheck.report.text import printable
+from fusecheck.settings import settle
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class _Job:
     repro: str = ""
     obstacle: str = ""
     signature: Signature | None = None
+    tries: int = 1
 
 
 def main(options: argparse.Namespace) -> int:
@@ -39,16 +40,16 @@ def main(options: argparse.Namespace) -> int:
     jobs = [_job(file, options) for name in options.paths for file in _case_files(Path(name))]
     statuses: set[str] = set()
     with contextlib.ExitStack() as stack:
-        checkers: dict[Target, Executor] = {}
+        executors: dict[Target, Executor] = {}
         for job in jobs:
             if job.obstacle:
                 statuses.add("unsupported")
                 print(f"{job.file}: NOT CHECKED: {printable(job.obstacle)}", flush=True)
             for target in job.targets:
-                if target not in checkers:
-                    checkers[target] = stack.enter_context(Executor(target))
+                if target not in executors:
+                    executors[target] = stack.enter_context(Executor(target))
                 if job.case:
-                    verdict = checkers[target].check(job.case, repeats=RACE_REPEATS)
+                    verdict = _verdict(executors[target], job.case, job.tries)
                     status, outcome = str(verdict.status), _outcome(verdict)
                     if options.git_bisect and _is_another_failure(verdict, job.signature):
                         status, outcome = "other", f"NOT CHECKED, as it {outcome}"
@@ -56,13 +57,21 @@ def main(options: argparse.Namespace) -> int:
                     print(
                         f"Running the code in {job.file}, as it was checked as written.", flush=True
                     )
-                    run = checkers[target].run_script(job.repro)
+                    run = executors[target].run_script(job.repro)
                     status, said = run.outcome, printable(run.last_line)
                     words = {"passed": "passes", "failed": f"FAILS: {said}"}
                     outcome = words.get(status, f"NOT CHECKED: the script cannot run: {said}")
                 statuses.add(status)
                 print(f"{job.file} on {target.backend} ({target.device}): {outcome}", flush=True)
     return 1 if "failed" in statuses else 0 if statuses == {"passed"} else 2
+
+
+def _verdict(executor: Executor, case: Case, tries: int) -> Verdict:
+    for attempt in range(tries):
+        verdict = executor.check(case, repeats=RACE_REPEATS, fresh=attempt > 0)
+        if verdict.status != "passed":
+            break
+    return verdict
 
 
 def _case_files(path: Path) -> list[Path]:
@@ -88,12 +97,13 @@ def _job(file: Path, options: argparse.Namespace) -> _Job:
     finding = read_finding(folder) if (folder / "finding.json").exists() else None
     if finding and not options.timeout:
         options = argparse.Namespace(**vars(options) | {"timeout": finding.timeout})
+    hash_seed = finding.hash_seed if finding else None
     if finding and finding.device != "cpu" and not options.device and not machine.gpu_count():
         obstacle = f"it was found on {finding.device}, and torch sees no GPU here."
         advice = " Add --device cpu to try it on the CPU." * (not finding.as_written)
         return _Job(folder, obstacle=obstacle + advice)
     if finding and finding.as_written and file.name == "case.json":
-        if set(map(backend_name, options.backend)) - {finding.backend} or options.device not in (
+        if set(map(backend_name, options.backends)) - {finding.backend} or options.device not in (
             None,
             finding.device,
         ):
@@ -103,27 +113,31 @@ def _job(file: Path, options: argparse.Namespace) -> _Job:
             )
             return _Job(folder, obstacle=obstacle)
         repro = folder / "repro.py"
-        targets = _targets([finding.backend], finding.device, options)
+        targets = _targets([finding.backend], finding.device, options, hash_seed)
         return _Job(repro, targets, repro=read_text(repro))
     case = load_case(file)
     require_runnable(case, str(file))
-    signature = finding.signature if finding else None
-    if finding and not options.backend:
+    signature, tries = (finding.signature, finding.tries) if finding else (None, 1)
+    if finding and not options.backends:
         if finding.backend not in BUILT_IN:
             print(f"Using the backend that the finding names: {printable(finding.backend)}")
         return _Job(
             file,
-            _targets([finding.backend], options.device or finding.device, options),
+            _targets([finding.backend], options.device or finding.device, options, hash_seed),
             case,
             signature=signature,
+            tries=tries,
         )
-    return _Job(file, _targets(options.backend, options.device, options), case, signature=signature)
+    targets = _targets(options.backends, options.device, options, hash_seed)
+    return _Job(file, targets, case, signature=signature, tries=tries)
 
 
 def _targets(
-    backends: list[str], device: str | None, options: argparse.Namespace
+    backends: list[str], device: str | None, options: argparse.Namespace, hash_seed: int | None
 ) -> tuple[Target, ...]:
-    settings = settle(backends, device, timeout=options.timeout, imports=options.imports)
+    settings = settle(
+        backends, device, seed=hash_seed, timeout=options.timeout, imports=options.imports
+    )
     return tuple(settings.target(backend) for backend in settings.backends)
 
 

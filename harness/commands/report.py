@@ -5,9 +5,8 @@ from pathlib import Path
 
 from fusecheck.backends.custom import import_user_module
 from fusecheck.report.folder import append_job_summary
-from fusecheck.report.merge import merge_runs
-from fusecheck.report.outcome import exit_status
 from fusecheck.report.terminal import closing_lines
+from fusecheck.store.merge import merge_runs
 
 
 def main(options: argparse.Namespace) -> int:
@@ -17,4 +16,4 @@ def main(options: argparse.Namespace) -> int:
     summary, folder = merge_runs([Path(run) for run in options.runs], out, options.imports)
     append_job_summary(summary)
     print(*closing_lines(summary, folder, options.imports), sep="\n")
-    return exit_status(summary)
+    return summary.verdict.status

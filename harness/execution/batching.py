@@ -1,36 +1,41 @@
 """Compiling several independent programs as one, which shares out a compile's fixed cost."""
 
+import zlib
 from dataclasses import replace
+from typing import Generic, TypeVar
 
 from fusecheck.eager.trace import is_small, trace, written_inputs
 from fusecheck.ir.case import Call, Case, Number, Program, Storage, View
 from fusecheck.ir.verdict import Failure
 
-Member = tuple[int, Case]
+Member = TypeVar("Member")
 
 # A small first batch gives an early first result.
 _FIRST_BATCH = 4
-# A rare kind of program waits for company through at most this many batches' worth of others.
+# A rare kind of program waits for others through at most this many batches' worth of programs.
 _PATIENCE = 6
 
 
-class Batcher:
+class Batcher(Generic[Member]):
     """Collects programs that would be compiled in the same way and as often."""
 
     def __init__(self, size: int) -> None:
         self._size, self._added = size, 0
-        self._groups: dict[object, list[Member]] = {}
-        self._opened: dict[object, int] = {}
+        self._groups: dict[str, list[Member]] = {}
+        self._opened: dict[str, int] = {}
         self._wanted = min(size, _FIRST_BATCH)
 
-    def add(self, index: int, case: Case) -> list[list[Member]]:
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._groups)
+
+    def add(self, member: Member, case: Case) -> list[list[Member]]:
         """Take in a program, and return the batches that are now ready."""
-        if self._size == 1 or not all(map(is_small, case.calls)):
-            return [[(index, case)]]
+        if self._size == 1 or not (kind := batch_kind(case)):
+            return [[member]]
         self._added += 1
-        kind = _kind(case)
         self._opened.setdefault(kind, self._added)
-        self._groups.setdefault(kind, []).append((index, case))
+        self._groups.setdefault(kind, []).append(member)
         ready = [
             kind
             for kind, members in self._groups.items()
@@ -40,19 +45,24 @@ class Batcher:
         self._wanted = self._size if ready else self._wanted
         return [self._take(kind) for kind in ready]
 
-    def rest(self) -> list[list[Member]]:
-        return [self._take(kind) for kind in list(self._groups)]
+    def take_one(self) -> list[Member]:
+        """The largest batch that waits."""
+        return self._take(max(self._groups, key=lambda kind: len(self._groups[kind])))
 
-    def _take(self, kind: object) -> list[Member]:
+    def _take(self, kind: str) -> list[Member]:
         del self._opened[kind]
         return self._groups.pop(kind)
 
 
-def _kind(case: Case) -> object:
+def batch_kind(case: Case) -> str:
+    """Cases of one kind can share a batch. Empty for one that is compiled alone."""
+    if case.history or not all(map(is_small, case.calls)):
+        return ""
     recompiles = len(case.distinct_calls) > 1
     # A written input that shares its storage changes how the whole graph is compiled.
     writes_shared = any(_writes_shared(case, call) for call in case.calls)
-    return case.options, recompiles, writes_shared, case.program.has_gradients
+    kind = (case.options, recompiles, writes_shared, case.program.has_gradients)
+    return f"{zlib.crc32(repr(kind).encode()):x}"
 
 
 def _writes_shared(case: Case, call: Call) -> bool:

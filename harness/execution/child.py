@@ -36,6 +36,10 @@ class ChildLost(Exception):
     call: int
     output: str
 
+    @property
+    def last_line(self) -> str:
+        return self.output.strip().rpartition("\n")[2][:300] or "it ended without a word"
+
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return ChildLost, (self.timed_out, self.exit_code, self.call, self.output)
 

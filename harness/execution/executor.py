@@ -21,7 +21,8 @@ from fusecheck.execution.jobs import Request, Result
 from fusecheck.execution.judge import judge_eager
 from fusecheck.execution.machine import gpu_environment
 from fusecheck.execution.sandbox import Sandbox
-from fusecheck.ir.case import Case
+from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
+from fusecheck.ir.layout import dense_layout
 from fusecheck.ir.verdict import Failure, Kind, Verdict
 from fusecheck.ops import OPS
 
@@ -34,6 +35,11 @@ RECYCLE_ABOVE_BYTES = 4 * 2**30
 _HANG_SECONDS = 20.0
 _TELLING_OUTPUT = re.compile(
     r"what\(\):.*|Assertion.*failed.*|(?:free|malloc|munmap_chunk)\(\): .*"
+)
+# The smallest case that shows whether a backend works at all.
+PROBE = Case(
+    Program((Input("x", "float32"),), (make_node("y", "add", "x", "x"),), ("y",)),
+    (unshared_call([(dense_layout((4, 8)), Storage("float32", 32, Values("whole")))]),),
 )
 
 
@@ -102,14 +108,14 @@ class Executor:
             self.restart()
         self.earlier = tuple(self._cases_run)
         self._cases_run += [*case.history, replace(case, history=())]
-        request = Request(case, **{"backend": target.backend, "device": target.device} | how)
+        request = replace(Request(case, target.backend, target.device), **how)
         limit = (timeout or target.timeout) + target.timeout * len(case.history)
         result = self._result_of(partial(jobs.execute, request), limit)
         verdict = result.verdict
         # A kernel's crash is a failure, or in the first reference a fault. Either costs the child.
         crashed = verdict.failure.on_device if verdict.failure else "CUDA error" in verdict.reason
-        in_eager = self.verdict_of(judge_eager, case, target.device).failure if crashed else None
-        if in_eager is None:
+        in_eager = crashed and self.result_of(judge_eager, case, target.device).verdict.failure
+        if not in_eager:
             return result
         if calls := case.calls[: in_eager.call]:
             # Eager gets through these, so what fails in them is the compiler's.
@@ -118,11 +124,8 @@ class Executor:
                 return result
         return Result(Verdict("unsupported", reason=f"eager on {target.device} crashes too"))
 
-    def verdict_of(
-        self, job: Callable[..., Verdict], *arguments: Any, timeout: float | None = None
-    ) -> Verdict:
-        measured = partial(jobs.measured, job, *arguments)
-        return self._result_of(measured, timeout or self.target.timeout).verdict
+    def result_of(self, job: Callable[..., Verdict], *arguments: Any) -> Result:
+        return self._result_of(partial(jobs.measured, job, *arguments), self.target.timeout)
 
     def _result_of(self, job: Callable[[], Result], timeout: float) -> Result:
         try:

@@ -107,7 +107,7 @@ def environment(device: str) -> dict[str, str]:
 
 def compiler_files(packages: Iterable[str]) -> dict[str, Path]:
     """The packages' sources and libraries, by their paths as imports would spell them."""
-    files = {}
+    files: dict[str, Path] = {}
     for spec in filter(None, map(importlib.util.find_spec, packages)):
         roots = [*map(Path, spec.submodule_search_locations or [spec.origin or ""])]
         for root in roots:

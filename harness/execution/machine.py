@@ -3,10 +3,17 @@
 import contextlib
 import os
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 import torch
+
+from fusecheck.errors import UsageError
+from fusecheck.execution.lifeline import Fork
+
+Answer = TypeVar("Answer")
 
 _GIB = 2**30
 # A worker is three processes with torch loaded; a slow one also holds large tensors and bounds.
@@ -49,6 +56,19 @@ def free_host_bytes(cgroup: Path = _CGROUP) -> int:
     return min([psutil.virtual_memory().available, *(n for path in limits for n in _numbers(path))])
 
 
+def without_context(question: Callable[[], Answer]) -> Answer:
+    """Ask in a fork, since a process that has a CUDA context can fork no worker that uses CUDA."""
+    if not gpu_count() or torch.cuda.is_initialized():
+        return question()
+    fork = Fork(lambda connection: connection.send(question()))
+    try:
+        return fork.connection.recv()  # type: ignore[no-any-return]
+    except EOFError:
+        raise UsageError("CUDA does not start here. Run `fusecheck doctor`.") from None
+    finally:
+        fork.stop()
+
+
 def free_gpu_bytes() -> list[int]:
     """For each visible GPU. Empty if the driver's tool cannot say."""
     query = ["nvidia-smi", "--query-gpu=uuid,memory.free", "--format=csv,noheader,nounits"]
@@ -69,7 +89,7 @@ def workers_for(cores: int, host_bytes: int, gpu_bytes: list[int], slow: bool) -
 
 
 def automatic_workers(device: str, slow: bool) -> int:
-    gpus = free_gpu_bytes() if device != "cpu" else []
+    gpus = without_context(free_gpu_bytes) if device != "cpu" else []
     return workers_for(usable_cores(), free_host_bytes(), gpus, slow)
 
 

@@ -55,7 +55,7 @@ class Sandbox:
         try:
             self._result(answer)
         except ChildLost as lost:
-            raise self._build.lost(lost.output.strip().rpartition("\n")[2]) from None
+            raise self._build.lost(lost.last_line) from None
         except UsageError as error:
             raise self._build.lost(str(error).rstrip(".")) from None
 

@@ -44,12 +44,14 @@ class Campaign:
         self.store, self.schedule = store, schedule
         self._settings, self._given, self._backend = settings, given, store.totals.backend
         history, batch = store.history, driver_named(self._backend).batch
-        self.corpus = history and Corpus(history.database, history.lane, history.stamp, batch)
+        self.corpus = None
+        if history:
+            self.corpus = Corpus(history.database, history.lane, history.stamp, batch)
         self._unsettled = {each.key: each for each in (history.backlog() if history else ())}
         self._backlog = deque(self._unsettled.values())
         self.tests: dict[int, Programs] = {}
         self.joined = self.left = 0
-        # The workers' seconds for each kind of work, how often they did it, and their time in hangs.
+        # The workers' seconds for each kind of work, and how often they did it.
         self.spent, self._times = dict[str, float](), Counter[str]()
         self.stalled_seconds = 0.0
 

@@ -8,11 +8,11 @@ from fusecheck.execution.batching import batch_kind, combined, member_at_fault
 from fusecheck.execution.build import BuildLost
 from fusecheck.execution.jobs import Result
 from fusecheck.execution.workers import Send
-from fusecheck.fuzz.labels import coverage_labels, label_signal
 from fusecheck.fuzz.tasks import Checking, Keep, Reached
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Evidence, FailedCase, Failure, Verdict, same_failure
 from fusecheck.store.messages import Judged, Said, Sampled
+from fusecheck.triage.labels import coverage_labels, label_signal
 from fusecheck.triage.pipeline import Triage
 
 # Programs that pass are run on the baseline too, for its pace: a few, and then in this share.

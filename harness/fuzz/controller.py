@@ -1,9 +1,10 @@
 """The controller: it answers every worker's messages, one at a time."""
 
+import contextlib
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from fusecheck.backends import driver_named
@@ -26,14 +27,15 @@ Connection = Callable[[int, Message[Any]], Any]
 
 class Controller:
     def __init__(
-        self, run: Run, targets: Mapping[str, Totals], given: Sequence[Case] = (), age: float = 0.0
+        self, run: Run, targets: Sequence[Totals], given: Sequence[Case] = (), age: float = 0.0
     ) -> None:
         """`age` is how long the command has been running. Raises UsageError."""
         self.run, self._born, settings = run, time.monotonic(), run.settings
         self._campaigns: dict[str, Campaign] = {}
         self._seats: list[Seat] = []
         self._lock, self._is_open = threading.Lock(), True
-        for position, (backend, totals) in enumerate(targets.items()):
+        for position, totals in enumerate(targets):
+            backend = totals.backend
             driver, vocabulary = driver_named(backend), settings.vocabulary(backend)
             further = driver.long_tail_parts() if settings.slow and vocabulary.long_tail else ()
             ops = (f"op:{name}" for name in OPS if vocabulary.weight(name))
@@ -49,11 +51,16 @@ class Controller:
                 raise ConnectionError("the run has ended")
             if isinstance(message, tasks.Join):
                 return self._join(message)
+            if isinstance(message, tasks.Stop) and not message.only_strategy:
+                # It may come before any worker could join.
+                self.run.begin()
+                self.run.error = self.run.error or message.error
+                return None
             return self._answer(self._seats[worker], message)
 
     def _join(self, join: tasks.Join) -> tasks.Welcome:
         campaign = self._campaigns[join.backend]
-        self.run.folder.path.exists()
+        self.run.begin()
         self._seats.append(campaign.seat(join.test))
         seconds = campaign.schedule.until_cut_off()
         return tasks.Welcome(len(self._seats) - 1, seconds, campaign.store.totals.baseline)
@@ -91,10 +98,8 @@ class Controller:
                 return reached - campaign.corpus.signal if campaign.corpus else frozenset()
             case tasks.Keep(case, reached, _, kind, passed_alone) if campaign.corpus:
                 campaign.corpus.admit(case, reached, kind, passed_alone)
-            case tasks.Stop(error, True):
-                seat.programs.error = error
             case tasks.Stop(error):
-                self.run.error = self.run.error or error
+                seat.programs.error = error
             case Lost(exit_code):
                 return self._lose(seat, exit_code)
             case tasks.Leave():
@@ -129,11 +134,12 @@ class Controller:
         self.run.unfinished.append(Unfinished(backend, path, round(seconds, 1)))
         campaign.postpone(case, seconds)
 
-    def lose_workers(self, workers: Sequence[int]) -> None:
+    def lose_workers(self, workers: Iterable[int]) -> None:
         """For workers whose supervisor has gone."""
         for worker in workers:
-            self.handle(worker, Lost(-signal.SIGKILL))
-            self.handle(worker, tasks.Leave())
+            with contextlib.suppress(ConnectionError):
+                self.handle(worker, Lost(-signal.SIGKILL))
+                self.handle(worker, tasks.Leave())
 
     def _farewell(self, seat: Seat) -> tasks.Farewell:
         campaign, run = seat.campaign, self.run

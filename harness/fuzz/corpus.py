@@ -42,12 +42,16 @@ class Corpus:
         self._database, self._lane, self._stamp = database, lane, stamp
         self._batch_size = batch_size
         with database.transaction() as sql:
-            rows = sql.execute("SELECT id, record FROM corpus WHERE lane = ? ORDER BY rowid", (lane,))
+            rows = sql.execute(
+                "SELECT id, record FROM corpus WHERE lane = ? ORDER BY rowid", (lane,)
+            )
             self.entries = {key: database.decoded(record, Entry) for key, record in rows}
         self.signal = {name for entry in self.entries.values() for name in entry.signal}
         self._first_keys = list(self.entries)
         # Those that have waited longest come first.
-        self._due = deque(self._batches(sorted(self.entries, key=lambda k: self.entries[k].checked)))
+        self._due = deque(
+            self._batches(sorted(self.entries, key=lambda k: self.entries[k].checked))
+        )
 
     def _batches(self, keys: list[str]) -> Iterator[list[str]]:
         groups: dict[tuple[str, str], list[str]] = {}
@@ -98,7 +102,9 @@ class Corpus:
         with self._database.transaction() as sql:
             row = (self._lane, key, msgspec.json.encode(entry), data)
             sql.execute("REPLACE INTO corpus VALUES (?, ?, ?, ?)", row)
-            passing = (k for k, e in self.entries.items() if not e.passed or e.passed.time == e.checked)
+            passing = (
+                k for k, e in self.entries.items() if not e.passed or e.passed.time == e.checked
+            )
             for old in list(itertools.islice(passing, max(len(self.entries) - MAX_ENTRIES, 0))):
                 self.signal.difference_update(self.entries.pop(old).signal)
                 sql.execute("DELETE FROM corpus WHERE lane = ? AND id = ?", (self._lane, old))

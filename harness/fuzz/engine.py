@@ -15,7 +15,7 @@ from fusecheck.execution.build import Build
 from fusecheck.execution.workers import Send, Worker, supervise
 from fusecheck.fuzz.controller import Connection
 from fusecheck.fuzz.loop import Loop
-from fusecheck.fuzz.tasks import Farewell, Join, Leave, Stop, Test
+from fusecheck.fuzz.tasks import Farewell, Join, Leave, Stop, Test, Welcome
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Verdict
 from fusecheck.settings import Settings
@@ -40,7 +40,9 @@ def run_workers(
         import_user_module(module)
     if settings.slow:
         importlib.import_module(META_IMPORT)
-    welcomes = {number: connection(-1, Join(backend, test)) for number in workers}
+    welcomes: dict[int, Welcome] = {
+        number: connection(-1, Join(backend, test)) for number in workers
+    }
     cut_off = time.monotonic() + min(welcome.seconds for welcome in welcomes.values())
 
     def work(number: int, send: Send) -> None:

@@ -67,7 +67,10 @@ class Loop:
                     self._triage.issues.stands(task)
 
     def _check(self, batch: Sequence[Program]) -> None:
-        with self._charged([program.source for program in batch]), self._guarded(case=batch[0].case):
+        with (
+            self._charged([program.source for program in batch]),
+            self._guarded(case=batch[0].case),
+        ):
             self._checks.check(batch)
         numbers = tuple(program.number for program in batch if program.number is not None)
         judged = sum(program.status in ("passed", "failed") for program in batch)

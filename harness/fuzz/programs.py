@@ -19,7 +19,12 @@ class Programs:
     """Hands out the user's cases, and then numbers until the budget has that many new programs."""
 
     def __init__(
-        self, settings: Settings, backend: str, test: Test, given: Sequence[Case], corpus: Corpus | None
+        self,
+        settings: Settings,
+        backend: str,
+        test: Test,
+        given: Sequence[Case],
+        corpus: Corpus | None,
     ) -> None:
         self._seed, self.test, self._corpus = settings.seed, test, corpus
         # A user's strategy says what is to be checked, so nothing is mixed into it.

@@ -15,6 +15,7 @@ from fusecheck.execution.workers import Send
 from fusecheck.fuzz import tasks
 from fusecheck.fuzz.tasks import Draw, Drew, Stop
 from fusecheck.ir.case import Case
+from fusecheck.ir.finding import AVOIDING
 from fusecheck.ops.casefile import case_digest
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.readers.opinfo import opinfo_case
@@ -43,22 +44,30 @@ class Sources:
     ) -> None:
         target = tested.target
         self._settings, self._backend, self._strategy = settings, target.backend, strategy
-        self._vocabulary, self._issues, self._send = settings.vocabulary(target.backend), issues, send
+        self._vocabulary, self._issues, self._send = (
+            settings.vocabulary(target.backend),
+            issues,
+            send,
+        )
         self._fresh = fresh_cases(self._vocabulary, settings.slow)
         # Importing OpInfo changes global settings, so seeds are drawn in a process of their own.
-        self._seeds = Executor(Target(target.backend, "cpu", max(target.timeout, 120)), tested.build)
+        self._seeds = Executor(
+            Target(target.backend, "cpu", max(target.timeout, 120)), tested.build
+        )
         # Steering saves time, and a regression may need just what a known issue does.
         self._steers = bool(settings.seconds or not (settings.baseline or settings.history))
 
     def program(self, task: Draw) -> Case | None:
         """None if nothing new came of it."""
         case, avoided = self._drawn(task), list[Issue]()
-        case = case and with_options(self._runnable(case), self._backend, dict(self._settings.options))
+        case = case and with_options(
+            self._runnable(case), self._backend, dict(self._settings.options)
+        )
         if case and self._steers and task.source != tasks.GIVEN and task.number % _UNSTEERED_ONE_IN:
             listed = [issue for issue in self._issues.refresh() if issue.listed]
             case, avoided = steered(case, driver_named(self._backend), listed, self._issues.stands)
-        labels = (f"drawn:{task.source}", *["drawn:round a known issue"] * bool(avoided))
-        drew = Drew(task.number, case and case_digest(case), labels, tuple(avoided))
+        labels = (f"drawn:{task.source}", *[f"drawn:{AVOIDING}"] * bool(avoided))
+        drew = Drew(task.number, case_digest(case) if case else None, labels, tuple(avoided))
         return case if self._send(drew) else None
 
     def _runnable(self, case: Case) -> Case:

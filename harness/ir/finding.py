@@ -10,6 +10,8 @@ from fusecheck.ir.verdict import Change, Failure, Kind
 FailOn = Literal["new", "regression"]
 # The coverage group of the ATen ops that a compiler received.
 ATEN = "aten"
+# In the coverage group "drawn": programs from which a known issue's trigger was taken out.
+AVOIDING = "and changed to avoid a known issue"
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,12 @@ class Finding:
     @property
     def is_regression(self) -> bool:
         return self.change == "regression"
+
+    @property
+    def hash_seed(self) -> int | None:
+        """The PYTHONHASHSEED under which it was found, if that was recorded."""
+        text = self.environment.get("PYTHONHASHSEED", "")
+        return int(text) if text.isdecimal() else None
 
     def is_red(self, fail_on: str) -> bool:
         return self.is_regression or (fail_on == "new" and self.status == "new")

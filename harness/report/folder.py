@@ -20,7 +20,7 @@ from fusecheck.report.issue import issue_markdown
 from fusecheck.report.markdown import job_summary
 from fusecheck.report.page import render_page
 
-FORMAT = 2
+FORMAT = 3
 REPORTS = Path("reports")
 _OURS = ("summary.json", "index.html", "findings", "faults", "unfinished")
 _PLAIN_ID = re.compile(r"[a-z0-9-]{1,80}")

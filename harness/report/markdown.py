@@ -6,7 +6,7 @@ from itertools import groupby
 
 from fusecheck.ir.finding import Finding, Summary
 from fusecheck.report import statements
-from fusecheck.report.outcome import causes, headline, hits_of, is_red
+from fusecheck.report.cards import causes, hits_of
 from fusecheck.report.text import clipped, is_web_address, printable
 
 # A job summary is for a glance; index.html has the rest.
@@ -28,11 +28,11 @@ def job_summary(summary: Summary) -> str:
     groups = {label: causes(summary, label) for label in ("regression", "new", "known")}
     totals = f"{len(groups['new'])} new, {len(groups['known'])} known, {len(summary.fixed)} fixed"
     red = [
-        label for label, found in groups.items() if found and is_red(found[0][0], summary.fail_on)
+        label for label, found in groups.items() if found and found[0][0].is_red(summary.fail_on)
     ]
     blocks = [
-        f"## fusecheck: {prose(headline(summary)[0])}",
-        *(f"> [!WARNING]\n> {prose(warning)}" for warning in statements.run_warnings(summary)),
+        f"## fusecheck: {prose(summary.verdict.headline)}",
+        *(f"> [!WARNING]\n> {prose(warning)}" for warning in summary.verdict.doubts),
         "; ".join(filter(None, (totals, statements.seed_text(summary)))) + ".",
     ]
     for label in red:
@@ -47,9 +47,9 @@ def job_summary(summary: Summary) -> str:
     if summary.lanes:
         columns = ("programs", "calls", "programs/min", "failed", "unsupported")
         rows = [
-            [prose(lane.backend), prose(lane.device), *map(rates.__getitem__, columns)]
-            for lane in summary.lanes
-            for rates in [statements.lane_rates(lane)]
+            [prose(each.backend), prose(each.device), *map(figures.__getitem__, columns)]
+            for each in summary.lanes
+            for figures in [statements.rates(each)]
         ]
         blocks += ["### Checked", table(("backend", "device", *columns), rows)]
     for label, found in groups.items():

@@ -10,8 +10,8 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Summary
 from fusecheck.ops.source import function_source
 from fusecheck.report import graph_picture, memory_picture
+from fusecheck.report.cards import causes, hits_of
 from fusecheck.report.nights_picture import night_charts
-from fusecheck.report.outcome import causes, headline, hits_of, is_red
 from fusecheck.report.statements import (
     allowed_range,
     caveats,
@@ -19,10 +19,9 @@ from fusecheck.report.statements import (
     circumstances,
     failing_arguments,
     label_of,
-    lane_rates,
+    rates,
     replay_command,
     run_remarks,
-    run_warnings,
     seed_text,
 )
 from fusecheck.report.text import clipped, counted, is_web_address, printable
@@ -48,7 +47,15 @@ def render_page(
         cases=fitting,
         repros=repros,
         imports=imports,
+        tone=_tone(summary),
     )
+
+
+def _tone(summary: Summary) -> str:
+    if not any(totals.programs for totals in summary.lanes):
+        return "bad"
+    is_miscompiled = bool(summary.file and hits_of(summary.findings))
+    return ("doubtful" if is_miscompiled else "good", "bad", "doubtful")[summary.verdict.status]
 
 
 def _relative_link(folder: str, name: str) -> str:
@@ -72,8 +79,8 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     functions = (
-        *(headline, run_warnings, seed_text, lane_rates, counted, clipped, is_web_address),
-        *(change_text, label_of, run_remarks, is_red, night_charts, hits_of),
+        *(seed_text, rates, counted, clipped, is_web_address),
+        *(change_text, label_of, run_remarks, night_charts, hits_of),
         *(caveats, circumstances, failing_arguments, function_source, replay_command),
         *(graph_picture.graph_picture, memory_picture.storage_grids, memory_picture.output_grid),
     )

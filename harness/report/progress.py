@@ -26,10 +26,15 @@ class Progress:
         self._line = ""
 
     def show(
-        self, lane: Totals, findings: Sequence[Finding], waiting: int, budget: int | None, left: float
+        self,
+        totals: Totals,
+        findings: Sequence[Finding],
+        waiting: int,
+        budget: int | None,
+        left: float,
     ) -> None:
         """`waiting` failures are not shrunk yet. The budget is in programs, or `left` seconds."""
-        line = progress_line(lane, findings) + f", {waiting} to shrink" * bool(waiting)
+        line = progress_line(totals, findings) + f", {waiting} to shrink" * bool(waiting)
         if time.monotonic() - self._said > _LINE_SECONDS and line != self._line:
             self._said, self._line = time.monotonic(), line
             self._say(line)
@@ -60,14 +65,23 @@ class ProgressBar(Progress):
         self._task = self._bar.add_task("")
 
     def show(
-        self, lane: Totals, findings: Sequence[Finding], waiting: int, budget: int | None, left: float
+        self,
+        totals: Totals,
+        findings: Sequence[Finding],
+        waiting: int,
+        budget: int | None,
+        left: float,
     ) -> None:
         if budget:
-            left = (budget - lane.drawn) * lane.seconds / lane.drawn if lane.drawn else math.inf
-        share = lane.seconds / (lane.seconds + left) if left > 0 else 1
+            left = (
+                (budget - totals.drawn) * totals.seconds / totals.drawn
+                if totals.drawn
+                else math.inf
+            )
+        share = totals.seconds / (totals.seconds + left) if left > 0 else 1
         clock = "{}:{:02} left".format(*divmod(int(left), 60)) if 0 < left < math.inf else ""
-        counts = f"{lane.programs:,} programs, {len(findings)} findings, {waiting} to shrink"
-        text = f"{clock or ('finishing' if left <= 0 else 'starting')}  {lane.backend}: {counts}"
+        counts = f"{totals.programs:,} programs, {len(findings)} findings, {waiting} to shrink"
+        text = f"{clock or ('finishing' if left <= 0 else 'starting')}  {totals.backend}: {counts}"
         self._bar.update(self._task, total=1, completed=share, description=printable(text))
         self._bar.start()
 

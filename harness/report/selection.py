@@ -6,7 +6,6 @@ from pathlib import Path
 from fusecheck.errors import UsageError
 from fusecheck.ir.signature import CAUSE
 from fusecheck.report.folder import REPORTS, Record, in_reading_order, read_record, read_run
-from fusecheck.report.outcome import is_red
 
 
 def named_records(names: Iterable[str]) -> list[Record]:
@@ -24,4 +23,4 @@ def _records(path: Path) -> list[Record]:
     folder = path.parent if path.is_file() else path
     if (folder / "finding.json").exists():
         return [read_record(folder)]
-    return [record for record in read_run(folder)[1] if is_red(record.finding, "new")]
+    return [record for record in read_run(folder)[1] if record.finding.is_red("new")]

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass
 
 from fusecheck.ir.case import Case, Options, View
-from fusecheck.ir.finding import Finding, Totals, Summary
+from fusecheck.ir.finding import AVOIDING, Finding, Summary, Totals
 from fusecheck.ir.verdict import Failure, WrongElement
 from fusecheck.ops.source import literal_source
 from fusecheck.report.text import counted
-
-# Workers share a GPU, so now and then several large cases meet and one does not fit.
-_TOLERATED_OUT_OF_MEMORY = 0.1
 
 
 @dataclass(frozen=True)
@@ -55,64 +52,22 @@ def run_remarks(summary: Summary) -> list[str]:
     if summary.unfinished:
         paths = ", ".join(case.path for case in summary.unfinished)
         remarks.append(f"Cut off by the time limit, and not judged: {paths}.")
-    steered = sum(lane.coverage.get("drawn", {}).get("steered", 0) for lane in summary.lanes)
-    if avoided := sum(len(lane.coverage.get("avoided", ())) for lane in summary.lanes):
+    if avoided := sum(len(each.coverage.get("avoided", ())) for each in summary.lanes):
+        changed = sum(each.coverage.get("drawn", {}).get(AVOIDING, 0) for each in summary.lanes)
         remarks.append(
-            f"Steered {counted(steered, 'program')} away from {counted(avoided, 'known issue')}, "
-            "which the page lists under Coverage. --known none avoids nothing."
+            f"Changed {counted(changed, 'program')} to avoid {counted(avoided, 'known issue')}, "
+            "which the page lists. --known none avoids nothing."
         )
-    if untried := sum(lane.untried for lane in summary.lanes):
+    if untried := sum(totals.untried for totals in summary.lanes):
         remarks.append(f"Not met or tried in this run: {counted(untried, 'known issue')}.")
     return remarks
-
-
-def run_warnings(summary: Summary) -> list[str]:
-    """Every reason not to take a lack of findings for a pass."""
-    warnings = []
-    if not summary.lanes:
-        warnings.append("Nothing was checked: no backend ran.")
-    if not summary.complete:
-        warnings.append("This run is incomplete: it is still going, or was interrupted or killed.")
-    warnings += [warning for lane in summary.lanes for warning in lane_warnings(lane)]
-    return [*warnings, *summary.problems]
-
-
-def lane_warnings(lane: Totals) -> list[str]:
-    name, warnings = f"{lane.backend} on {lane.device}", []
-    if not lane.programs:
-        warnings.append(
-            f"Nothing was checked for {name} "
-            f"({lane.unsupported:,} unsupported, {lane.invalid:,} invalid)."
-        )
-    elif lane.float_elements and not (lane.decided_elements or lane.failed):
-        warnings.append(
-            f"No float element could be decided for {name}: rounding allows almost any result. "
-            "Use smaller or better conditioned inputs."
-        )
-    if lane.out_of_memory > _TOLERATED_OUT_OF_MEMORY * lane.drawn:
-        warnings.append(
-            f"{lane.out_of_memory:,} of {counted(lane.drawn, 'program')} ran out of memory on "
-            f"{name}. Use fewer workers, or look at their cases in the faults folder."
-        )
-    if lane.unanswered > lane.compared / 2:
-        warnings.append(
-            f"The baseline gave no answer for {lane.unanswered:,} of "
-            f"{counted(lane.compared, 'failure')} of {name}, so a regression could have been "
-            "missed. Run a finding's repro.py on it to see why."
-        )
-    if lane.faults:
-        warnings.append(
-            f"{counted(lane.faults, 'fault')} of fusecheck or of eager while testing {name}: "
-            "those cases were not judged. They are in the faults folder."
-        )
-    return warnings
 
 
 def caveats(finding: Finding) -> dict[str, str]:
     """What a reader should know before trusting a finding, as a badge and a sentence each."""
     found = {}
     if not finding.hits:
-        found["avoided"] = "Its own case still fails, and programs were steered away from it."
+        found["avoided"] = "Its own case still fails, and programs were changed to avoid it."
     if finding.confirmed is False:
         found["unconfirmed"] = "It did not fail again in a fresh process."
     if finding.confirmed is None:
@@ -177,19 +132,19 @@ def seed_text(summary: Summary) -> str:
     return "" if summary.seed is None else f"seed {summary.seed}"
 
 
-def lane_rates(lane: Totals) -> dict[str, str]:
+def rates(totals: Totals) -> dict[str, str]:
     return {
-        "programs": f"{lane.programs:,}",
-        "calls": f"{lane.calls:,}",
-        "saved cases": f"{lane.replayed:,}",
-        "programs/min": _ratio(lane.programs * 60, lane.seconds, ",.1f"),
-        "calls/program": _ratio(lane.calls, lane.programs, ".1f"),
-        "failed": f"{lane.failed:,}",
-        "unsupported": _ratio(lane.unsupported, lane.drawn, ".1%"),
-        "invalid": f"{lane.invalid:,}",
-        "out of memory": f"{lane.out_of_memory:,}",
-        "faults": f"{lane.faults:,}",
-        "floats decided": _ratio(lane.decided_elements, lane.float_elements, ".1%"),
+        "programs": f"{totals.programs:,}",
+        "calls": f"{totals.calls:,}",
+        "saved cases": f"{totals.replayed:,}",
+        "programs/min": _ratio(totals.programs * 60, totals.seconds, ",.1f"),
+        "calls/program": _ratio(totals.calls, totals.programs, ".1f"),
+        "failed": f"{totals.failed:,}",
+        "unsupported": _ratio(totals.unsupported, totals.drawn, ".1%"),
+        "invalid": f"{totals.invalid:,}",
+        "out of memory": f"{totals.out_of_memory:,}",
+        "faults": f"{totals.faults:,}",
+        "floats decided": _ratio(totals.decided_elements, totals.float_elements, ".1%"),
     }
 
 

@@ -20,7 +20,7 @@ def fails_only_here(failures: int, rounds: int) -> bool:
 def fails_more_here(here: int, there: int) -> bool:
     """The sign test, for failures that came in equally many tries on each build."""
     count = here + there
-    return sum(math.comb(count, k) for k in range(there + 1)) / 2**count < SIGNIFICANCE
+    return sum(math.comb(count, k) for k in range(there + 1)) / (1 << count) < SIGNIFICANCE
 
 
 def slowdown(pairs: Sequence[tuple[float, float]]) -> float | None:

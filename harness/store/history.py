@@ -84,12 +84,19 @@ class History:
             defect = update(self.database.decoded(row[0], Defect) if row else blank)
             latest = max(filter(None, (defect.last_seen, defect.fixed)), default=self.stamp)
             rank, data = f"{bool(defect.since):d} {latest.time}", packed(case) if case else None
-            values = (rank, not defect.passing, msgspec.json.encode(defect), data or (row and row[1]))
+            values = (
+                rank,
+                not defect.passing,
+                msgspec.json.encode(defect),
+                data or (row and row[1]),
+            )
             sql.execute("REPLACE INTO defects VALUES (?, ?, ?, ?, ?, ?)", (*key, *values))
 
     def note_trial(self, identity: str) -> None:
         with self.database.transaction() as sql:
-            sql.execute("REPLACE INTO trials VALUES (?, ?, ?)", (self.lane, identity, self.stamp.time))
+            sql.execute(
+                "REPLACE INTO trials VALUES (?, ?, ?)", (self.lane, identity, self.stamp.time)
+            )
 
     def backlog(self) -> list[Postponed]:
         """Regressions first, on whatever hardware they were found."""

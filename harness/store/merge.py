@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
-from fusecheck.ir.finding import Totals, Summary
+from fusecheck.ir.finding import Summary, Totals
 from fusecheck.report.folder import Record, RunFolder, in_reading_order, read_run
-from fusecheck.report.statements import lane_warnings
+from fusecheck.store.verdict import decided, doubts_of
 
 
 def merge_runs(
@@ -20,16 +20,16 @@ def merge_runs(
     for record in (record for _, found in loaded for record in found):
         other = records.get(record.finding.id)
         records[record.finding.id] = _merged_record(other, record) if other else record
-    lanes: dict[tuple[str, str], Totals] = {}
-    for lane in (lane for summary in summaries for lane in summary.lanes):
-        key = lane.backend, lane.device
-        lanes[key] = _merged_lane(lanes[key], lane) if key in lanes else lane
+    targets: dict[tuple[str, str], Totals] = {}
+    for totals in (totals for summary in summaries for totals in summary.lanes):
+        key = totals.backend, totals.device
+        targets[key] = _merged_totals(targets[key], totals) if key in targets else totals
     seeds = {seed for s in summaries for seed in (s.seed, *s.merged_seeds) if seed is not None}
     fixed = {issue.id: issue for s in summaries for issue in s.fixed if issue.id not in records}
     ordered = in_reading_order(list(records.values()))
     summary = Summary(
         min(seeds) if len(seeds) == 1 else None,
-        tuple(lanes.values()),
+        tuple(targets.values()),
         tuple(record.finding for record in ordered),
         tuple(fixed.values()),
         all(s.complete for s in summaries),
@@ -44,8 +44,9 @@ def merge_runs(
             for number, summary in enumerate(summaries, 1)
             for case in summary.unfinished
         ),
+        remarks=tuple(dict.fromkeys(remark for s in summaries for remark in s.remarks)),
     )
-    folder = RunFolder(out)
+    summary, folder = decided(summary), RunFolder(out)
     folder.gather_asides(runs)
     for record in ordered:
         folder.save(record)
@@ -58,8 +59,9 @@ def _problems(summaries: dict[Path, Summary]) -> tuple[str, ...]:
     """The other runs' totals would hide one that checked nothing."""
     problems = [problem for summary in summaries.values() for problem in summary.problems]
     for run, summary in summaries.items() if len(summaries) > 1 else ():
-        lanes = (replace(lane, faults=0) for lane in summary.lanes)
-        problems += [f"In {run}: {warning}" for lane in lanes for warning in lane_warnings(lane)]
+        for totals in summary.lanes:
+            doubts = doubts_of(replace(totals, faults=0), summary.findings, summary.fail_on)
+            problems += [f"In {run}: {doubt}" for doubt in doubts]
     return tuple(problems)
 
 
@@ -81,7 +83,7 @@ def _merged_record(first: Record, second: Record) -> Record:
     return best.changed(hits=hits, status="new" if new else "known")
 
 
-def _merged_lane(first: Totals, second: Totals) -> Totals:
+def _merged_totals(first: Totals, second: Totals) -> Totals:
     sums = {
         field.name: getattr(first, field.name) + getattr(second, field.name)
         for field in fields(Totals)
@@ -92,5 +94,7 @@ def _merged_lane(first: Totals, second: Totals) -> Totals:
         for group in first.coverage | second.coverage
     }
     sums["untried"] = min(first.untried, second.untried)
+    sums["same_build"] = first.same_build or second.same_build
+    sums["slowdown"] = max(filter(None, (first.slowdown, second.slowdown)), default=None)
     reachable = tuple(dict.fromkeys((*first.reachable, *second.reachable)))
     return replace(first, **sums, coverage=coverage, reachable=reachable)

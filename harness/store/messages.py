@@ -41,6 +41,8 @@ class Judged(Message[None]):
     case: Case | None = None
     # What each took.
     seconds: float | None = None
+    # Saved cases that were checked beside them.
+    replayed: int = 0
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,10 @@ class Run:
 
     @property
     def folder(self) -> RunFolder:
+        return self.begin()
+
+    def begin(self) -> RunFolder:
+        """Claim the output folder. From here on, the run must end in a verdict."""
         if self._folder is None:
             self._folder = RunFolder(self.settings.out)
             self._folder.save_summary(self.summary(complete=False))

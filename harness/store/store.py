@@ -170,7 +170,7 @@ class Store:
     def _file(self, filed: told.Filed, desk: Desk) -> bool:
         record, suspect = filed.record, filed.suspect
         if not filed.instead_of:
-            record = record.changed(**self._first(suspect and suspect.failed.index))
+            record = record.changed(**self._first(suspect.failed.index if suspect else None))
         identity = record.finding.id
         desk.met.add(identity)
         if not self.findings.add(record, filed.final, filed.instead_of):
@@ -203,11 +203,13 @@ class Store:
         totals, verdict, labels = self.totals, judged.verdict, judged.labels
         if verdict.status in ("passed", "failed"):
             totals.programs += judged.programs
-            totals.failed += verdict.status == "failed"
+            totals.replayed += judged.replayed
+            totals.failed += judged.programs * (verdict.status == "failed")
             totals.calls += verdict.calls
             totals.float_elements += verdict.float_elements
             totals.decided_elements += verdict.decided_elements
-            self._seconds.extend([] if judged.seconds is None else [judged.seconds] * judged.programs)
+            if judged.seconds is not None:
+                self._seconds.extend([judged.seconds] * (judged.programs + judged.replayed))
         elif verdict.status == "out-of-memory":
             totals.out_of_memory += 1
             # A compiler may have miscounted a size.

@@ -55,7 +55,9 @@ def blamed(executor: Executor, case: Case, failure: Failure, traceback: str = ""
     return Blamed(replace(blame, compiles=inquiry.compiles), location, artifacts)
 
 
-def with_sanitizer_report(found: Blamed, executor: Executor, failure: Failure, repro: str) -> Blamed:
+def with_sanitizer_report(
+    found: Blamed, executor: Executor, failure: Failure, repro: str
+) -> Blamed:
     """`found` with compute-sanitizer's first error, for a kernel's crash, if it is installed."""
     tool = shutil.which("compute-sanitizer")
     if not (tool and failure.on_device):

@@ -5,6 +5,7 @@ import contextlib
 import math
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -22,6 +23,8 @@ from fusecheck.triage.builds import Builds
 # worse: that tensor was right, or nearly so. quieter: the baseline declined or raised, which any op
 # of the program may have made it do. same: it has this very symptom. other: it failed otherwise.
 Comparison = Literal["worse", "quieter", "same", "other", "no answer"]
+# Checks what has failed, again, on a build.
+Run = Callable[[Executor], Result]
 
 _LOUD = {"unsupported": 1, "error": 2, "crash": 2, "timeout": 2, "out-of-memory": 2}
 _SILENT = 3
@@ -90,22 +93,24 @@ def _number(source: str) -> complex:
     return complex(*parts[:2]) if parts else complex(source == "True")
 
 
-def on_baseline(baseline: Executor, case: Case, failure: Failure, fresh: bool = False) -> Result:
-    """Raises BuildLost."""
+def rerun(case: Case, failure: Failure, executor: Executor) -> Result:
+    """The calls up to the failing one. Raises BuildLost."""
     start = replace(case, calls=case.calls[: failure.call + case.options.threads])
     is_whole = failure.kind == "unsupported"
     repeats = repeats_for(case, failure)
-    return baseline.execute(case if is_whole else start, repeats=repeats, fresh=fresh)
+    return executor.execute(case if is_whole else start, repeats=repeats)
 
 
-def screened(failed: FailedCase, builds: Builds, minimal: bool) -> tuple[FailedCase, Comparison]:
+def screened(
+    failed: FailedCase, run: Run, builds: Builds, minimal: bool
+) -> tuple[FailedCase, Comparison]:
     """After one run on the baseline, so that a regression is as yet only suspected.
 
     Only a `minimal` case shows that the baseline raised for the very op that is now wrong.
     """
     assert builds.baseline
     past, timeout = failed.evidence, builds.tested.target.timeout
-    there = on_baseline(builds.baseline, failed.case, failed.failure)
+    there = run(builds.baseline)
     compared = [(failure, comparison(failure, there, timeout)) for failure in failed.failures]
     for failure, outcome in compared:
         if outcome == "worse" or (outcome == "quieter" and minimal):
@@ -118,7 +123,7 @@ def screened(failed: FailedCase, builds: Builds, minimal: bool) -> tuple[FailedC
     return replace(failed, evidence=replace(past, change=change, on_baseline=fails_there)), outcome
 
 
-def weighed(failed: FailedCase, builds: Builds) -> Weighed:
+def weighed(failed: FailedCase, run: Run, builds: Builds) -> Weighed:
     """Repeat a suspected regression in fresh processes, until it is one or is none."""
     evidence = failed.evidence
     if evidence.weighed or not failed.is_regression:
@@ -126,23 +131,25 @@ def weighed(failed: FailedCase, builds: Builds) -> Weighed:
     confirmed = replace(failed, evidence=replace(evidence, weighed=True))
     if failed.failure.kind == "timeout":
         # Each round would take the whole time limit.
-        return Weighed(confirmed if _fails_afresh(builds.tested, failed) else _unknown(failed))
+        return Weighed(confirmed if _fails_afresh(builds.tested, failed, run) else _unknown(failed))
     if builds.baseline and evidence.on_baseline:
-        return _against_baseline(confirmed, builds.tested, builds.baseline)
+        return _against_baseline(confirmed, run, builds.tested, builds.baseline)
     is_steady = not failed.failure.race and all(
-        _fails_afresh(builds.tested, failed) for _ in range(_STEADY_ROUNDS)
+        _fails_afresh(builds.tested, failed, run) for _ in range(_STEADY_ROUNDS)
     )
     return Weighed(confirmed if is_steady else _unknown(failed))
 
 
-def _against_baseline(failed: FailedCase, tested: Executor, baseline: Executor) -> Weighed:
-    case, failure, end = failed.case, failed.failure, time.monotonic() + _MOST_SECONDS
+def _against_baseline(
+    failed: FailedCase, run: Run, tested: Executor, baseline: Executor
+) -> Weighed:
+    failure, end = failed.failure, time.monotonic() + _MOST_SECONDS
     failures = latest = 0
     for rounds in range(1, _MOST_ROUNDS + 1):
-        if _fails_afresh(tested, failed):
+        if _fails_afresh(tested, failed, run):
             failures, latest = failures + 1, rounds
         baseline.restart_elsewhere()
-        outcome = comparison(failure, on_baseline(baseline, case, failure), tested.target.timeout)
+        outcome = comparison(failure, run(baseline), tested.target.timeout)
         if outcome not in ("worse", "quieter"):
             evidence = Evidence("old" if outcome == "same" else "unknown", on_baseline=False)
             return Weighed(replace(failed, evidence=evidence), failures, 1)
@@ -154,10 +161,9 @@ def _against_baseline(failed: FailedCase, tested: Executor, baseline: Executor) 
     return Weighed(_unknown(failed), failures)
 
 
-def _fails_afresh(tested: Executor, failed: FailedCase) -> bool:
+def _fails_afresh(tested: Executor, failed: FailedCase, run: Run) -> bool:
     tested.restart_elsewhere()
-    verdict = tested.check(failed.case, repeats=repeats_for(failed.case, failed.failure))
-    return any(same_symptom(failed.failure, other) for other in verdict.shortfalls)
+    return any(same_symptom(failed.failure, other) for other in run(tested).verdict.shortfalls)
 
 
 def _unknown(failed: FailedCase) -> FailedCase:
@@ -174,7 +180,7 @@ def guarding(check: Check, failed: FailedCase, builds: Builds) -> Check:
         verdict = check(case, repeats)
         if failure := same_failure(verdict, failed.failure) or verdict.failure:
             with contextlib.suppress(BuildLost):
-                there, timeout = on_baseline(baseline, case, failure), baseline.target.timeout
+                there, timeout = rerun(case, failure, baseline), baseline.target.timeout
                 worse = [f for f in verdict.shortfalls if comparison(f, there, timeout) == "worse"]
                 if worse:
                     return replace(verdict, failures=tuple(worse)) if verdict.failures else verdict

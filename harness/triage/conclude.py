@@ -30,8 +30,8 @@ class Concluder:
         """`small` is the shrunk failure with its evidence, or None if that is an old defect's."""
         shrunk, confirmed = minimal.shrunk, minimal.confirmed
         if small is None:
-            how = {"confirmed": True, "notes": (_SLIPPED,)}
-            self._send(Filed(self._recorder.record(signature, suspect.failed, **how), suspect.identity))
+            record = self._recorder.record(signature, suspect.failed, notes=(_SLIPPED,))
+            self._send(Filed(record.changed(confirmed=True), suspect.identity))
             return
         failure = (confirmed and same_failure(confirmed, shrunk.failure)) or shrunk.failure
         diagnosis = diagnosis_of(self._tested.driver, signature)

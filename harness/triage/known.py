@@ -2,8 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from fusecheck.backends import BUILT_IN, backend_name, driver_named
@@ -12,7 +12,7 @@ from fusecheck.ir import codec
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import hardware_of
 from fusecheck.ir.signature import AS_WRITTEN, BECAUSE, Signature
-from fusecheck.ir.verdict import Evidence, Kind
+from fusecheck.ir.verdict import Kind
 from fusecheck.ops.casefile import load_case
 from fusecheck.triage.diagnose import diagnosis_of
 from fusecheck.triage.features import listed_feature, nearest_feature
@@ -21,10 +21,6 @@ FORMAT = 3
 MAX_ENTRIES = 10_000
 # Our longest key has two, and a version without its quotes should get a message of its own.
 _MAX_KEY_PARTS = 8
-SHIPPED = Path(__file__).parent.parent / "known" / "issues.toml"
-LOCAL = Path("known-issues.toml")
-# What --known takes besides files.
-WORDS = {"shipped": (SHIPPED,), "none": ()}
 # TOML's comments and four kinds of string. No closing quote is required, so one pass is enough.
 _TEXT = re.compile(
     r'''#[^\n]*|"""(?:[^"\\]|\\.|"(?!""))*+"*|"(?:[^"\\\n]|\\.)*+"?'''
@@ -115,15 +111,6 @@ class _File:
 class KnownIssue:
     entry: Entry
     case: Case | None
-    # What the history makes of a failure of this case.
-    evidence: Evidence = field(default_factory=Evidence)
-    shrunk: bool = True
-
-
-def known_files(names: Sequence[str]) -> tuple[Path, ...]:
-    if not names:
-        return tuple(path for path in (LOCAL, SHIPPED) if path.exists())
-    return tuple(path for name in names for path in WORDS.get(name, (Path(name),)))
 
 
 def read_entries(path: Path) -> tuple[Entry, ...]:

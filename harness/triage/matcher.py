@@ -100,7 +100,9 @@ class Matcher:
     ) -> FailedCase | None:
         case = start = _calls_for(issue, failed.case, failed)
         for _ in range(_MAX_REMOVALS):
-            found = (each for form in forms(case, self.driver) for each in occurrences(form, [issue]))
+            found = (
+                each for form in forms(case, self.driver) for each in occurrences(form, [issue])
+            )
             if not (first := next(found, None)):
                 break
             if not (without := first.taken_out()) or not without.program.nodes:

@@ -33,7 +33,7 @@ from fusecheck.triage.recorder import Recorder
 from fusecheck.triage.signatures import shrunk_signature
 
 # These are defects only where the case once worked.
-_EXCUSED = ("unsupported", "out-of-memory")
+EXCUSED = ("unsupported", "out-of-memory")
 _DEFECTS_IN_ONE_CASE = 4
 # Some defects depend on where the compiler's objects lie in memory, and so on the compile.
 _TRIAL_COMPILES = 5
@@ -51,10 +51,13 @@ class Triage:
         self.recorder = Recorder(builds.tested, environment)
         self.issues = IssueView(send, self._try_issue)
         self._concluder = Concluder(builds.tested, send, self.recorder, self.issues)
+        self._held = tell.Examining(None)
 
     def examine(self, failed: FailedCase, depth: int = 1) -> str:
         """Count a duplicate, or file a suspect. Returns the id that it went to, if any."""
         history, self.builds.compiles = self.builds.tested.earlier, 0
+        # A trial of an issue, made for another failure, may have led here.
+        outer = self._held
         self._hold(failed)
         failed = self._screened(failed, minimal=not self._shrinks)
         weighed = compare.Weighed(failed)
@@ -73,7 +76,7 @@ class Triage:
             identity = self._file(*found, history)
         if weighed.here or weighed.there:
             self._send(tell.Repeated(identity, weighed.here, weighed.there))
-        self._send(tell.Examining(None))
+        self._tell_held(outer)
         if isinstance(found, Match) and found.rest:
             self.examine(found.rest, depth + 1)
         return identity
@@ -97,11 +100,17 @@ class Triage:
 
     # Comparing with the baseline and the history.
 
-    def _screened(self, failed: FailedCase, minimal: bool) -> FailedCase:
+    def evidence_of(self, failed: FailedCase, run: compare.Run) -> Evidence:
+        """For a failure that only `run` shows, and that cannot be shrunk."""
+        return self._weighed(self._screened(failed, True, run), run).failed.evidence
+
+    def _screened(
+        self, failed: FailedCase, minimal: bool, run: compare.Run | None = None
+    ) -> FailedCase:
         if not self.builds.baseline:
             return failed
         try:
-            failed, outcome = compare.screened(failed, self.builds, minimal)
+            failed, outcome = compare.screened(failed, run or _rerun(failed), self.builds, minimal)
         except BuildLost as lost:
             self._send(tell.Said(f"During the run, {lost}", doubt=True))
             outcome = "no answer"
@@ -109,9 +118,9 @@ class Triage:
         self._send(tell.Compared(outcome != "no answer", is_declined))
         return failed
 
-    def _weighed(self, failed: FailedCase) -> compare.Weighed:
+    def _weighed(self, failed: FailedCase, run: compare.Run | None = None) -> compare.Weighed:
         try:
-            return compare.weighed(failed, self.builds)
+            return compare.weighed(failed, run or _rerun(failed), self.builds)
         except BuildLost as lost:
             self._send(tell.Said(f"During the run, {lost}", doubt=True))
             return compare.Weighed(replace(failed, evidence=Evidence()))
@@ -124,7 +133,7 @@ class Triage:
             small = self._screened(small, minimal=True)
             self._hold(small, suspected=small.is_regression)
             small = self._weighed(small).failed
-            self._send(tell.Examining(None))
+            self._tell_held(tell.Examining(None))
             is_news = small.evidence.change != "unknown"
             return small if is_news else replace(small, evidence=found.evidence)
         # Nothing in a history says that the shrunk case ever passed.
@@ -148,9 +157,13 @@ class Triage:
         self, failed: FailedCase, depth: int
     ) -> Match | tuple[FailedCase, Signature | None] | None:
         """A match, or what there is to shrink, with its signature if that is known already."""
-        if failed.failure.kind in _EXCUSED and not failed.is_regression:
+        if failed.failure.kind in EXCUSED and not failed.is_regression:
             return None
-        matcher, check, driver = self._matcher(failed), self._check(failed), self.builds.tested.driver
+        matcher, check, driver = (
+            self._matcher(failed),
+            self._check(failed),
+            self.builds.tested.driver,
+        )
         known = [issue.signature for issue in matcher.issues]
         rest, signature = diagnosed(driver, failed, check, known)
         if failed.is_regression and rest is not failed:
@@ -198,22 +211,40 @@ class Triage:
 
     def _hold(self, failed: FailedCase, suspected: bool = False) -> None:
         record = None
-        if suspected or failed.failure.kind not in _EXCUSED:
-            signature = provisional_signature(self._backend, failed.failure, case_digest(failed.case))
+        if suspected or failed.failure.kind not in EXCUSED:
+            signature = provisional_signature(
+                self._backend, failed.failure, case_digest(failed.case)
+            )
             # A regression that is only suspected counts as none.
             evidence = failed.evidence if failed.evidence.weighed else Evidence()
             as_found = replace(failed, evidence=evidence)
             record = self.recorder.record(signature, as_found, notes=(_WAITS,))
-        self._send(tell.Examining(record, suspected))
+        self._tell_held(tell.Examining(record, suspected))
+
+    def _tell_held(self, held: tell.Examining) -> None:
+        self._held = held
+        self._send(held)
+
+    def let_go(self) -> None:
+        """File the failure in hand as it is, after a fault of ours has ended its triage."""
+        if self._held.record:
+            self._send(tell.Filed(self._held.record, final=False))
+        self._tell_held(tell.Examining(None))
 
     def _file(self, failed: FailedCase, known: Signature | None, history: tuple[Case, ...]) -> str:
         failure, label = failed.failure, case_digest(failed.case)
         if not self._shrinks:
             # A rough grouping that costs no compile.
-            last = [family_feature(n) for n in failed.case.program.nodes if failure.value in n.results]
+            last = [
+                family_feature(n) for n in failed.case.program.nodes if failure.value in n.results
+            ]
             label = " ".join([failure.pattern, *last]).strip()
-        signature = known or Signature(self._backend, failure.kind, failure.error, (UNSHRUNK + label,))
-        record = self.recorder.record(signature, failed, notes=(_WAITS if self._shrinks else _AS_ASKED,))
+        signature = known or Signature(
+            self._backend, failure.kind, failure.error, (UNSHRUNK + label,)
+        )
+        record = self.recorder.record(
+            signature, failed, notes=(_WAITS if self._shrinks else _AS_ASKED,)
+        )
         suspect = Suspect(signature.id, failed, history, known, self.issues.read)
         is_new = self._send(
             tell.Filed(record, final=not self._shrinks, suspect=suspect if self._shrinks else None)
@@ -248,16 +279,22 @@ class Triage:
         tested, evidence = self.builds.tested, issue.evidence
         timeout = tested.target.timeout_when_seeking(issue.signature.kind)
         # One that was fixed before gets one compile.
-        tries = 1 if evidence.since and not issue.since else max(_TRIAL_COMPILES, 3 * evidence.tries)
+        tries = (
+            1 if evidence.since and not issue.since else max(_TRIAL_COMPILES, 3 * evidence.tries)
+        )
         for attempt in range(tries):
             fresh = evidence.tries > 1 and attempt > 0
             verdict = tested.check(issue.case, repeats=RACE_REPEATS, timeout=timeout, fresh=fresh)
             if verdict.status != "passed":
                 break
-        if failure := next((f for f in verdict.shortfalls if same_symptom(issue.signature, f)), None):
+        if failure := next(
+            (f for f in verdict.shortfalls if same_symptom(issue.signature, f)), None
+        ):
             failed = FailedCase(issue.case, (failure,), evidence=evidence)
             failed = self._weighed(self._screened(failed, minimal=True)).failed
-            record = self.recorder.record(issue.signature, failed, shrunk=issue.shrunk, confirmed=True)
+            record = self.recorder.record(
+                issue.signature, failed, shrunk=issue.shrunk, confirmed=True
+            )
             self._send(tell.Tried(issue, self._as_listed(issue, record)))
             return True
         became = ""
@@ -274,3 +311,7 @@ class Triage:
         return record.changed(
             title=issue.title, upstream=issue.upstream, notes=notes, cause=issue.cause
         )
+
+
+def _rerun(failed: FailedCase) -> compare.Run:
+    return partial(compare.rerun, failed.case, failed.failure)

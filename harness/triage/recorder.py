@@ -16,7 +16,7 @@ from fusecheck.triage.titles import title
 
 class Recorder:
     def __init__(self, executor: Executor, environment: dict[str, str]) -> None:
-        self._executor, self._environment = executor, environment
+        self._executor, self.environment = executor, environment
         self._backend = executor.target.backend
 
     def record(
@@ -29,7 +29,7 @@ class Recorder:
         case, failure, target = failed.case, failed.failure, self._executor.target
         script_of = (lambda _: script) if script else self._executor.driver.script
         repro = repro_source(
-            case, failure, script_of, target.device, self._environment, target.timeout
+            case, failure, script_of, target.device, self.environment, target.timeout
         )
         if failure.wrong:
             own = ["The bounds of gradients are estimated."] * (failure.kind == "gradient")
@@ -58,7 +58,7 @@ class Recorder:
             self._executor.target.device,
             signature,
             failure,
-            environment=self._environment,
+            environment=self.environment,
             timeout=self._executor.target.timeout,
             change=evidence.change,
             since=evidence.since,

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from fusecheck.backends import driver_named
+from fusecheck.errors import UsageError
 from fusecheck.execution import jobs, machine
-from fusecheck.execution.build import Build, importing
+from fusecheck.execution.build import Build, BuildLost, importing
 from fusecheck.execution.child import ChildLost
 from fusecheck.execution.executor import PROBE, Executor
 from fusecheck.execution.jobs import Description
@@ -39,8 +40,10 @@ def probed(settings: Settings, backend: str, baseline: Build) -> Description:
             description = executor.ask(jobs.describe, backend, settings.device, True)
         except ChildLost as lost:
             raise baseline.lost(lost.last_line) from None
+        except BuildLost:
+            raise
         except UsageError as error:
-            raise error if isinstance(error, BuildLost) else baseline.lost(str(error)) from None
+            raise baseline.lost(str(error).rstrip(".")) from None
         has_probe = vocabulary.weight("add") and "float32" in vocabulary.dtypes
         verdict = executor.check(PROBE, timeout=max(settings.timeout, 120)) if has_probe else None
     # A wrong result may be an old defect like any other, but nothing works where this raises.
@@ -81,7 +84,7 @@ def open_triage(
     target = settings.target(backend)
     with contextlib.ExitStack() as stack:
         tested = stack.enter_context(Executor(target, worker=worker))
-        other = baseline and stack.enter_context(Executor(target, baseline, worker))
+        other = stack.enter_context(Executor(target, baseline, worker)) if baseline else None
         environment = _whole(tested.ask(jobs.describe, backend, settings.device, False), settings)
         yield Triage(Builds(tested, other, baseline_name), send, environment, settings.shrink)
 

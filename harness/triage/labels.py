@@ -1,6 +1,6 @@
 """What a case exercises, as the "group:name" labels that a summary counts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fusecheck.backends.switches import declared_switches
 from fusecheck.eager.trace import Trace, is_small, trace
@@ -102,13 +102,10 @@ def _difference(first: Call, call: Call) -> str:
     return "new scalar values"
 
 
-def corpus_signal(cases: list[Case], facts: tuple[str, ...]) -> set[str]:
-    """What cases that were compiled together reach: each label, and each op beside each other."""
-    signal = set(facts)
+def label_signal(case: Case, facts: Iterable[str]) -> frozenset[str]:
+    """What a case reaches, for all that can be seen from outside: each op beside each label."""
+    labels = coverage_labels(case)
+    ops = {label for label in labels if label.startswith("op:")}
     # ATen ops mostly follow from the ops, and in pairs would make every case look new.
-    facts = tuple(fact for fact in facts if not fact.startswith(f"{ATEN}:"))
-    for case in cases:
-        labels = coverage_labels(case)
-        ops = {label for label in labels if label.startswith("op:")}
-        signal.update(labels, (f"{op} {other}" for op in ops for other in {*labels - ops, *facts}))
-    return signal
+    others = labels.union(fact for fact in facts if not fact.startswith(f"{ATEN}:")) - ops
+    return frozenset({*labels, *facts, *(f"{op} {other}" for op in ops for other in others)})

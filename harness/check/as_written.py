@@ -1,0 +1,50 @@
+"""Judging a user's file as it is written. A baseline runs this too, so it needs only torch."""
+
+from dataclasses import replace
+from typing import Any
+
+from fusecheck.backends import driver_named
+from fusecheck.backends.base import Compiled
+from fusecheck.backends.dynamo import FELL_BACK
+from fusecheck.eager.observe import flattened, options_for
+from fusecheck.eager.user_file import Site
+from fusecheck.errors import Unsupported
+from fusecheck.execution import child
+from fusecheck.execution.jobs import leaving
+from fusecheck.execution.judge import classified
+from fusecheck.ir.verdict import Verdict
+from fusecheck.readers.pytorch.as_written import check_as_written
+from fusecheck.readers.pytorch.module import user_file
+
+
+def judge_as_written(
+    text: str, filename: str, backend: str, device: str, settings: dict[str, bool]
+) -> Verdict:
+    driver = driver_named(backend)
+    file, script = user_file(text, filename, device), driver.compile_as_written(settings)
+    loaded: list[Compiled] = []
+    reasons: set[str | None] = set()
+
+    def compile_function(function: Any, site: Site | None = None) -> Any:
+        # Loading resets the compiler, and with it what it can tell of the function before.
+        reasons.update(each.untested() for each in loaded[-1:])
+        names = {"f": function, "site": site, "options_for": options_for}
+        loaded.append(driver.load(replace(script, namespace=names), device))
+        return loaded[-1].namespace["compiled"]
+
+    def compiler(site: Site) -> Any:
+        if script.flattens:
+            return flattened(site.function, compile_function)
+        return compile_function(site.function, site)
+
+    def check() -> Verdict:
+        verdict = check_as_written(
+            file, compiler, driver.promises_aliasing, child.entering, leaving
+        )
+        reasons.update(each.untested() for each in loaded[-1:])
+        # Beside a graph break, some of the function runs in eager for its user too.
+        if verdict.status == "passed" and (untested := reasons - {None, FELL_BACK}):
+            raise Unsupported(untested.pop())
+        return replace(verdict, reason=f"{FELL_BACK} for part of it." * (FELL_BACK in reasons))
+
+    return classified(check, driver)
