@@ -2,14 +2,18 @@
 
 import contextlib
 import os
-import platform
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 import torch
 
-from fusecheck.ir.codec import fusecheck_version
+from fusecheck.errors import UsageError
+from fusecheck.execution.lifeline import Fork
+
+Answer = TypeVar("Answer")
 
 _GIB = 2**30
 # A worker is three processes with torch loaded; a slow one also holds large tensors and bounds.
@@ -35,18 +39,6 @@ def gpu_environment(worker: int) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": names[worker % len(names)]}
 
 
-def describe(device: str) -> dict[str, str]:
-    facts = {
-        "torch": str(torch.__version__),
-        "torch commit": str(torch.version.git_version)[:10],
-        "python": platform.python_version(),
-        "fusecheck": fusecheck_version(),
-    }
-    if device == "cpu":
-        return {**facts, "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"}
-    return {**facts, "cuda": str(torch.version.cuda), "gpu": torch.cuda.get_device_name(0)}
-
-
 def usable_cores(cgroup: Path = _CGROUP) -> int:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -62,6 +54,19 @@ def free_host_bytes(cgroup: Path = _CGROUP) -> int:
     limits = [cgroup / "memory/memory.limit_in_bytes"]
     limits += [group / "memory.max" for group in _own_groups(cgroup)]
     return min([psutil.virtual_memory().available, *(n for path in limits for n in _numbers(path))])
+
+
+def without_context(question: Callable[[], Answer]) -> Answer:
+    """Ask in a fork, since a process that has a CUDA context can fork no worker that uses CUDA."""
+    if not gpu_count() or torch.cuda.is_initialized():
+        return question()
+    fork = Fork(lambda connection: connection.send(question()))
+    try:
+        return fork.connection.recv()  # type: ignore[no-any-return]
+    except EOFError:
+        raise UsageError("CUDA does not start here. Run `fusecheck doctor`.") from None
+    finally:
+        fork.stop()
 
 
 def free_gpu_bytes() -> list[int]:
@@ -84,7 +89,7 @@ def workers_for(cores: int, host_bytes: int, gpu_bytes: list[int], slow: bool) -
 
 
 def automatic_workers(device: str, slow: bool) -> int:
-    gpus = free_gpu_bytes() if device != "cpu" else []
+    gpus = without_context(free_gpu_bytes) if device != "cpu" else []
     return workers_for(usable_cores(), free_host_bytes(), gpus, slow)
 
 

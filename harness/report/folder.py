@@ -16,10 +16,11 @@ from fusecheck.ir import codec
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Finding, Summary
 from fusecheck.ops.casefile import case_json, load_case
-from fusecheck.report.markdown import issue_markdown, job_summary
+from fusecheck.report.issue import issue_markdown
+from fusecheck.report.markdown import job_summary
 from fusecheck.report.page import render_page
 
-FORMAT = 2
+FORMAT = 3
 REPORTS = Path("reports")
 _OURS = ("summary.json", "index.html", "findings", "faults", "unfinished")
 _PLAIN_ID = re.compile(r"[a-z0-9-]{1,80}")

@@ -96,7 +96,7 @@ def test_a_known_hang_is_tried_under_a_short_limit(campaign, case_of, tmp_path, 
         ('format = 1\n[[issue]]\ntitle = "t"', "missing required field `backend`"),
         (
             'format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "vlaue"',
-            "one of aliasing, crash",
+            "'vlaue'. Use: value, shape",
         ),
         ('format = 1\n[[issue]]\ntitle = "t"\nbackend = "b"\nkind = "value"', "names the backend"),
         (
@@ -152,7 +152,8 @@ def test_an_entry_hides_only_the_error_that_it_wraps_unless_it_names_none(campai
     backend, ops = "unruly:meta_kernels_raise", ["flip", "cumsum"]
     _, summary, out = campaign(backend, 6, ops=ops)
     flip, _ = sorted(summary.findings, key=lambda finding: finding.ops, reverse=True)
-    assert flip.title == "flip raises: bad flip"
+    assert flip.title.startswith(f"{backend}: flip")
+    assert flip.title.endswith("raises: bad flip")
     entry, case = entry_for(flip, True, "cases"), load_case(out / flip.path / "case.json")
     append_entry(tmp_path / "k.toml", entry, case)
     _, summary, _ = campaign(backend, 6, tmp_path / "k.toml", ops=ops)
