@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from fusecheck.eager import recipes
-from fusecheck.ir.case import Call, Number, Program, Storage, Values, View
+from fusecheck.ir.case import Call, Program, Storage, Values, View
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, REAL
 from fusecheck.ir.layout import Layout, dense_layout
 
