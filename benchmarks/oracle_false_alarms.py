@@ -1,22 +1,32 @@
 """Findings against correct compilers whose numbers differ from eager's. There should be none.
 
 PYTHONPATH=tests/compilers python benchmarks/oracle_false_alarms.py [--programs N] [--slow]
+    [--source fresh|varied|seeds]
 """
 
 import argparse
+import itertools
+import random
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import torch
 from correct import NUMERICALLY_DIFFERENT
 
-from fusecheck.backends import driver_for
+from fusecheck.backends import driver_for, driver_named
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
 from fusecheck.execution.judge import judge
+from fusecheck.ops.casefile import save_case
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.readers.pytorch.inputs import same_bits
-from fusecheck.strategies.campaign import campaign_case
+from fusecheck.readers.seeds import seed_case
+from fusecheck.strategies.campaign import campaign_case, varied_cases
+from fusecheck.strategies.examples import examples
+
+# One varied program in this many starts a new line, and parents are among the latest.
+_VARIATIONS, _KEPT = 7, 20
 
 
 def results(function, case, call):
@@ -36,18 +46,37 @@ def bits_differ(case):
     return False
 
 
+def drawn(source, seed, slow):
+    """Cases by number. Each varied one comes of an earlier one, as in a corpus."""
+    vocabulary, kept = driver_named("aot_eager").vocabulary(), []
+    for index in itertools.count():
+        choose = random.Random(f"{seed}/{index}")
+        if source == "varied" and index % _VARIATIONS and kept:
+            strategy = varied_cases(vocabulary, *choose.choices(kept[-_KEPT:], k=2))
+            case = examples(strategy, seed, index)[-1]
+        elif source == "seeds" or (source == "varied" and choose.random() < 0.5):
+            case = seed_case(seed, index // _VARIATIONS if source == "varied" else index, vocabulary)
+        else:
+            case = campaign_case(seed, index, Vocabulary(), slow)
+        if case:
+            kept.append(case)
+            yield index, case
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--slow", action="store_true")
+    parser.add_argument("--source", choices=("fresh", "varied", "seeds"), default="fresh")
+    parser.add_argument("--out", type=Path, help="a folder for the cases that do not pass")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     drivers = list(map(driver_for, NUMERICALLY_DIFFERENT))
     statuses, floats, decided, differing = Counter(), 0, 0, 0
-    for index in range(options.programs):
-        case = campaign_case(options.seed, index, Vocabulary(), options.slow)
+    cases = drawn(options.source, options.seed, options.slow)
+    for index, case in itertools.islice(cases, options.programs):
         ran = True
         for number, driver in enumerate(drivers):
             verdict = judge(case, driver, "cpu")
@@ -56,6 +85,8 @@ def main():
             if verdict.status != "passed":
                 why = verdict.failure.message if verdict.failure else verdict.reason
                 print(f"program {index}, compiler {number}: {verdict.status}: {why}", flush=True)
+                if options.out:
+                    save_case(case, options.out / f"{options.source}-{options.seed}-{index}.json")
         differing += ran and bits_differ(case)
         floats, decided = floats + verdict.float_elements, decided + verdict.decided_elements
     print(f"{options.programs} programs on {len(drivers)} compilers: {dict(statuses)}")

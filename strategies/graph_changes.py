@@ -31,7 +31,8 @@ from fusecheck.strategies.parent import Parent
 from fusecheck.strategies.swarm import draw_swarm
 
 # The views that have no record, since they give several tensors or only mean something to autograd.
-_SPELLED_VIEWS = ("split", "chunk", "unbind", "tensor_split", "narrow", "movedim", "detach")
+_SPLITS = ("split", "split", "chunk", "unbind", "tensor_split")
+_SPELLED_VIEWS = (*_SPLITS, "narrow", "movedim", "detach")
 _MOST_PARTS = 8
 
 
@@ -87,8 +88,8 @@ def _ops_on(p: Parent, name: str, *steps: Callable[[Op], bool]) -> Case:
     return Case(program, (unshared_call([argument for _, argument in b.inputs]),))
 
 
-def _spelled_view(p: Parent, name: str) -> Case:
-    info, word = p.infos[name], p.pick(_SPELLED_VIEWS * ("spellings" in p.vocabulary.features))
+def _spelled_view(p: Parent, name: str, words: tuple[str, ...] = _SPELLED_VIEWS) -> Case:
+    info, word = p.infos[name], p.pick(words * ("spellings" in p.vocabulary.features))
     op = f"{p.pick(('torch', 'Tensor'))}.{word}"
     signature = schema_parameters(p.pick(overloads(op)))[1:]
     wanted = (each for each in signature if not each.is_optional or p.choose.chance(0.7))
@@ -108,15 +109,44 @@ def _spelled_view(p: Parent, name: str) -> Case:
 
 
 def _reading(p: Parent, name: str) -> Case:
-    if p.choose.chance(0.2):
+    if "spellings" in p.vocabulary.features and p.choose.chance(0.2):
         return _spelled_view(p, name)
     family = p.choose.weighted({"view": 3, "pointwise": 3, "": 4})
     return _ops_on(p, name, lambda op: not op.writes and family in (op.family, ""))
 
 
-def reader(p: Parent) -> Case:
+def _regrouping(p: Parent, name: str) -> Case:
+    """A value is split, each part may pass through the same op, and parts are joined again."""
+    case, choose = _spelled_view(p, name, _SPLITS), p.choose
+    parts = list(case.program.outputs)
+    run = parts[choose.integer(0, len(parts) // 2) :][: choose.integer(2, _MOST_PARTS)]
+    parts = choose.pick((parts, parts, run, choose.shuffled(parts), [*parts, parts[0]]))
+    if len(parts) <= 4 and choose.chance(0.5):
+        each = _reading(replace(p, case=case), parts[0])
+        for i, part in enumerate(parts):
+            end = len(case.program.nodes)
+            case, (parts[i], *_) = _grafted(case, _reseeded(p, each), end, {"x0": part})
+    rank = len(p.infos[name].shape)
+    dim = choose.integer(-rank, rank)
+    after, keywords = choose.pick((((dim,), {}), ((), {"dim": dim}), ((), {})))
+    text = Arguments(([*map(Field, range(len(parts)))], *after), keywords).source()
+    join = make_node("joined", choose.pick(("torch.cat", "torch.stack")), *parts, arguments=text)
+    return edits.with_program(case, nodes=(*case.program.nodes, join), outputs=join.results)
+
+
+def _reseeded(p: Parent, case: Case) -> Case:
+    call = case.calls[0]
+    storages = (replace(s, values=replace(s.values, seed=p.choose.seed())) for s in call.storages)
+    return replace(case, calls=(replace(call, storages=tuple(storages)),))
+
+
+def regrouped(p: Parent) -> Case:
+    return (interposed if p.choose.chance(0.3) else reader)(p, _regrouping)
+
+
+def reader(p: Parent, drawn: Callable[[Parent, str], Case] = _reading) -> Case:
     name = p.pick(p.infos)
-    return _returning(*_grafted(p.case, _reading(p, name), _position_after(p, name), {"x0": name}))
+    return _returning(*_grafted(p.case, drawn(p, name), _position_after(p, name), {"x0": name}))
 
 
 def returned(p: Parent) -> Case:
@@ -181,16 +211,16 @@ def bypassed(p: Parent) -> Case:
     return pruned(edits.bypassed(p.case, position, p.pick(node.reads)))
 
 
+def twinned(p: Parent) -> Case:
+    """The program runs twice, side by side, on inputs of which a few are shared."""
+    shared = {name: name for name in p.case.program.input_names if p.choose.chance(0.3)}
+    return _returning(*_grafted(p.case, _reseeded(p, p.case), len(p.case.program.nodes), shared))
+
+
 def spliced(p: Parent) -> Case:
-    """One program reads a value of the other. Without another, a twin runs beside the program."""
-    if p.other is None or p.choose.chance(0.1):
-        shared = {name: name for name in p.case.program.input_names if p.choose.chance(0.3)}
-        storages = tuple(
-            replace(s, values=replace(s.values, seed=p.choose.seed()))
-            for s in p.case.calls[0].storages
-        )
-        twin = replace(p.case, calls=(replace(p.case.calls[0], storages=storages),))
-        return _returning(*_grafted(p.case, twin, len(p.case.program.nodes), shared))
+    """One program reads a value of the other."""
+    if p.other is None:
+        raise DeadEnd
     host, guest = (
         replace(p, case=replace(c, calls=c.calls[:1])) for c in p.choose.shuffled((p.case, p.other))
     )

@@ -94,14 +94,26 @@ def data(p: Parent) -> Case:
     return replace(p.case, calls=tuple(calls))
 
 
+def symbolic_sizes(p: Parent) -> Case:
+    options = p.case.options
+    if "symbolic-sizes" not in p.vocabulary.features:
+        raise DeadEnd
+    return replace(p.case, options=replace(options, symbolic_sizes=not options.symbolic_sizes))
+
+
 def switch(p: Parent) -> Case:
-    options, vocabulary = p.case.options, p.vocabulary
-    if "symbolic-sizes" in vocabulary.features and p.choose.chance(0.4):
-        return replace(p.case, options=replace(options, symbolic_sizes=not options.symbolic_sizes))
-    families = {"", *(OPS[node.op].family for node in plain_nodes(p.case))}
+    options = p.case.options
+    families = {"", *(OPS[n.op].family for n in (*p.case.program.nodes, *plain_nodes(p.case)))}
     # A switch that needs a family is too narrow to be drawn unasked, but not where it may act.
-    fitting = (s for s in vocabulary.switches if s.needs_family in families)
-    name = p.pick(s.name for s in fitting if s.drawn or s.needs_family or s.name == AUTOCAST)
+    fitting = [
+        s
+        for s in p.vocabulary.switches
+        if s.needs_family in families and (s.drawn or s.needs_family or s.name == AUTOCAST)
+    ]
+    # The many passes behind one setting count as a few.
+    name = p.choose.weighted({s.name: 0.3 if s.entries else 1 for s in fitting} or {"": 1})
+    if not name:
+        raise DeadEnd
     return replace(
         p.case, options=replace(options, switches=tuple(sorted({name} ^ {*options.switches})))
     )

@@ -27,6 +27,8 @@ from fusecheck.strategies.parent import Parent
 
 # Private functions trust their callers. The rest say where a tensor lives, or have no one answer.
 _NO_SIBLING = re.compile(r"_.*|.*(bessel_[jy]|empty|sparse|mkldnn|cudnn|quant|linalg|as_strided).*")
+# These make a call asynchronous, or its result or gradient no ordinary tensor.
+_NO_KEYWORD = ("non_blocking", "pin_memory", "requires_grad", "sparse", "sparse_grad")
 
 
 def constant(p: Parent) -> Case:
@@ -57,6 +59,10 @@ def attribute(p: Parent) -> Case:
     if AXIS.fullmatch(name) or name in op.axis_attributes:
         # A record counts axes from the front.
         value = Arguments((value,), {}).mapped(lambda axis: axis % max(len(shape), 1)).positional[0]
+    if name == "step" and "dim" in node.keywords and value != 1:
+        if not p.vocabulary.allows("stepped_slice"):
+            raise DeadEnd
+        node = replace(node, op="stepped_slice") if node.op == "slice" else node
     return _refitted(p, position, node.with_attrs(**{name: value}))
 
 
@@ -82,9 +88,8 @@ def _refitted(p: Parent, position: int, node: Node) -> Case:
     if not view:
         return with_node(p.case, position, node)
     names = p.case.program.fresh_names("v")
-    window = make_node(
-        next(names), "stepped_slice" if view == "slice" else view, node.args[0], **node.keywords
-    )
+    view = "stepped_slice" if node.keywords.get("step", 1) != 1 else view
+    window = make_node(next(names), view, node.args[0], **node.keywords)
     source = make_node(next(names), "neg", window.target)
     return with_node(
         p.case, position, window, source, replace(node, args=(node.args[0], source.target))
@@ -187,9 +192,8 @@ def keyword(p: Parent) -> Case:
         rest = {name: value for name, value in keywords.items() if name != dropped}
         arguments = Arguments(positional if dropped else positional[:-1], rest)
     else:
-        absent = p.pick(
-            each for each in _signature(p, node)[len(positional) :] if each.name not in keywords
-        )
+        taken = {*keywords, *_NO_KEYWORD}
+        absent = p.pick(e for e in _signature(p, node)[len(positional) :] if e.name not in taken)
         value = drawn_value(p.choose, absent, *p.subject(node), p.vocabulary.dtypes)
         arguments = Arguments(positional, {**keywords, absent.name: value})
     return with_node(p.case, position, with_arguments(node, arguments))

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -61,28 +62,32 @@ def overloads(op: str) -> tuple[Any, ...]:
     if is_aten(op) or packet is None:
         return (callee(op),) if is_aten(op) else ()
     found = (getattr(packet, name) for name in packet.overloads())
-    # TorchScript's overloads for numbers and lists have no kernel.
-    native = (o for o in found if torch._C._dispatch_has_kernel(o.name()))
-    return tuple(o for o in native if not any(a.is_out for a in o._schema.arguments))
+    return tuple(filter(has_kernel, found))
+
+
+def has_kernel(overload: Any) -> bool:
+    """One without `out`. TorchScript's overloads for numbers and lists have none."""
+    has_out = any(a.is_out for a in overload._schema.arguments)
+    return torch._C._dispatch_has_kernel(overload.name()) and not has_out
 
 
 @functools.cache
 def signatures(op: str) -> tuple[tuple[Parameter, ...], ...]:
-    """The ways to call it. A function in Python has one, typed by the schemas and its defaults."""
+    """The ways to call it. A function in Python is typed by the schemas and by its defaults."""
     native = tuple(map(schema_parameters, overloads(op)))
     if not inspect.isfunction(callee(op)):
         return native
     types = {p.name: p.type for signature in native for p in signature}
-    own = (
-        Parameter(
-            p.name,
-            "str" if type(p.default) is str else types.get(p.name, type(p.default).__name__),
-            p.default is not p.empty,
-            p.kind == p.KEYWORD_ONLY,
-        )
-        for p in inspect.signature(callee(op)).parameters.values()
-    )
-    return (tuple(own),)
+    own = inspect.signature(callee(op)).parameters.values()
+
+    def typed(p: inspect.Parameter, twin: Parameter | None) -> Parameter:
+        is_optional = p.default is not p.empty
+        guess = twin.type if twin and not is_optional else type(p.default).__name__
+        kind = "str" if type(p.default) is str else types.get(p.name, guess)
+        return Parameter(p.name, kind, is_optional, p.kind == p.KEYWORD_ONLY)
+
+    padded = (itertools.chain(each, itertools.repeat(None)) for each in native or [()])
+    return tuple(dict.fromkeys(tuple(map(typed, own, twins)) for twins in padded))
 
 
 def boundary_number(choose: Choices, dtype: str, old: Number = 1) -> Number:
@@ -123,6 +128,8 @@ def drawn_value(
     match parameter.type:
         case "bool":
             return choose.chance(0.7)
+        case "int" if "split" in name and shape:
+            return choose.pick((1, 2, max(choose.pick(shape) // 2, 1), choose.pick(shape)))
         case "int":
             return boundary_integer(choose, name, shape)
         case "float":
@@ -137,7 +144,7 @@ def drawn_value(
         case "List[int]":
             size = choose.pick(shape or [1])
             cut = choose.integer(0, size)
-            parts = [cut, size - cut], [1] * min(size, 8), [size // 2, 1, size - size // 2 - 1]
+            parts = [cut, size - cut], [1] * min(size, 8), [size // 2, size - size // 2]
             shapes = list(shape), choose.shuffled(shape), [-1, size], [-1], [1, *shape]
             small = [choose.integer(0, 3) for _ in range(choose.integer(1, 2))]
             return choose.pick(

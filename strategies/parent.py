@@ -9,9 +9,10 @@ from fusecheck.eager.autocast import autocast_nodes
 from fusecheck.eager.trace import Trace, is_small, largest_value, runs_in_eager, trace
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.ir.case import Case, Node
+from fusecheck.ir.layout import layout_traits
 from fusecheck.ops import OPS
 from fusecheck.ops.validation import validate_case
-from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.ops.vocabulary import LAYOUTS, Vocabulary
 from fusecheck.rewrite.decompose import plainly_spelled
 from fusecheck.rewrite.input_edits import constrained_inputs
 from fusecheck.rewrite.prune import without_unused_inputs
@@ -108,6 +109,18 @@ class Parent:
         _require(all(node.op in known or vocabulary.allows(node.op) for node in plain_nodes(case)))
         _require(not program.has_gradients or is_differentiable(case))
         return replace(case, history=())
+
+
+def fits(vocabulary: Vocabulary, case: Case) -> bool:
+    """Whether a case that came from elsewhere keeps to the vocabulary's ops, dtypes and layouts."""
+    infos = trace(case.program, case.calls[0]).values()
+    if any(len(info.shape) > MAX_RANK or info.dtype not in vocabulary.dtypes for info in infos):
+        return False
+    traits = {trait for view in case.calls[0].views for trait in layout_traits(view.layout)}
+    if traits.intersection(LAYOUTS) - vocabulary.layouts:
+        return False
+    # An op that was named is wanted with whatever it comes down to.
+    return bool(vocabulary.seeded_ops) or all(vocabulary.allows(n.op) for n in plain_nodes(case))
 
 
 def _require(condition: object) -> None:

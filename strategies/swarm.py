@@ -34,7 +34,7 @@ _LAYOUT_SHARES = {
     "overlapping": 0.06,
     "shared": 0.15,
 }
-_DTYPE_WEIGHTS = {
+DTYPE_WEIGHTS = {
     "float32": 12.0,
     "int64": 1.5,
     "bool": 0.7,
@@ -78,7 +78,7 @@ def draw_swarm(
     )
     if "contiguous" not in allowed:
         layouts = allowed
-    weights = {name: w for name, w in _DTYPE_WEIGHTS.items() if name in vocabulary.dtypes}
+    weights = {name: w for name, w in DTYPE_WEIGHTS.items() if name in vocabulary.dtypes}
     dtypes = [choose.weighted(weights) for _ in range(choose.weighted({1: 6, 2: 3, 3: 1}))]
     values = choose.weighted(_SLOW_VALUE_WEIGHTS if slow else _VALUE_WEIGHTS)
     families = {name for name, (share, _) in _FAMILIES.items() if details.chance(share)}

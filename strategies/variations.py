@@ -21,15 +21,18 @@ CHANGES: dict[Change, float] = {
     input_changes.dtype: 3,
     input_changes.layout: 2,
     input_changes.data: 1.5,
-    input_changes.switch: 2,
+    input_changes.symbolic_sizes: 1,
+    input_changes.switch: 1.5,
     input_changes.gradients: 1,
     input_changes.second_call: 0.7,
     graph_changes.reader: 2,
     graph_changes.returned: 1.5,
     graph_changes.written: 3,
     graph_changes.interposed: 2.5,
+    graph_changes.regrouped: 1,
     graph_changes.operand: 1.5,
     graph_changes.bypassed: 0.7,
+    graph_changes.twinned: 0.7,
     graph_changes.spliced: 2,
 }
 # What the forms do not draw, with the share of fresh programs that get each.
@@ -39,6 +42,7 @@ _FRESH: dict[Change, float] = {
     node_changes.keyword: 0.12,
     node_changes.spelling: 0.12,
     graph_changes.spelled_view: 0.06,
+    graph_changes.regrouped: 0.06,
 }
 _MOST_CALLS = 3
 

@@ -31,9 +31,11 @@ class Programs:
         self._given = () if test.has_strategy else given
         self._budget = settings.programs and settings.programs + len(self._given)
         is_narrowed = settings.ops or settings.dtypes or settings.layouts
+        vocabulary = settings.vocabulary(backend)
         weights = {
-            tasks.FRESH: 2,
-            tasks.SEED: settings.slow and settings.vocabulary(backend).long_tail,
+            # Only seeds bring the ops that have no record.
+            tasks.FRESH: 2 * bool(vocabulary.ops or not vocabulary.seeded_ops),
+            tasks.SEED: bool(vocabulary.seeded_ops) or (settings.slow and vocabulary.long_tail),
             tasks.VARIED: bool(corpus and corpus.entries and not is_narrowed),
             tasks.NEAR_GIVEN: bool(given),
         }

@@ -17,14 +17,13 @@ from fusecheck.fuzz.tasks import Draw, Drew, Stop
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import AVOIDING
 from fusecheck.ops.casefile import case_digest
-from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.readers.opinfo import opinfo_case
+from fusecheck.readers.seeds import seed_case
 from fusecheck.rewrite.differentiate import differentiated
 from fusecheck.rewrite.input_edits import without_gradients
 from fusecheck.settings import Settings
 from fusecheck.store.issues import Issue
 from fusecheck.store.messages import Counted
-from fusecheck.strategies.campaign import fresh_cases, set_among_ops, varied_cases
+from fusecheck.strategies.campaign import fresh_cases, varied_cases
 from fusecheck.strategies.examples import examples
 from fusecheck.triage.issues import IssueView
 from fusecheck.triage.steering import steered
@@ -109,14 +108,6 @@ class Sources:
             case, outcome = None, "hung in eager" if lost.timed_out else "crashed in eager"
         self._send(Counted((f"seeds:{outcome}",)))
         return case
-
-
-def seed_case(seed: int, turn: int, vocabulary: Vocabulary) -> Case | None:
-    if alone := opinfo_case(seed, turn, vocabulary.dtypes):
-        # The op itself may give a dtype, or a size, that programs cannot have.
-        with contextlib.suppress(UsageError):
-            return examples(set_among_ops(vocabulary, alone), seed, turn)[-1]
-    return None
 
 
 def _users_example(strategy: st.SearchStrategy[Case], seed: int, number: int) -> Case:

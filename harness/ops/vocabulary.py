@@ -55,7 +55,9 @@ class Switch:
     drawn_on: str = ""
     # The compiler's own setting, if that is not `name`, and the value that the switch gives it.
     option: str = ""
-    value: bool | Mapping[str, Any] = field(default=True, hash=False)
+    value: bool = True
+    # In place of those: entries for settings that are dictionaries, which switches share.
+    entries: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
     # The family of ops that it acts on. `share` is then of the cases that have such an op.
     needs_family: str = ""
 
@@ -72,8 +74,8 @@ def settings_of(switches: Iterable[Switch], names: Collection[str]) -> dict[str,
     """What the named switches set. A name of another backend's sets nothing."""
     settings: dict[str, Any] = {}
     for switch in (switch for switch in switches if switch.name in names):
-        value, old = switch.value, settings.get(switch.option, {})
-        settings[switch.option] = value if isinstance(value, bool) else {**old, **value}
+        merged = {key: {**settings.get(key, {}), **new} for key, new in switch.entries.items()}
+        settings |= merged or {switch.option: switch.value}
     return settings
 
 

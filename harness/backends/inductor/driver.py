@@ -81,7 +81,9 @@ class TorchCompileDriver(Driver):
 
     def compile_as_written(self, settings: Mapping[str, bool]) -> Script:
         # A file says for itself where autocast is on.
-        own = {name: value for name, value in settings.items() if name != AUTOCAST}
+        passes = [switch.name for switch in SWITCHES if switch.entries]
+        own = {name: value for name, value in settings.items() if name not in (AUTOCAST, *passes)}
+        own |= settings_of(SWITCHES, [name for name in passes if settings.get(name)])
         return self._compiling(f', **options_for(site, "{self.name}", {own})')
 
     def _compiling(self, arguments: str) -> Script:
