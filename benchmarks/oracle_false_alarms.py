@@ -55,7 +55,9 @@ def drawn(source, seed, slow):
             strategy = varied_cases(vocabulary, *choose.choices(kept[-_KEPT:], k=2))
             case = examples(strategy, seed, index)[-1]
         elif source == "seeds" or (source == "varied" and choose.random() < 0.5):
-            case = seed_case(seed, index // _VARIATIONS if source == "varied" else index, vocabulary)
+            case = seed_case(
+                seed, index // _VARIATIONS if source == "varied" else index, vocabulary
+            )
         else:
             case = campaign_case(seed, index, Vocabulary(), slow)
         if case:

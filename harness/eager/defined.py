@@ -81,7 +81,7 @@ def _require_one_answer(node: Node, operands: Sequence[Any]) -> None:
     if not _UNCHECKED.fullmatch(name):
         return
     filled = arguments_of(node).mapped(lambda x: operands[x.position] if type(x) is Field else x)
-    given = named_arguments(callee(node.op), *filled)
+    given: Any = named_arguments(callee(node.op), *filled)
     x = given.get("self")
     if name in ("searchsorted", "bucketize"):
         rows = given.get("sorted_sequence", given.get("boundaries"))

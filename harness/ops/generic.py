@@ -83,7 +83,7 @@ def with_arguments(node: Node, arguments: Arguments, op: str = "") -> Node:
     def moved(positions: Sequence[int]) -> tuple[int, ...]:
         return tuple(kept.index(position) for position in positions if position in kept)
 
-    attrs = node.keywords | {"arguments": arguments.mapped(renumbered).source()}
+    attrs: dict[str, Any] = node.keywords | {"arguments": arguments.mapped(renumbered).source()}
     if indices := moved(attrs.pop("indices", ())):
         attrs["indices"] = indices
     args: list[Operand] = [node.args[position] for position in kept]

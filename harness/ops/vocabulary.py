@@ -75,7 +75,7 @@ def settings_of(switches: Iterable[Switch], names: Collection[str]) -> dict[str,
     settings: dict[str, Any] = {}
     for switch in (switch for switch in switches if switch.name in names):
         merged = {key: {**settings.get(key, {}), **new} for key, new in switch.entries.items()}
-        settings |= merged or {switch.option: switch.value}
+        settings |= merged if merged else {switch.option: switch.value}
     return settings
 
 

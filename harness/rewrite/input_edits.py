@@ -105,7 +105,7 @@ def _retyped_node(node: Node, table: Mapping[str, str]) -> Node:
     if OPS[node.op].generic:
         symbols = {Symbol(f"torch.{old}"): Symbol(f"torch.{new}") for old, new in table.items()}
         return with_arguments(node, arguments_of(node).mapped(lambda x: symbols.get(x, x)))
-    dtype = node.keywords.get("dtype")
+    dtype = node.keywords.get("dtype", "")
     return node.with_attrs(dtype=table[dtype]) if dtype in table else node
 
 

@@ -95,7 +95,7 @@ def _resized_node(node: Node, resize: Resize, old: tuple[int, ...], new: tuple[i
     if not node.args and attrs.get("step", 0) > 0:
         count = len(range(attrs["start"], attrs["stop"], attrs["step"]))
         attrs["stop"] = attrs["start"] + attrs["step"] * resize(count)
-    elif "dim" in attrs and attrs["dim"] < len(old):
+    elif "dim" in attrs and attrs["dim"] < min(len(old), len(new)):
         was, now = old[attrs["dim"]], new[attrs["dim"]]
         for key in {"start", "stop", "index", "k", "size"} & attrs.keys():
             if attrs[key] is not None and attrs[key] > 0 and was != now:

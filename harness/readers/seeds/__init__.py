@@ -80,6 +80,7 @@ def lone_case(seed: int, turn: int, vocabulary: Vocabulary) -> Case | None:
 
 def _place(seed: int, turn: int, vocabulary: Vocabulary) -> tuple[Seed, int]:
     """Whose turn it is, and how many it has had."""
+    seeds: Sequence[Seed]
     if names := sorted(vocabulary.seeded_ops):
         rounds, place = divmod(turn, len(names))
         seeds = named_ops.seeds(names[place])
