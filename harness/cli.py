@@ -24,6 +24,10 @@ _EXIT_STATUS = (
     "Exit status: 0, nothing new; 1, a new finding or a regression; 2, bad usage or input, or an "
     "inconclusive run."
 )
+_DIFF_STATUS = (
+    "Exit status: 0, no regression; 1, a regression; 2, bad usage or input, or no changed code was "
+    "reached."
+)
 _BISECT_STATUS = "Exit status: 0 if it found such a build, and otherwise 2."
 _FINDINGS = "a finding, a cause, or a run for its new findings and regressions"
 _TARGET = ("backend", "device", "timeout", "import")
@@ -53,10 +57,18 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     run = command("run", "generate programs and check them")
-    _add(run, *(option.flag for option in OPTIONS))
-    run.add_argument(
-        "--workers", type=int, metavar="N", help="default: what cores and memory allow"
+    diff = command(
+        "diff",
+        "check a change to the compiler, and name the hunk that breaks it",
+        "Give a revision of the compiler's checkout, or another build as --baseline.",
+        _DIFF_STATUS,
     )
+    diff.add_argument("revision", nargs="?", metavar="REVISION", help="such as main")
+    for campaign in (run, diff):
+        _add(campaign, *(option.flag for option in OPTIONS))
+        campaign.add_argument(
+            "--workers", type=int, metavar="N", help="default: what cores and memory allow"
+        )
 
     check = command(
         "check",

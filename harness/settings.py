@@ -28,6 +28,7 @@ WORDS = {"shipped": (SHIPPED,), "none": ()}
 QUICK_SEED = 0
 QUICK_PROGRAMS = {"cpu": 64, "cuda": 512}
 SLOW_SECONDS = 3600.0
+DIFF_SECONDS = 600.0
 # A first Inductor compile on a busy machine can take a minute.
 DEFAULT_TIMEOUT = 120.0
 # A week. The system's waits overflow at about 25 days.
@@ -64,6 +65,20 @@ class Settings:
     gradients: bool | None = None
     # The backends' own settings that are fixed, each with its value.
     options: tuple[tuple[str, bool], ...] = ()
+    focus: tuple[str, ...] = ()
+    starts_warm: bool = True
+    # For `fusecheck diff`. With a revision, `baseline` is only its name.
+    is_diff: bool = False
+    revision: str = ""
+
+    @property
+    def is_guided(self) -> bool:
+        """Feedback depends on timing, so a budget in programs goes without, and is repeatable."""
+        return bool(self.seconds or self.focus or self.is_diff)
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.ops or self.dtypes or self.layouts)
 
     def target(self, backend: str) -> Target:
         hash_seed = os.environ.get("PYTHONHASHSEED", "")
@@ -112,6 +127,7 @@ def settle(
     corpus: Sequence[str] = (),
     gradients: bool | None = None,
     options: Sequence[str] = (),
+    focus: Sequence[str] = (),
 ) -> Settings:
     """Settings from what a user typed. Raises UsageError."""
     if programs is not None and seconds is not None:
@@ -171,7 +187,9 @@ def settle(
         baseline=baseline or "",
         history=Path(history) if history else None,
         fail_on=fail_on or "new",
-        corpus=tuple(map(Path, corpus)),
+        corpus=tuple(Path(name) for name in corpus if name != "none"),
+        starts_warm="none" not in corpus,
+        focus=tuple(focus),
         gradients=gradients,
         options=read_options(options, backends),
     )
@@ -199,11 +217,14 @@ def repeating_command(settings: Settings) -> str:
         "out": None,
         "timeout": None if settings.timeout == DEFAULT_TIMEOUT else settings.timeout,
         "fail_on": None if settings.fail_on == "new" else settings.fail_on,
-        "baseline": settings.baseline or None,
+        "baseline": None if settings.revision else settings.baseline or None,
+        "corpus": [*settings.corpus, *["none"] * (not settings.starts_warm)],
         **{n: ",".join(getattr(settings, n) or ()) or None for n in ("ops", "dtypes", "layouts")},
         **dict.fromkeys(("seed", "programs", "slow") if settings.file else ()),
     }
     words = ["fusecheck", *(["check", settings.file] if settings.file else ["run"])]
+    if settings.is_diff:
+        words[1:] = ["diff", *filter(None, [settings.revision])]
     for option in OPTIONS:
         value = spelt.get(option.name, getattr(settings, option.name))
         if not option.takes_a_value:

@@ -1,6 +1,7 @@
 """What fusecheck needs from a compiler."""
 
-from collections.abc import Callable, Collection, Mapping
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -124,6 +125,15 @@ class Driver:
     parts: tuple[str, ...] = ()
     # The packages that make up a build of it.
     packages: tuple[str, ...] = ("torch",)
+    # Matches the files, named as "torch/_inductor/ir.py", whose conditions guide the search.
+    observed = ""
+    # Whether `generating` can leave the code unbuilt.
+    has_dry_run = False
+
+    @property
+    def own_package(self) -> str:
+        """The one that its engineers change."""
+        return self.packages[-1]
 
     def unavailable(self, device: str) -> str | None:
         return None
@@ -179,6 +189,15 @@ class Driver:
 
     def load(self, script: Script, device: str) -> Compiled:
         return Compiled(script, device)
+
+    @contextlib.contextmanager
+    def generating(self, dry: bool) -> Iterator[list[str]]:
+        """Collects generated code, free of whatever differs between two compiles of one case."""
+        yield []
+
+    def signal_in(self, code: str) -> Iterable[str]:
+        """What generated code shows of a compiler that has no Python to observe."""
+        return ()
 
     def refusal(self, error: BaseException) -> str | None:
         """The reason, if `error` is the compiler declining a program and not failing on it."""

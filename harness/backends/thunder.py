@@ -32,7 +32,8 @@ assert device == "cpu" or any(name.startswith("nvFusion") for name in symbols), 
 
 class ThunderDriver(Driver):
     name = "thunder"
-    packages = ("torch", "thunder", "nvfuser_direct", "nvfuser_common")
+    packages = ("torch", "nvfuser_direct", "nvfuser_common", "thunder")
+    observed = "thunder/(?!core/(interpreter|jit_ext|profile))"
 
     def unavailable(self, device: str) -> str | None:
         try:

@@ -13,15 +13,18 @@ from fusecheck.fuzz.controller import Controller
 from fusecheck.fuzz.engine import run_workers
 from fusecheck.options import given
 from fusecheck.report.progress import progress_on
-from fusecheck.settings import settle
+from fusecheck.settings import Settings, settle
 from fusecheck.store.run import Run
 from fusecheck.triage.targets import baseline_build, blank_totals, header_lines
 
 
 def main(options: argparse.Namespace) -> int:
+    return campaign(settle(**given(vars(options))), options)
+
+
+def campaign(settings: Settings, options: argparse.Namespace) -> int:
     if options.workers is not None and options.workers < 1:
         raise UsageError(f"workers must be at least 1, not {options.workers}.")
-    settings = settle(**given(vars(options)))
     # First, so that it imports the compiler while the rest is made ready.
     settings.target(settings.backends[0]).own_build()
     run = Run(settings, progress_on(sys.stdout, partial(print, flush=True)))

@@ -64,7 +64,9 @@ def importing(modules: Iterable[str]) -> tuple[Step, ...]:
 class Build:
     """Starts the build's fork server, which does the steps of `preload` before it forks."""
 
-    def __init__(self, command: str, preload: tuple[Step, ...], hash_seed: int) -> None:
+    def __init__(
+        self, command: str, preload: tuple[Step, ...], hash_seed: int, within: str | None = None
+    ) -> None:
         """An empty command means this Python. Any other gets a copy of fusecheck in its script."""
         self.command, self._preload = command, pickle.dumps(preload)
         self._words = command_words(command) if command else [sys.executable]
@@ -72,7 +74,8 @@ class Build:
         self._variables["PYTHONHASHSEED"] = str(hash_seed)
         if command:
             self._require_python()
-        self._folder = tempfile.TemporaryDirectory(prefix="fusecheck-")
+        self._folder = tempfile.TemporaryDirectory(prefix="fusecheck-", dir=within)
+        self.folder = self._folder.name
         self._address, script = f"{self._folder.name}/s", Path(self._folder.name, "server.py")
         call = f"serve({self._address!r}, pickle.loads({self._preload!r}))"
         storage.replace_text(script, self._script(call))
@@ -87,16 +90,21 @@ class Build:
             self._server.stop()
         self._folder.cleanup()
 
-    def connect(self) -> Connection | None:
-        """To a new child. None if the command hosts no server. Raises BuildLost."""
+    def connect(self, steps: list[bytes]) -> Connection | None:
+        """To a new child, once the server has done `steps`. None if the command hosts no server."""
+        if not self._server:
+            return None
         try:
-            return Client(self._address) if self._server else None
+            connection = Client(self._address)
+            connection.send(steps)
+            return connection
         except OSError as error:
             raise self.lost(f"its process has gone ({error.strerror})") from None
 
-    def run_once(self, jobs: list[tuple[bytes, float]]) -> list[bytes]:
+    def run_once(self, steps: list[bytes], jobs: list[tuple[bytes, float]]) -> list[bytes]:
         """The jobs' results, from a process that is started for them. Raises BuildLost."""
-        script = self._script(f"run_once(pickle.loads({self._preload!r}), {jobs!r})")
+        preload = f"[*pickle.loads({self._preload!r}), *map(pickle.loads, {steps!r})]"
+        script = self._script(f"run_once({preload}, {jobs!r})")
         run = run_script(self._words, script, START_SECONDS + jobs[-1][1], self._variables)
         if not (results := run.output.split(RESULT)[1:]):
             raise self.lost(run.obstacle)

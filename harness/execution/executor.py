@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 from fusecheck import storage
 from fusecheck.backends import driver_named
 from fusecheck.backends.messages import normalised, shortened
-from fusecheck.execution import child, jobs
+from fusecheck.execution import child, jobs, observer
 from fusecheck.execution.build import Build, own_build
 from fusecheck.execution.child import ChildLost
 from fusecheck.execution.command import ScriptRun
@@ -53,6 +53,8 @@ class Target:
     imports: tuple[str, ...] = ()
     # The same on the baseline, so that the order of a set cannot pass for a difference of builds.
     hash_seed: int = 0
+    # Matches the files whose conditions a request may observe.
+    observed: str = ""
 
     def timeout_when_seeking(self, kind: Kind) -> float:
         return min(self.timeout, _HANG_SECONDS) if kind == "timeout" else self.timeout
@@ -66,7 +68,7 @@ class Executor:
 
     def __init__(self, target: Target, build: Build | None = None, worker: int = 0) -> None:
         """The build is this Python's own unless given. Workers take the GPUs in turn."""
-        self.target, self.driver = target, driver_named(target.backend)
+        self.target, self.driver, self.worker = target, driver_named(target.backend), worker
         self.build = build or target.own_build()
         self.variables = gpu_environment(worker) if target.device != "cpu" else {}
         if self.build.command:
@@ -76,7 +78,8 @@ class Executor:
         else:
             ours = (Path.cwd(), sys.path, [*target.imports])
             set_up = partial(jobs.set_up_like_parent, target.device, self.variables, *ours)
-        self._sandbox = Sandbox(self.build, set_up)
+        probing = [partial(observer.prepare, target.observed)] * bool(target.observed)
+        self._sandbox = Sandbox(self.build, set_up, *probing)
         self._cases_run: list[Case] = []
         # What the process had run before the latest case.
         self.earlier: tuple[Case, ...] = ()

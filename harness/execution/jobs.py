@@ -1,16 +1,15 @@
 """What a compiler's process is asked to do. A baseline runs this too, so it needs only torch."""
 
 import contextlib
-import importlib.util
 import os
 import platform
 import random
 import runpy
 import sys
 import time
-import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +21,12 @@ from fusecheck.backends.custom import import_user_module
 from fusecheck.errors import CANNOT_RUN
 from fusecheck.execution import child
 from fusecheck.execution.judge import judge
+from fusecheck.execution.observer import OBSERVER
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Verdict
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
 
-_CODE = (".py", ".so")
 _kept: list[bytearray] = []
 
 
@@ -44,6 +43,9 @@ class Request:
     survey: bool = False
     # In place of the backend's own for this case.
     script: Script | None = None
+    # Whether to record signal and generated code, and if so whether to leave that code unbuilt.
+    observe: bool = False
+    dry: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Result:
     verdict: Verdict
     seconds: float = 0.0
     resident_bytes: int = 0
+    signal: frozenset[str] = frozenset()
+    code: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,6 @@ class Description:
     # Its version and commit.
     name: str
     environment: dict[str, str]
-    # A checksum of each of the compiler's files, if those were asked for.
-    files: dict[str, int]
 
 
 def set_up(device: str, variables: Mapping[str, str], ops: Mapping[str, Op]) -> None:
@@ -84,14 +86,12 @@ def set_up_like_parent(
     set_up(device, {}, {})
 
 
-def describe(backend: str, device: str, with_files: bool) -> Description:
+def describe(backend: str, device: str) -> Description:
     """Raises UsageError if the backend cannot run here."""
     driver = usable_driver(backend, device)
     version = driver.version()
-    files = compiler_files(driver.packages) if with_files else {}
-    digests = {name: _digest(path) for name, path in files.items()}
     facts = ({backend: version} if version else {}) | environment(device)
-    return Description(driver.build(), facts, digests)
+    return Description(driver.build(), facts)
 
 
 def environment(device: str) -> dict[str, str]:
@@ -105,31 +105,21 @@ def environment(device: str) -> dict[str, str]:
     return {**facts, "cuda": str(torch.version.cuda), "gpu": torch.cuda.get_device_name(0)}
 
 
-def compiler_files(packages: Iterable[str]) -> dict[str, Path]:
-    """The packages' sources and libraries, by their paths as imports would spell them."""
-    files: dict[str, Path] = {}
-    for spec in filter(None, map(importlib.util.find_spec, packages)):
-        roots = [*map(Path, spec.submodule_search_locations or [spec.origin or ""])]
-        for root in roots:
-            # A build may be a tree of links into another.
-            walked = os.walk(root, followlinks=True)
-            paths = [Path(folder, name) for folder, _, names in walked for name in names] or [root]
-            files |= {str(p.relative_to(root.parent)): p for p in paths if p.suffix in _CODE}
-    return files
-
-
-def _digest(path: Path) -> int:
-    # Reading gigabytes of libraries would take longer than the rest of the start.
-    return zlib.crc32(path.read_bytes()) if path.suffix == ".py" else path.stat().st_size
-
-
 def execute(request: Request) -> Result:
     driver, device = driver_named(request.backend), request.device
     for earlier in request.case.history:
         judge(earlier, driver, device, entering=lambda _: child.entering(0))
     how = {"repeats": request.repeats, "survey": request.survey, "script": request.script}
     case = replace(request.case, history=())
-    return measured(judge, case, driver, device, **how, entering=child.entering, leaving=leaving)
+    run = partial(
+        measured, judge, case, driver, device, **how, entering=child.entering, leaving=leaving
+    )
+    if not request.observe:
+        return run()
+    with OBSERVER.watching() as reached, driver.generating(request.dry) as code:
+        result = run()
+    text = "\n".join(code)
+    return replace(result, signal=frozenset(reached).union(driver.signal_in(text)), code=text)
 
 
 def measured(job: Callable[..., Verdict], *arguments: Any, **keywords: Any) -> Result:

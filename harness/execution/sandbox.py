@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from fusecheck.errors import UsageError
-from fusecheck.execution.build import Build
+from fusecheck.execution.build import Build, Step
 from fusecheck.execution.child import ChildLost
 from fusecheck.execution.command import START_SECONDS
 
@@ -16,7 +16,8 @@ Result = TypeVar("Result")
 class Sandbox:
     """One child at a time. Each is started by a job, and first runs `set_up`."""
 
-    def __init__(self, build: Build, set_up: Callable[[], None]) -> None:
+    def __init__(self, build: Build, set_up: Step, *preload: Step) -> None:
+        self._preload = [pickle.dumps(step) for step in preload]
         self._build, self._set_up = build, (pickle.dumps(set_up), float(START_SECONDS))
         self._child: Connection | None = None
 
@@ -30,9 +31,9 @@ class Sandbox:
         request = (pickle.dumps(job), timeout)
         try:
             if not self._child:
-                self._child = self._build.connect()
+                self._child = self._build.connect(self._preload)
                 if not self._child:
-                    ready, *answers = self._build.run_once([self._set_up, request])
+                    ready, *answers = self._build.run_once(self._preload, [self._set_up, request])
                     self._require_ready(ready)
                     return self._result(answers[0])  # type: ignore[no-any-return]
                 self._require_ready(self._ask(self._child, self._set_up))

@@ -7,6 +7,7 @@ import base64
 import contextlib
 import gc
 import os
+import pickle
 import signal
 import socket
 from collections.abc import Callable, Iterable
@@ -19,15 +20,26 @@ RESULT = "The job's result is "
 
 
 def serve(address: str, preload: Iterable[Callable[[], object]]) -> None:
-    """Give each client a child, for as long as the socket exists."""
+    """Give each client a child, for as long as the socket exists.
+
+    A client first names further steps of preloading, so that those too are done once for all.
+    """
     listener = socket.create_server(address, family=socket.AF_UNIX, backlog=1024)
     # A container may run as another user. The folder is private.
     Path(address).chmod(0o666)
     listener.settimeout(1)
     _preload(preload)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    done: set[bytes] = set()
     while Path(address).exists():
-        with contextlib.suppress(TimeoutError), Connection(listener.accept()[0].detach()) as client:
+        with (
+            contextlib.suppress(TimeoutError, EOFError, ConnectionError),
+            Connection(listener.accept()[0].detach()) as client,
+        ):
+            if steps := [step for step in client.recv() if step not in done]:
+                done.update(steps)
+                gc.unfreeze()
+                _preload(map(pickle.loads, steps))
             if not os.fork():
                 try:
                     listener.close()

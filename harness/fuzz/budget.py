@@ -15,8 +15,12 @@ _CUT_OFF_SHARE = 3 / 4
 # Shares of the workers' time. Each leaves most of it to new programs.
 SHRINKING, PRESSING_SHRINKS = 0.25, 0.5
 TRIALS = 0.05
-# Of a timed run: the history's cases come first, and take turns where they would need more.
-THE_PAST = 0.5
+# Of the time for programs in a guided run: the corpus, until each of its programs has had a turn.
+REPLAY, REPLAY_FOR_A_CHANGE = 0.7, 0.5
+# Of the rest: variations near the aim, if there is one. No other source gets less than the last.
+AIMED, AIMED_AT_A_CHANGE, LEAST_SOURCE = 0.3, 0.8, 0.15
+# Of a worker's time: comparing generated code with the baseline's.
+CONTRAST, CONTRAST_OF_A_CHANGE = 0.1, 0.35
 # A short run goes on trying known issues until they have had this long, and this many a turn.
 LEAST_TRIAL_SECONDS = 3.0
 LEAST_TRIALS = 2

@@ -1,20 +1,30 @@
 """One backend's campaign as the controller keeps it: who does what next."""
 
+import atexit
+import tempfile
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from fusecheck.backends import driver_named
+from fusecheck.change.aim import aim_of
 from fusecheck.fuzz import budget, tasks
+from fusecheck.fuzz.aiming import Aiming
 from fusecheck.fuzz.budget import Schedule
 from fusecheck.fuzz.corpus import Corpus
+from fusecheck.fuzz.mix import Mix
 from fusecheck.fuzz.programs import Programs
+from fusecheck.fuzz.reach import ReachLog
+from fusecheck.fuzz.shipped import read_shipped, shipped_path
 from fusecheck.fuzz.tasks import Flush, Replay, Replayed, Saved, Task, Test
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Evidence
 from fusecheck.report.text import counted
 from fusecheck.settings import Settings
+from fusecheck.store.database import Database
+from fusecheck.store.defects import Stamp
 from fusecheck.store.messages import Suspect
 from fusecheck.store.store import Desk, Store
 
@@ -43,21 +53,48 @@ class Campaign:
     ) -> None:
         self.store, self.schedule = store, schedule
         self._settings, self._given, self._backend = settings, given, store.totals.backend
-        history, batch = store.history, driver_named(self._backend).batch
-        self.corpus = None
-        if history:
-            self.corpus = Corpus(history.database, history.lane, history.stamp, batch)
+        history, aim = store.history, aim_of(settings, self._backend)
+        self.corpus, self.aiming, self._is_warm = self._open_corpus(), None, False
+        if self.corpus and aim.places:
+            self.aiming = Aiming(aim, self.corpus, store.totals)
+        store.totals.checks_change = settings.is_diff
+        self.reach = ReachLog(store.totals.reach)
+        is_pointed = settings.is_diff or bool(settings.focus)
+        self.mix = Mix(budget.AIMED_AT_A_CHANGE if is_pointed else budget.AIMED)
+        self._replay_share = budget.REPLAY_FOR_A_CHANGE if is_pointed else budget.REPLAY
         self._unsettled = {each.key: each for each in (history.backlog() if history else ())}
         self._backlog = deque(self._unsettled.values())
         self.tests: dict[int, Programs] = {}
         self.joined = self.left = 0
-        # The workers' seconds for each kind of work, and how often they did it.
-        self.spent, self._times = dict[str, float](), Counter[str]()
+        self.spent, self._times = self.mix.spent, Counter[str]()
         self.stalled_seconds = 0.0
+
+    def _open_corpus(self) -> Corpus | None:
+        history, batch = self.store.history, driver_named(self._backend).batch
+        if history:
+            return Corpus(history.database, history.lane, history.stamp, batch)
+        if not self._settings.is_guided:
+            return None
+        self._scratch = tempfile.TemporaryDirectory(prefix="fusecheck-")
+        atexit.register(self._scratch.cleanup)
+        return Corpus(Database(Path(self._scratch.name)), "", Stamp("now", ""), batch)
+
+    def _schedule_corpus(self, corpus: Corpus, test: Test) -> None:
+        settings = self._settings
+        is_free = not (settings.is_narrowed or settings.options or settings.gradients is not None)
+        wants_shipped = settings.is_guided and settings.starts_warm and is_free
+        if is_first := wants_shipped and not (test.has_strategy or self._is_warm):
+            self._is_warm = True
+            corpus.add_shipped(read_shipped(shipped_path(self._backend, settings.device)))
+        if is_first or not self.tests:
+            corpus.schedule(self.aiming.closeness() if self.aiming else {})
 
     def seat(self, test: Test) -> Seat:
         if test.turn not in self.tests:
-            arguments = (self._settings, self._backend, test, self._given, self.corpus)
+            if self.corpus:
+                self._schedule_corpus(self.corpus, test)
+            guidance = (self.corpus, self.aiming, self.mix)
+            arguments = (self._settings, self._backend, test, self._given, *guidance)
             self.tests[test.turn] = Programs(*arguments)
         self.joined += 1
         return Seat(self, self.tests[test.turn], Desk(test.turn))
@@ -69,7 +106,8 @@ class Campaign:
         has_time = schedule.is_within((test.turn + 1) / test.turns) or not programs.opened
         task: Task | None = self._suspect(seat, finishing=False)
         if not task and has_time:
-            task = self._from_the_past() if schedule.is_within(budget.THE_PAST) else None
+            task = self._unfinished() if schedule.is_within(budget.REPLAY) else None
+            task = task or (self._replay() if self._is_replays_turn(programs) else None)
             task = task or (self._trial() if self._is_due(tasks.TRIALS, budget.TRIALS) else None)
             task = task or programs.next()
         if not task and has_waiting and (has_time or not programs.judged):
@@ -96,13 +134,26 @@ class Campaign:
         self._times[tasks.SHRINKING] += 1
         return queue.popleft()
 
-    def _from_the_past(self) -> Task | None:
-        """The history's regressions and fixed defects, its unfinished work, and its corpus."""
+    def _is_replays_turn(self, programs: Programs) -> bool:
+        if not self._settings.seconds:
+            return bool(self._settings.history)
+        if programs.has_given or (programs.test.has_strategy and not self._settings.history):
+            return False
+        drawing = sum(self.spent.get(source, 0) for source in self.mix.drawn)
+        replaying = self.spent.get(tasks.SAVED, 0)
+        is_due = replaying <= self._replay_share * (replaying + drawing)
+        return is_due and self.schedule.is_within(1)
+
+    def _unfinished(self) -> Task | None:
+        """The history's regressions and fixed defects, and the work that it was left with."""
         if issue := self.store.issues.next_untried(urgent=True):
             return issue
         while self._backlog:
             if (old := self._backlog.popleft()).case:
                 return Replay((Saved(old.key, old.case, old.evidence),))
+        return None
+
+    def _replay(self) -> Replay | None:
         while self.corpus and self.corpus.has_due:
             if batch := self.corpus.next_batch():
                 return Replay(batch)
@@ -110,7 +161,8 @@ class Campaign:
 
     def _trial(self) -> Task | None:
         self._times[tasks.TRIALS] += 1
-        return self.store.issues.next_untried(urgent=False)
+        # Known issues say nothing of a change.
+        return None if self._settings.is_diff else self.store.issues.next_untried(urgent=False)
 
     def _has_time_for_a_last_trial(self) -> bool:
         least = self.spent.get(tasks.TRIALS, 0) < budget.LEAST_TRIAL_SECONDS * self.joined

@@ -2,48 +2,47 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from fusecheck.execution.batching import batch_kind, combined, member_at_fault
+from fusecheck.execution.batching import combined, member_at_fault
 from fusecheck.execution.build import BuildLost
 from fusecheck.execution.jobs import Result
 from fusecheck.execution.workers import Send
-from fusecheck.fuzz.tasks import Checking, Keep, Reached
+from fusecheck.fuzz.contrast import Contrast
+from fusecheck.fuzz.feedback import Feedback, Program
+from fusecheck.fuzz.tasks import Checking
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Evidence, FailedCase, Failure, Verdict, same_failure
 from fusecheck.store.messages import Judged, Said, Sampled
-from fusecheck.triage.labels import coverage_labels, label_signal
+from fusecheck.triage.labels import coverage_labels
 from fusecheck.triage.pipeline import Triage
 
 # Programs that pass are run on the baseline too, for its pace: a few, and then in this share.
 _FIRST_SAMPLES, _SAMPLES_SHARE = 4, 0.02
 
 
-@dataclass(eq=False)
-class Program:
-    case: Case
-    source: str
-    # Its place in the run. A saved case has none.
-    number: int | None = None
-    evidence: Evidence = field(default_factory=Evidence)
-    # How its check ended, once it has.
-    status: str = ""
-
-
 class Checks:
-    def __init__(self, triage: Triage, send: Send, keeps: bool) -> None:
-        """If it `keeps`, programs that reach something new go to the corpus."""
-        self._triage, self._send, self._keeps = triage, send, keeps
+    def __init__(
+        self, triage: Triage, send: Send, feedback: Feedback | None, contrast: Contrast | None
+    ) -> None:
+        """Compiles are observed if there is a `contrast`, as in any guided run."""
+        self._triage, self._send, self._feedback, self._contrast = triage, send, feedback, contrast
         self._tested, self._baseline = triage.builds.tested, triage.builds.baseline
         self._began, self._samples, self._sample_seconds = time.monotonic(), 0, 0.0
 
     def check(self, batch: Sequence[Program]) -> tuple[Failure, ...]:
         """Check a batch, in halves if it raises. Returns what went wrong in it as a whole."""
         together = combined([program.case for program in batch])
-        result = self._execute(together, survey=len(batch) > 1, tries=batch[0].evidence.tries)
+        how = {"survey": len(batch) > 1, "observe": bool(self._contrast)}
+        result = self._execute(together, batch[0].evidence.tries, **how)
         verdict = result.verdict
         if len(batch) == 1:
+            if result.signal and verdict.shortfalls and self._tested.target.observed:
+                # No finding may rest on a compiler with probes in it.
+                result = replace(self._execute(together), signal=result.signal, code=result.code)
+                verdict = result.verdict
             self._take(batch[0], result)
+            self._learn(together, batch, result)
             return verdict.shortfalls
         blamed = {member_at_fault(failure) for failure in verdict.failures}
         if verdict.status not in ("passed", "failed") or None in blamed:
@@ -66,15 +65,24 @@ class Checks:
         rest = [program for program in batch if program.status != "failed"]
         if len(rest) > len(innocent):
             self._examine_together(rest, batch)
-        self._keep(innocent, alone=None)
+        self._learn(together, innocent, result)
         return verdict.failures
 
-    def _execute(self, case: Case, survey: bool = False, tries: int = 1) -> Result:
+    def _learn(self, compiled: Case, programs: Sequence[Program], result: Result) -> None:
+        passed = [program for program in programs if program.status == "passed"]
+        if self._contrast and passed:
+            self._contrast.take(compiled, [program.case for program in passed], result)
+        if self._feedback and passed:
+            self._feedback.take(passed, result, alone=compiled is passed[0].case)
+
+    def _execute(
+        self, case: Case, tries: int = 1, survey: bool = False, observe: bool = False
+    ) -> Result:
         self._send(Checking(case))
         # The baseline goes first, so that no cache of kernels makes it look quicker.
         there = self._sample(case, survey)
         for attempt in range(tries):
-            result = self._tested.execute(case, survey=survey, fresh=attempt > 0)
+            result = self._tested.execute(case, survey=survey, observe=observe, fresh=attempt > 0)
             if result.verdict.status != "passed":
                 break
         if there and result.verdict.status == "passed":
@@ -104,8 +112,6 @@ class Checks:
         if verdict.shortfalls:
             failed = FailedCase(program.case, verdict.shortfalls, program.number, program.evidence)
             self._triage.examine(failed)
-        elif verdict.status == "passed":
-            self._keep([program], alone=result)
 
     def _count(self, programs: Sequence[Program], verdict: Verdict, seconds: float) -> None:
         """A batch's facts count once, since they belong to no one program."""
@@ -130,17 +136,3 @@ class Checks:
                 evidence = batch[0].evidence if batch is batches[-1] else Evidence()
                 self._triage.examine(FailedCase(together, failures, batch[0].number, evidence))
                 return
-
-    def _keep(self, programs: Sequence[Program], alone: Result | None) -> None:
-        for program in programs if self._keeps else ():
-            case = program.case
-            signal = label_signal(case, alone.verdict.facts if alone else ())
-            if program.number is None or not self._send(Reached(signal)):
-                continue
-            if alone:
-                # One pass may be luck, and a later failure would then count as a regression.
-                self._tested.restart_elsewhere()
-                if self._tested.check(case).status != "passed":
-                    continue
-            kind = batch_kind(case) if self._tested.driver.batch > 1 else ""
-            self._send(Keep(case, signal, program.source, kind, passed_alone=bool(alone)))

@@ -94,10 +94,19 @@ class Controller:
                     store.totals.first_result_seconds = round(time.monotonic() - self._born, 2)
             case tasks.Replayed():
                 campaign.note_replay(message)
-            case tasks.Reached(reached):
-                return reached - campaign.corpus.signal if campaign.corpus else frozenset()
-            case tasks.Keep(case, reached, _, kind, passed_alone) if campaign.corpus:
-                campaign.corpus.admit(case, reached, kind, passed_alone)
+            case tasks.Reached(reached) if campaign.corpus:
+                campaign.reach.add(reached, campaign.schedule.elapsed())
+                return frozenset(reached - campaign.corpus.holders.keys())
+            case tasks.Observable(names):
+                campaign.reach.observable |= names
+            case tasks.Keep(case, reached, source, kind, passed_alone) if campaign.corpus:
+                campaign.mix.kept[source] += campaign.corpus.admit(
+                    case, reached, kind, passed_alone
+                )
+            case tasks.Touched(places) if campaign.aiming:
+                campaign.aiming.note_touch(places)
+            case tasks.Differs() if campaign.aiming:
+                campaign.aiming.note_difference(message)
             case tasks.Stop(error):
                 seat.programs.error = error
             case Lost(exit_code):
@@ -177,5 +186,6 @@ class Controller:
         with self._lock:
             self._is_open = False
         for campaign in self._campaigns.values():
+            campaign.reach.close(len(campaign.corpus.entries) if campaign.corpus else 0)
             for problem in (*campaign.problems(), campaign.given_problem()):
                 self.run.say(problem, doubt=True)

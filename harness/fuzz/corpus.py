@@ -3,12 +3,15 @@
 import hashlib
 import itertools
 import random
-from collections import deque
-from collections.abc import Collection, Iterator
+import sqlite3
+import zlib
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import msgspec
 
+from fusecheck.fuzz.shipped import Shipped
 from fusecheck.fuzz.tasks import Saved
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Evidence
@@ -18,6 +21,7 @@ from fusecheck.store.defects import Stamp
 # Beyond this the oldest go, if they still pass.
 MAX_ENTRIES = 20_000
 MAX_CASE_BYTES = 32_000
+_TOURNAMENT = 3
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,23 @@ class Corpus:
                 "SELECT id, record FROM corpus WHERE lane = ? ORDER BY rowid", (lane,)
             )
             self.entries = {key: database.decoded(record, Entry) for key, record in rows}
-        self.signal = {name for entry in self.entries.values() for name in entry.signal}
-        self._first_keys = list(self.entries)
-        # Those that have waited longest come first.
-        self._due = deque(
-            self._batches(sorted(self.entries, key=lambda k: self.entries[k].checked))
-        )
+        # The entry that was the first to reach each piece of signal.
+        self.holders = {name: key for key, entry in self.entries.items() for name in entry.signal}
+        self._first_keys, self._varied = list(self.entries), Counter[str]()
+        self._due = deque[list[str]]()
 
-    def _batches(self, keys: list[str]) -> Iterator[list[str]]:
+    def add_shipped(self, shipped: Iterable[Shipped]) -> None:
+        with self._database.transaction() as sql:
+            for each in shipped:
+                if not self.holders.keys() >= set(each.signal):
+                    self._insert(sql, zlib.compress(each.case), Entry(each.signal, each.kind))
+
+    def schedule(self, closeness: Mapping[str, float]) -> None:
+        """Give every entry a turn: the closest first, and then those that have waited longest."""
+        order = sorted(self.entries, key=lambda k: (-closeness.get(k, 0), self.entries[k].checked))
+        self._due = deque(self._batches(order, closeness))
+
+    def _batches(self, keys: list[str], closeness: Mapping[str, float]) -> Iterator[list[str]]:
         groups: dict[tuple[str, str], list[str]] = {}
         for key in keys:
             entry = self.entries[key]
@@ -63,8 +76,9 @@ class Corpus:
             for group in groups.values()
             for start in range(0, len(group), self._batch_size)
         ]
-        place = {key: position for position, key in enumerate(keys)}
-        yield from sorted(chunks, key=lambda chunk: place[chunk[0]])
+        # Full batches are worth most for their time.
+        chunks.sort(key=lambda chunk: (self.entries[chunk[0]].checked, -len(chunk)))
+        yield from sorted(chunks, key=lambda chunk: -closeness.get(chunk[0], 0))
 
     @property
     def has_due(self) -> bool:
@@ -84,30 +98,42 @@ class Corpus:
             row = sql.execute(query, (self._lane, key)).fetchone()
         return self._database.unpacked(row[0]) if row and key in self.entries else None
 
-    def parent(self, choose: random.Random) -> Case | None:
-        """One of those that the run began with."""
-        return self.case(choose.choice(self._first_keys)) if self._first_keys else None
+    def parent(self, choose: random.Random, is_guided: bool) -> Case | None:
+        """Unless guided, one of those that the run began with, so that a run can be repeated."""
+        if not (keys := list(self.entries) if is_guided else self._first_keys):
+            return None
+        # Signal that came late is rare, and its holders have been varied least.
+        key = min(choose.choices(keys, k=_TOURNAMENT), key=self._varied.__getitem__)
+        self._varied[key] += 1
+        return self.case(key)
 
     def admit(self, case: Case, signal: Collection[str], kind: str, passed_alone: bool) -> bool:
         """Add a passing case, for the part of `signal` that no other has."""
-        data, novel = packed(case), tuple(sorted(set(signal) - self.signal))
-        key = hashlib.sha256(data).hexdigest()[:16]
-        if not novel or len(data) > MAX_CASE_BYTES or key in self.entries:
+        data, entry = packed(case), Entry(tuple(sorted(signal)), kind)
+        if len(data) > MAX_CASE_BYTES:
             return False
-        self.signal.update(novel)
-        entry = Entry(novel, kind)
         if passed_alone:
-            entry = replace(entry, passed=self._stamp, batch=key, checked=self._stamp.time)
-        self.entries[key] = entry
+            entry = replace(entry, passed=self._stamp, batch=_key(data), checked=self._stamp.time)
         with self._database.transaction() as sql:
-            row = (self._lane, key, msgspec.json.encode(entry), data)
-            sql.execute("REPLACE INTO corpus VALUES (?, ?, ?, ?)", row)
+            is_new = self._insert(sql, data, entry)
             passing = (
                 k for k, e in self.entries.items() if not e.passed or e.passed.time == e.checked
             )
             for old in list(itertools.islice(passing, max(len(self.entries) - MAX_ENTRIES, 0))):
-                self.signal.difference_update(self.entries.pop(old).signal)
+                for name in self.entries.pop(old).signal:
+                    self.holders.pop(name, None)
                 sql.execute("DELETE FROM corpus WHERE lane = ? AND id = ?", (self._lane, old))
+        return is_new
+
+    def _insert(self, sql: sqlite3.Connection, data: bytes, entry: Entry) -> bool:
+        key, novel = _key(data), tuple(name for name in entry.signal if name not in self.holders)
+        if not novel:
+            return False
+        held = self.entries.get(key, replace(entry, signal=()))
+        self.entries[key] = replace(held, signal=held.signal + novel)
+        self.holders.update(dict.fromkeys(novel, key))
+        row = (self._lane, key, msgspec.json.encode(self.entries[key]), data)
+        sql.execute("REPLACE INTO corpus VALUES (?, ?, ?, ?)", row)
         return True
 
     def note_replay(self, keys: Collection[str], failed: Collection[str], passed: bool) -> None:
@@ -122,3 +148,7 @@ class Corpus:
                 self.entries[key] = entry
                 values = (msgspec.json.encode(entry), self._lane, key)
                 sql.execute("UPDATE corpus SET record = ? WHERE lane = ? AND id = ?", values)
+
+
+def _key(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -9,6 +9,7 @@ from functools import partial
 from hypothesis.strategies import SearchStrategy
 
 from fusecheck.backends.custom import import_user_module
+from fusecheck.change.aim import aim_of
 from fusecheck.eager.trace import META_IMPORT
 from fusecheck.errors import UsageError
 from fusecheck.execution.build import Build
@@ -36,6 +37,7 @@ def run_workers(
     """Run workers of these numbers until no task is left, or until they are cut off."""
     # Workers are forks, so they share the build and whatever is imported here.
     settings.target(backend).own_build()
+    aim_of(settings, backend)
     for module in settings.imports:
         import_user_module(module)
     if settings.slow:

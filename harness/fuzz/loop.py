@@ -8,11 +8,14 @@ from collections.abc import Iterator, Sequence
 
 from hypothesis.strategies import SearchStrategy
 
+from fusecheck.change.aim import aim_of
 from fusecheck.errors import UsageError
 from fusecheck.execution.batching import Batcher
 from fusecheck.execution.workers import Send
-from fusecheck.fuzz import tasks
-from fusecheck.fuzz.checks import Checks, Program
+from fusecheck.fuzz import budget, tasks
+from fusecheck.fuzz.checks import Checks
+from fusecheck.fuzz.contrast import Contrast
+from fusecheck.fuzz.feedback import Feedback, Program
 from fusecheck.fuzz.sources import Sources
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Verdict
@@ -31,7 +34,13 @@ class Loop:
     ) -> None:
         self._triage, self._send, tested = triage, send, triage.builds.tested
         self._sources = Sources(settings, tested, strategy, triage.issues, send)
-        self._checks = Checks(triage, send, keeps=settings.history is not None)
+        keeps, contrast = settings.is_guided or settings.history, None
+        feedback = Feedback(tested, send, vouches=bool(settings.history)) if keeps else None
+        if settings.is_guided:
+            aim = aim_of(settings, tested.target.backend)
+            share = budget.CONTRAST_OF_A_CHANGE if settings.is_diff else budget.CONTRAST
+            contrast = Contrast(aim, tested, triage.builds.baseline, send, share)
+        self._checks = Checks(triage, send, feedback, contrast)
         self._batcher = Batcher[Program](tested.driver.batch)
         self._spent: dict[str, float] = {}
 

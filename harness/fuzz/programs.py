@@ -4,8 +4,11 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
+from fusecheck.backends import driver_named
 from fusecheck.fuzz import tasks
+from fusecheck.fuzz.aiming import Aiming
 from fusecheck.fuzz.corpus import Corpus
+from fusecheck.fuzz.mix import Mix, in_turn
 from fusecheck.fuzz.tasks import Draw, Test
 from fusecheck.ir.case import Case
 from fusecheck.report.text import counted
@@ -25,17 +28,25 @@ class Programs:
         test: Test,
         given: Sequence[Case],
         corpus: Corpus | None,
+        aiming: Aiming | None,
+        mix: Mix,
     ) -> None:
-        self._seed, self.test, self._corpus = settings.seed, test, corpus
+        self._seed, self._is_guided, self.test = settings.seed, settings.is_guided, test
+        self._corpus, self._aiming, self._mix = corpus, aiming, mix
         # A user's strategy says what is to be checked, so nothing is mixed into it.
         self._given = () if test.has_strategy else given
         self._budget = settings.programs and settings.programs + len(self._given)
-        is_narrowed = settings.ops or settings.dtypes or settings.layouts
+        has_parents = bool(corpus and (corpus.entries or self._is_guided))
+        # Where programs share a compile, short ones are so cheap that long ones must earn a turn.
+        has_short = not settings.slow or (self._is_guided and driver_named(backend).batch > 1)
         weights = {
-            tasks.FRESH: 2,
+            tasks.FRESH: 2 * has_short,
+            tasks.LONG: 2 * settings.slow,
             tasks.SEED: settings.slow and settings.vocabulary(backend).long_tail,
-            tasks.VARIED: bool(corpus and corpus.entries and not is_narrowed),
+            # A history may hold what the user has ruled out.
+            tasks.VARIED: has_parents and not (settings.is_narrowed and settings.history),
             tasks.NEAR_GIVEN: bool(given),
+            tasks.AIMED: bool(aiming),
         }
         self._weights = {tasks.STRATEGY: 1} if test.has_strategy else weights
         self._turns = Counter[str]()
@@ -59,15 +70,30 @@ class Programs:
         self.in_hand.add(number)
         if number < len(given):
             return Draw(number, tasks.GIVEN, parents=(given[number],))
-        usable = (source for source, weight in self._weights.items() if weight)
-        source = min(usable, key=lambda source: self._turns[source] / self._weights[source])
-        turn, parent = self._turns[source], None
+        choose = random.Random(f"{self._seed}/{number}")
+        usable = [source for source, weight in self._weights.items() if weight]
+        source = (
+            self._mix.by_yield(usable, choose)
+            if self._is_guided
+            else in_turn(self._weights, self._turns)
+        )
+        parents = self._parents(source, choose)
+        if not parents and source in (tasks.VARIED, tasks.AIMED):
+            source = usable[0]
         self._turns[source] += 1
+        self._mix.drawn[source] += 1
+        return Draw(number, source, self._turns[source] - 1, parents)
+
+    def _parents(self, source: str, choose: random.Random) -> tuple[Case, ...]:
+        """The case to vary, and another that it may be spliced with."""
         if source == tasks.NEAR_GIVEN:
-            parent = given[turn % len(given)]
-        elif source == tasks.VARIED and self._corpus:
-            parent = self._corpus.parent(random.Random(f"{self._seed}/{number}"))
-        return Draw(number, source, turn, (parent,) if parent else ())
+            return (self._given[self._turns[source] % len(self._given)],)
+        if not self._corpus or source not in (tasks.VARIED, tasks.AIMED):
+            return ()
+        first, other = (self._corpus.parent(choose, self._is_guided) for _ in range(2))
+        if self._aiming and source == tasks.AIMED:
+            first = self._aiming.parent(choose) or first
+        return (first, other) if first and other else (first,) if first else ()
 
     def claim(self, number: int, digest: str | None) -> bool:
         """Whether a drawn program is new. If it is not, the budget stays."""

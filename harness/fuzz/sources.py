@@ -49,7 +49,7 @@ class Sources:
             issues,
             send,
         )
-        self._fresh = fresh_cases(self._vocabulary, settings.slow)
+        self._fresh = {slow: fresh_cases(self._vocabulary, slow) for slow in (False, True)}
         # Importing OpInfo changes global settings, so seeds are drawn in a process of their own.
         self._seeds = Executor(
             Target(target.backend, "cpu", max(target.timeout, 120)), tested.build
@@ -96,7 +96,7 @@ class Sources:
             with contextlib.suppress(UsageError):
                 return examples(varied_cases(vocabulary, *task.parents), seed, task.number)[-1]
             return None
-        return examples(self._fresh, seed, task.number)[-1]
+        return examples(self._fresh[task.source == tasks.LONG], seed, task.number)[-1]
 
     def _seed_case(self, task: Draw) -> Case | None:
         try:

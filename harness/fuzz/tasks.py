@@ -11,6 +11,7 @@ from fusecheck.store.messages import Suspect
 
 # Where programs come from. The user's own cases are run as GIVEN, and then varied as NEAR_GIVEN.
 FRESH, SEED, VARIED, SAVED = "fresh", "from a seed", "as a variation", "saved"
+LONG, AIMED = "fresh and long", "as a variation near the aim"
 GIVEN, NEAR_GIVEN, STRATEGY = "from --corpus", "as a variation of --corpus", "from your strategy"
 # What else a worker's time goes to.
 SHRINKING, TRIALS = "shrinking", "trials"
@@ -120,6 +121,29 @@ class Reached(Message[frozenset[str]]):
     """Asks which of this signal the corpus lacks."""
 
     signal: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Observable(Message[None]):
+    """All the signal that the compiler's probes can give."""
+
+    signal: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Touched(Message[None]):
+    """A compile reached these places of the aim, by number."""
+
+    places: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Differs(Message[None]):
+    """The two builds generate different code for a passing program that reaches these places."""
+
+    places: tuple[int, ...]
+    case: Case
+    diff: str
 
 
 @dataclass(frozen=True)

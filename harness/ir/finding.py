@@ -15,6 +15,14 @@ AVOIDING = "and changed to avoid a known issue"
 
 
 @dataclass(frozen=True)
+class Place:
+    """A line of the build under test. The file is named as in "torch/_inductor/ir.py"."""
+
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
 class Blame:
     """The part of the compiler that a finding's experiments point to. Empty where they do not."""
 
@@ -28,6 +36,8 @@ class Blame:
     segment: int | None = None
     scheduler: str = ""
     compiles: int = 0
+    # The hunk without which the case passes.
+    change: Place | None = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +143,55 @@ class Night:
     # The median seconds that a program took, and the options on which that depends.
     pace: float = 0.0
     options: str = ""
+    # How much signal its programs reached.
+    signal: int = 0
+
+
+@dataclass
+class Aimed:
+    """What a run showed of a hunk, a changed library, or what --focus named."""
+
+    file: str
+    line: int
+    function: str = ""
+    # Empty for a library or a focus.
+    diff: str = ""
+    is_change: bool = True
+    # Whether it lies in a function that can be observed. Otherwise only its effects can be seen.
+    is_observed: bool = True
+    # The compiles that reached it, and the passing programs whose generated code has changed.
+    reached: int = 0
+    changed: int = 0
+    # The smallest of those, and the difference in its code.
+    example: str = ""
+    example_diff: str = ""
+    # The cause of the regression that it is to blame for.
+    cause: str = ""
+
+    @property
+    def was_tested(self) -> bool:
+        return bool(self.reached or self.changed or self.cause)
+
+    @property
+    def name(self) -> str:
+        return self.file + f":{self.line}" * bool(self.line)
+
+
+@dataclass
+class Reach:
+    """How much of the compiler a run's programs reached."""
+
+    # The outcomes of conditions that were reached, and that there are, by file.
+    files: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # Seconds, and the signal by then.
+    growth: list[tuple[int, int]] = field(default_factory=list)
+    # The passes, patterns, lowerings and other functions that never ran, by file.
+    never_ran: dict[str, list[str]] = field(default_factory=dict)
+    corpus: int = 0
+
+    @property
+    def signal(self) -> int:
+        return self.growth[-1][1] if self.growth else 0
 
 
 @dataclass
@@ -186,6 +245,10 @@ class Totals:
     sampled_passed: int = 0
     # How many times as long programs take as on the baseline or in earlier runs, if that is known.
     slowdown: float | None = None
+    reach: Reach = field(default_factory=Reach)
+    aimed: tuple[Aimed, ...] = ()
+    # Whether the run is to vouch for a change, and so must have reached it.
+    checks_change: bool = False
 
     @property
     def unreached(self) -> list[str]:

@@ -1,17 +1,19 @@
 """The GitHub job summary, and the Markdown that keeps any text as text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from fusecheck.ir.finding import Finding, Summary
+from fusecheck.ir.finding import Aimed, Finding, Summary
 from fusecheck.report import statements
 from fusecheck.report.cards import causes, hits_of
+from fusecheck.report.changes import most_telling_first, outcome
 from fusecheck.report.text import clipped, is_web_address, printable
 
 # A job summary is for a glance; index.html has the rest.
 MAX_LISTED = 20
 MAX_LINE = 1000
+MAX_DIFF = 3000
 
 _HEADINGS = {"regression": "Regressions", "new": "New", "known": "Known"}
 # Words that mean nothing to Markdown or to GitHub. All others go in code spans: backslashes
@@ -37,6 +39,9 @@ def job_summary(summary: Summary) -> str:
     ]
     for label in red:
         blocks += [f"### {_HEADINGS[label]}", *_finding_table(groups[label])]
+    if aimed := most_telling_first(a for totals in summary.lanes for a in totals.aimed):
+        blocks += ["### Changes", *(b for a in aimed[:MAX_LISTED] for b in _annotated(a))]
+        blocks += _remainder(len(aimed))
     blocks += map(prose, statements.run_remarks(summary))
     if summary.fixed:
         fixed = [
@@ -73,6 +78,17 @@ def _finding_table(cards: Sequence[Sequence[Finding]]) -> list[str]:
     )
     header = ("finding", "backend", "hits", "caveats", "folder")
     return [table(header, rows), *_remainder(len(cards))]
+
+
+def _annotated(aimed: Aimed) -> Iterator[str]:
+    yield f"{code(aimed.name)}: {outcome(aimed)}"
+    if aimed.diff:
+        yield fenced(clipped(aimed.diff, MAX_DIFF), "diff")
+    if aimed.example and not aimed.cause:
+        yield "<details><summary>What it does to one program</summary>"
+        yield fenced(clipped(aimed.example, MAX_DIFF), "python")
+        yield fenced(clipped(aimed.example_diff, MAX_DIFF), "diff")
+        yield "</details>"
 
 
 def _remainder(total: int) -> list[str]:

@@ -10,6 +10,7 @@ _FIGURES = {
     "regressions": "regressions",
     "open": "open defects",
     "fixed": "fixed defects",
+    "signal": "signal reached",
 }
 
 
@@ -33,6 +34,8 @@ def night_charts(nights: Sequence[Night]) -> list[Chart]:
     charts = []
     for field, name in _FIGURES.items():
         values = [getattr(night, field) for night in nights]
+        if field == "signal" and not any(values):
+            continue
         bars = (
             Bar(100 * value / (max(values) or 1), f"{night.started[:10]} {night.build}: {value:,}")
             for night, value in zip(nights, values, strict=True)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from fusecheck.ir.finding import Finding, Summary, Totals
 from fusecheck.report.cards import causes, hits_of
+from fusecheck.report.changes import most_telling_first, outcome
 from fusecheck.report.statements import caveats, label_of, replay_command, run_remarks
 from fusecheck.report.text import counted, printable
 
+_CHANGES = 15
 _PREFIXES = {"regression": "REGRESSION", "new": "NEW  ", "known": "known"}
 
 
@@ -66,6 +68,8 @@ def closing_lines(
         )
     if error:
         return [*lines, f"error: {error}"]
+    aimed = most_telling_first(a for totals in summary.lanes for a in totals.aimed)
+    lines += [printable(f"{each.name}: {outcome(each)}") for each in aimed[:_CHANGES]]
     lines += [_totals_line(totals, summary.findings) for totals in summary.lanes]
     lines += map(printable, run_remarks(summary))
     lines += [f"WARNING: {printable(warning)}" for warning in summary.verdict.doubts]

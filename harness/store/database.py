@@ -24,17 +24,14 @@ FILE_NAME = "history.sqlite"
 _LOCK_SECONDS = 60
 _APPLICATION = int.from_bytes(b"fuse")
 # `lane` is a backend, device and hardware. A `record` is JSON, and a `packed` a zlib of case.json.
-_CORPUS = (
-    "CREATE TABLE corpus (lane, id, record, packed, PRIMARY KEY (lane, id))",
-    "CREATE TABLE signal (lane PRIMARY KEY, record)",
-)
+_CORPUS = "CREATE TABLE corpus (lane, id, record, packed, PRIMARY KEY (lane, id))"
 _SCHEMA = (
     "CREATE TABLE nights (lane, run, started, record, PRIMARY KEY (lane, run))",
     "CREATE TABLE defects (lane, id, rank, is_open, record, packed, PRIMARY KEY (lane, id))",
     "CREATE INDEX by_rank ON defects (lane, rank, is_open)",
     "CREATE TABLE trials (lane, id, time, PRIMARY KEY (lane, id))",
     "CREATE TABLE backlog (lane, id, rank, record, packed, PRIMARY KEY (lane, id))",
-    *_CORPUS,
+    _CORPUS,
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )
@@ -116,7 +113,7 @@ def _migrate(sql: sqlite3.Connection) -> None:
     """From the one format that both earlier releases wrote. Only the corpus has changed."""
     rows = sql.execute("SELECT lane, id, time, build, signal, packed FROM corpus").fetchall()
     sql.execute("DROP TABLE corpus")
-    for statement in (*_CORPUS, f"PRAGMA user_version = {FORMAT}"):
+    for statement in (_CORPUS, f"PRAGMA user_version = {FORMAT}"):
         sql.execute(statement)
     for lane, key, time, build, signal, data in rows:
         passed = {"time": time, "build": build}

@@ -97,4 +97,12 @@ def _merged_totals(first: Totals, second: Totals) -> Totals:
     sums["same_build"] = first.same_build or second.same_build
     sums["slowdown"] = max(filter(None, (first.slowdown, second.slowdown)), default=None)
     reachable = tuple(dict.fromkeys((*first.reachable, *second.reachable)))
+    sums["reach"] = max(first.reach, second.reach, key=lambda reach: reach.signal)
+    aimed = {each.name: each for each in first.aimed}
+    for each in second.aimed:
+        other = aimed.get(each.name, replace(each, reached=0, changed=0))
+        reached, changed = each.reached + other.reached, each.changed + other.changed
+        best = max(each, other, key=lambda a: (a.cause, a.example))
+        aimed[each.name] = replace(best, reached=reached, changed=changed)
+    sums["aimed"] = tuple(aimed.values())
     return replace(first, **sums, coverage=coverage, reachable=reachable)

@@ -62,6 +62,7 @@ class Store:
         # The failures that wait to be shrunk, by the turn of their test. Regressions come first.
         self.suspects: dict[int, deque[told.Suspect]] = {}
         self._seconds = array("f")
+        self._has_regressed = False
         self._samples: list[tuple[float, float]] = []
         self._here, self._there = Counter[str](), Counter[str]()
         # Open regressions whose cases now fail as another finding.
@@ -164,7 +165,9 @@ class Store:
             pace = round(statistics.median(self._seconds or [0]), 3)
             stamp = history.stamp
             night = Night(stamp.time, stamp.build, totals.programs, regressions, 0, 0)
-            totals.nights = history.save_night(replace(night, pace=pace, options=options))
+            totals.nights = history.save_night(
+                replace(night, pace=pace, options=options, signal=totals.reach.signal)
+            )
         totals.slowdown = evidence.slowdown(pairs)
 
     def _file(self, filed: told.Filed, desk: Desk) -> bool:
@@ -179,8 +182,15 @@ class Store:
         if suspect:
             queue = self.suspects.setdefault(desk.turn, deque())
             (queue.appendleft if suspect.failed.is_regression else queue.append)(suspect)
-        if filed.final:
+        # The first regression cannot wait for its shrink.
+        is_first = finding.is_regression and not self._has_regressed
+        self._has_regressed |= finding.is_regression
+        if filed.final or is_first:
             self._output.announce(finding)
+        if finding.blame and (place := finding.blame.change):
+            for aimed in self.totals.aimed:
+                if (aimed.file, aimed.line) == (place.file, place.line):
+                    aimed.cause = finding.cause
         return True
 
     def _note_trial(self, tried: told.Tried, desk: Desk) -> None:

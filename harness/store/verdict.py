@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from fusecheck.ir.finding import Finding, Outcome, Summary, Totals
 from fusecheck.report.cards import causes
+from fusecheck.report.changes import listed
 from fusecheck.report.text import counted
 
 # Of the programs that were drawn. Workers share a GPU, so now and then a large case does not fit.
@@ -70,6 +71,11 @@ def doubts_of(totals: Totals, findings: Sequence[Finding], fail_on: str) -> Iter
     if totals.slowdown and totals.slowdown >= SLOWDOWN:
         before = "on the baseline" if totals.baseline else "in earlier runs"
         yield f"Programs for {name} took {totals.slowdown:.0f} times as long as {before}."
+    changes = [aimed for aimed in totals.aimed if aimed.is_change]
+    if totals.checks_change and not any(aimed.was_tested for aimed in changes):
+        yield f"No program reached the change for {name}: {listed(changes) or 'there is none'}."
+    if missed := [a for a in totals.aimed if not (a.is_change or a.was_tested)]:
+        yield f"No program reached the focus for {name}: {listed(missed)}."
     own = (f for f in findings if (f.backend, f.device) == (totals.backend, totals.device))
     ageless = [f for f in own if (f.status, f.change, f.on_baseline) == ("new", "unknown", None)]
     hits = sum(finding.hits for finding in ageless)
@@ -128,6 +134,10 @@ def _counts(summary: Summary) -> Iterator[str]:
     if any(totals.baseline for totals in summary.lanes):
         answered, compared = total("compared") - total("unanswered"), total("compared")
         yield f"{answered:,} of {counted(compared, 'failure')} compared with the baseline"
+    if changes := [a for totals in summary.lanes for a in totals.aimed if a.is_change]:
+        missed = [aimed for aimed in changes if not aimed.was_tested]
+        reached = f"{len(changes) - len(missed):,} of {counted(len(changes), 'change')} reached"
+        yield reached + f", not {listed(missed)}" * bool(missed)
     if any(len(totals.nights) == 1 for totals in summary.lanes):
         yield "the history's first run on this hardware"
     elif any(totals.nights for totals in summary.lanes):

@@ -4,15 +4,17 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fusecheck.backends.inquiry import Inquiry
+from fusecheck.change.hunks import Hunk
 from fusecheck.execution.command import START_SECONDS, run_script
 from fusecheck.execution.executor import Executor
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Blame
+from fusecheck.ir.finding import Blame, Place
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.reduce.shrink import repeats_for
 from fusecheck.report.text import clipped
@@ -53,6 +55,18 @@ def blamed(executor: Executor, case: Case, failure: Failure, traceback: str = ""
     blame, location = found
     location += " The search stopped at its limit." * (not inquiry.finished)
     return Blamed(replace(blame, compiles=inquiry.compiles), location, artifacts)
+
+
+def blamed_on(hunks: Sequence[Hunk], traceback: str) -> Blamed:
+    places = " and ".join(f"{hunk.file}:{hunk.line}" for hunk in hunks)
+    changes = "change" if len(hunks) == 1 else "changes, taken out together,"
+    diff = "\n".join(f"+++ {hunk.file}:{hunk.line}\n{hunk.diff}" for hunk in hunks)
+    files = {"change.diff": diff, "traceback.txt": traceback}
+    return Blamed(
+        Blame(change=Place(hunks[0].file, hunks[0].line)),
+        f"It passes without the {changes} at {places}.",
+        {name: clipped(text, MAX_ARTIFACT) for name, text in files.items() if text},
+    )
 
 
 def with_sanitizer_report(

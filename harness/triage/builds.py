@@ -13,6 +13,8 @@ class Builds:
     tested: Executor
     baseline: Executor | None = None
     baseline_name: str = ""
+    # Whether failures that the baseline shares are of no interest.
+    seeks_only_regressions: bool = False
     # Made by `check_like` so far.
     compiles: int = 0
 

@@ -1,5 +1,6 @@
 """The last step of triage: a shrunk case's record, with the part to blame and its cause."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from fusecheck.execution.executor import Executor
@@ -8,8 +9,9 @@ from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import FailedCase, same_failure
 from fusecheck.report.folder import Record
 from fusecheck.store.messages import Filed, Suspect
-from fusecheck.triage.blame import blamed, with_sanitizer_report
+from fusecheck.triage.blame import blamed, blamed_on, with_sanitizer_report
 from fusecheck.triage.causes import cause_of
+from fusecheck.triage.culprits import Hunks, cause_of_hunks
 from fusecheck.triage.diagnose import diagnosis_of
 from fusecheck.triage.issues import IssueView, resemblance
 from fusecheck.triage.minimise import Minimal
@@ -25,7 +27,12 @@ class Concluder:
         self._tested, self._send, self._recorder, self._issues = tested, send, recorder, issues
 
     def report(
-        self, suspect: Suspect, signature: Signature, minimal: Minimal, small: FailedCase | None
+        self,
+        suspect: Suspect,
+        signature: Signature,
+        minimal: Minimal,
+        small: FailedCase | None,
+        hunks_to_blame: Callable[[], Hunks],
     ) -> None:
         """`small` is the shrunk failure with its evidence, or None if that is an old defect's."""
         shrunk, confirmed = minimal.shrunk, minimal.confirmed
@@ -46,14 +53,19 @@ class Concluder:
         )
         waiting = record.changed(notes=(*record.finding.notes, _UNBLAMED))
         if self._send(Filed(waiting, suspect.identity, final=False)):
-            record = self._with_cause(record, confirmed.traceback if confirmed else "")
+            record = self._with_cause(
+                record, confirmed.traceback if confirmed else "", hunks_to_blame()
+            )
             self._send(Filed(record, signature.id))
 
-    def _with_cause(self, record: Record, traceback: str) -> Record:
+    def _with_cause(self, record: Record, traceback: str, hunks: Hunks) -> Record:
         tested, finding, case = self._tested, record.finding, record.case
         assert case
-        found = blamed(tested, case, finding.failure, traceback)
-        cause = cause_of(tested.driver, finding.signature, case, finding.failure, found.blame)
+        if hunks:
+            found, cause = blamed_on(hunks, traceback), cause_of_hunks(finding.backend, hunks)
+        else:
+            found = blamed(tested, case, finding.failure, traceback)
+            cause = cause_of(tested.driver, finding.signature, case, finding.failure, found.blame)
         found = with_sanitizer_report(found, tested, finding.failure, record.repro)
         runs = (tested.run_script(record.repro) for _ in range(finding.tries))
         record = replace(record, artifacts=found.artifacts).changed(

@@ -1,7 +1,7 @@
 """Triage: the steps from a failure to a finding.
 
     examine:      compare -> match -> weigh -> on disk as a suspect
-    investigate:  match -> shrink -> confirm -> compare -> blame -> a finding
+    investigate:  match -> shrink -> confirm -> compare -> blame a hunk or a part -> a finding
 
 A match ends the way at any step. The first half runs at once, and the second when there is time.
 """
@@ -24,6 +24,7 @@ from fusecheck.triage import compare
 from fusecheck.triage.builds import Builds
 from fusecheck.triage.conclude import Concluder
 from fusecheck.triage.confirm import run_afresh
+from fusecheck.triage.culprits import Culprits, Hunks, cause_of_hunks
 from fusecheck.triage.diagnose import diagnosed, evident_signature
 from fusecheck.triage.features import family_feature
 from fusecheck.triage.issues import IssueView
@@ -44,8 +45,14 @@ _ELUSIVE = "This case did not fail again in a fresh process, alone or after the 
 
 class Triage:
     def __init__(
-        self, builds: Builds, send: Send, environment: dict[str, str], shrinks: bool
+        self,
+        builds: Builds,
+        send: Send,
+        environment: dict[str, str],
+        shrinks: bool,
+        culprits: Culprits | None = None,
     ) -> None:
+        self._culprits = culprits
         self.builds, self._send, self._shrinks = builds, send, shrinks
         self._backend = builds.tested.target.backend
         self.recorder = Recorder(builds.tested, environment)
@@ -61,7 +68,10 @@ class Triage:
         self._hold(failed)
         failed = self._screened(failed, minimal=not self._shrinks)
         weighed = compare.Weighed(failed)
-        found = self._matched(failed, depth)
+        is_wanted = failed.evidence.change != "old" or not self.builds.seeks_only_regressions
+        found = (
+            (self._of_blamed_hunk(failed) or self._matched(failed, depth)) if is_wanted else None
+        )
         if failed.is_regression and not isinstance(found, Match):
             self._hold(failed, suspected=True)
             weighed = self._weighed(failed)
@@ -86,6 +96,7 @@ class Triage:
         failed, self.builds.compiles = suspect.failed, 0
         recent = self._matcher(failed, since=suspect.matched)
         match = None if suspect.signature else recent.by_trigger(failed, self._check(failed))
+        match = match or self._of_blamed_hunk(failed)
         found = match or minimised(suspect, self.builds, partial(self._recognised, suspect))
         if isinstance(found, Match):
             self._count(found.issue, failed, suspect.identity)
@@ -96,7 +107,21 @@ class Triage:
         else:
             shrunk = found.shrunk
             small = self._aged(FailedCase(shrunk.case, (shrunk.failure,)), suspect, shrunk)
-            self._concluder.report(suspect, self._signature(suspect, shrunk), found, small)
+            seek = partial(self._hunks_to_blame, small) if small else tuple
+            self._concluder.report(suspect, self._signature(suspect, shrunk), found, small, seek)
+
+    # Blaming a hunk. It is one cause, whatever forms it takes.
+
+    def _hunks_to_blame(self, failed: FailedCase) -> Hunks:
+        return self._culprits.find(failed) if self._culprits and failed.evidence.on_baseline else ()
+
+    def _of_blamed_hunk(self, failed: FailedCase) -> Match | None:
+        if not (self._culprits and failed.evidence.on_baseline):
+            return None
+        issues = {issue.cause: issue for issue in self._matcher(failed).issues}
+        hunks = self._culprits.among(failed, set(issues))
+        issue = issues[cause_of_hunks(self._backend, hunks)] if hunks else None
+        return Match(issue) if issue and self.issues.stands(issue) else None
 
     # Comparing with the baseline and the history.
 

@@ -6,17 +6,20 @@ from collections.abc import Iterator
 from functools import partial
 
 from fusecheck.backends import driver_named
+from fusecheck.change.aim import aim_of, observed_target
 from fusecheck.errors import UsageError
 from fusecheck.execution import jobs, machine
 from fusecheck.execution.build import Build, BuildLost, importing
 from fusecheck.execution.child import ChildLost
 from fusecheck.execution.executor import PROBE, Executor
 from fusecheck.execution.jobs import Description
+from fusecheck.execution.sources import Overlay
 from fusecheck.execution.workers import Send
 from fusecheck.ir.codec import fusecheck_version
 from fusecheck.ir.finding import Totals
 from fusecheck.settings import Settings, repeating_command
 from fusecheck.triage.builds import Builds
+from fusecheck.triage.culprits import Culprits
 from fusecheck.triage.known import doubts
 from fusecheck.triage.pipeline import Triage
 
@@ -28,7 +31,11 @@ def baseline_build(settings: Settings, backend: str) -> Iterator[Build | None]:
         yield None
         return
     preload = importing(driver_named(backend).preload(settings.device))
-    with Build(settings.baseline, preload, settings.target(backend).hash_seed) as build:
+    command = settings.baseline
+    if settings.revision:
+        texts = aim_of(settings, backend).texts
+        command, preload = "", (Overlay({f: old for f, (old, _) in texts.items()}), *preload)
+    with Build(command, preload, settings.target(backend).hash_seed) as build:
         yield build
 
 
@@ -37,7 +44,7 @@ def probed(settings: Settings, backend: str, baseline: Build) -> Description:
     vocabulary = driver_named(backend).vocabulary()
     with Executor(settings.target(backend), baseline) as executor:
         try:
-            description = executor.ask(jobs.describe, backend, settings.device, True)
+            description = executor.ask(jobs.describe, backend, settings.device)
         except ChildLost as lost:
             raise baseline.lost(lost.last_line) from None
         except BuildLost:
@@ -54,12 +61,12 @@ def probed(settings: Settings, backend: str, baseline: Build) -> Description:
 
 def blank_totals(settings: Settings, backend: str, baseline: Build | None) -> Totals:
     """What a run knows of a backend before its first program. Raises UsageError."""
-    own = machine.without_context(partial(jobs.describe, backend, settings.device, bool(baseline)))
+    own = machine.without_context(partial(jobs.describe, backend, settings.device))
     totals = Totals(backend, settings.device, environment=_whole(own, settings), build=own.name)
     if baseline:
         other = probed(settings, backend, baseline)
-        totals.baseline = other.name or settings.baseline
-        totals.same_build = (own.name, own.files) == (other.name, other.files)
+        totals.baseline = settings.revision or other.name or settings.baseline
+        totals.same_build = own.name == other.name and aim_of(settings, backend).same_files
     return totals
 
 
@@ -81,12 +88,16 @@ def open_triage(
     worker: int = 0,
 ) -> Iterator[Triage]:
     """Findings carry what this machine says of itself, which may not be the controller's."""
-    target = settings.target(backend)
+    target, aim, culprits = observed_target(settings, backend), aim_of(settings, backend), None
     with contextlib.ExitStack() as stack:
         tested = stack.enter_context(Executor(target, worker=worker))
         other = stack.enter_context(Executor(target, baseline, worker)) if baseline else None
-        environment = _whole(tested.ask(jobs.describe, backend, settings.device, False), settings)
-        yield Triage(Builds(tested, other, baseline_name), send, environment, settings.shrink)
+        environment = _whole(tested.ask(jobs.describe, backend, settings.device), settings)
+        if other and aim.hunks:
+            culprits = stack.enter_context(contextlib.closing(Culprits(aim, tested, other)))
+        only_regressions = settings.is_diff and settings.fail_on == "regression"
+        builds = Builds(tested, other, baseline_name, only_regressions)
+        yield Triage(builds, send, environment, settings.shrink, culprits)
 
 
 def header_lines(settings: Settings, targets: list[Totals]) -> list[str]:

@@ -27,6 +27,15 @@ from fusecheck.ir.case import AUTOCAST, Case, Options
 from fusecheck.ir.finding import Blame
 from fusecheck.ops.vocabulary import Vocabulary, settings_of
 
+_BEFORE_INDUCTOR = (
+    "torch/(_functorch/(_aot_autograd/(?!autograd_cache|logging)|partitioners|compile_utils)"
+    "|_decomp/|_refs/|utils/_sympy/|fx/experimental/symbolic_shapes)"
+)
+# Caches, builds and timings depend on more than the program.
+_INDUCTOR = (
+    "torch/_inductor/(?!runtime/|compile_worker/|.*cache|async_compile|autotune_process|cpp_builder"
+    "|cpu_vec_isa|debug|metrics|output_code|triton_bundler|cudagraph_trees)"
+)
 _COMPILING = "compiled = torch.compile(f"
 _IMPORT_PASSES = "from fusecheck.backends.inductor.graph_passes import graph_passes"
 
@@ -36,6 +45,8 @@ class TorchCompileDriver(Driver):
         self.name = name
         self.stages = tuple(takewhile(lambda stage: stage != name, STAGES))
         self.batch = 16 if name == "inductor" else 1
+        self.has_dry_run = name == "inductor"
+        self.observed = _BEFORE_INDUCTOR + f"|{_INDUCTOR}" * (name == "inductor")
 
     def unavailable(self, device: str) -> str | None:
         compiler = os.environ.get("CXX") or "g++"
@@ -93,6 +104,11 @@ class TorchCompileDriver(Driver):
     def load(self, script: Script, device: str) -> Compiled:
         is_inductor = "torch._inductor" in script.body
         return (_InductorCompiled if is_inductor else _DynamoCompiled)(script, device)
+
+    def generating(self, dry: bool) -> Any:
+        from fusecheck.backends.inductor.output_code import generating
+
+        return generating(dry) if self.name == "inductor" else super().generating(dry)
 
     def refusal(self, error: BaseException) -> str | None:
         return dynamo_refusal(error)

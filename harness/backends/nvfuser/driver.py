@@ -1,9 +1,11 @@
 """nvFuser through its direct Python bindings."""
 
+import contextlib
 import importlib.metadata
 import re
 import sys
 import traceback
+from collections.abc import Iterable, Iterator
 
 import torch
 
@@ -21,6 +23,7 @@ from fusecheck.backends.nvfuser.headers import (
     header_refusal,
     lacks_headers,
 )
+from fusecheck.backends.nvfuser.kernels import kernel_signal
 from fusecheck.backends.nvfuser.lower import lower
 from fusecheck.backends.nvfuser.vocabulary import nvfuser_vocabulary
 from fusecheck.errors import Unsupported
@@ -47,7 +50,8 @@ class NvfuserDriver(Driver):
     default_device = "cuda"
     diagnoses = (*Driver.diagnoses, OldValueHazard())
     parts = tuple(f"scheduler:{name}" for name in _SCHEDULERS)
-    packages = ("nvfuser_direct", "nvfuser_common")
+    packages = ("nvfuser_common", "nvfuser_direct")
+    _code: list[str] | None = None
 
     def unavailable(self, device: str) -> str | None:
         if device != "cuda":
@@ -97,7 +101,18 @@ class NvfuserDriver(Driver):
         return definitions_script([definition], [0] * len(case.calls), case.options.switches)
 
     def load(self, script: Script, device: str) -> Compiled:
-        return Fusions(script, device)
+        return Fusions(script, device, self._code)
+
+    @contextlib.contextmanager
+    def generating(self, dry: bool) -> Iterator[list[str]]:
+        self._code = []
+        try:
+            yield self._code
+        finally:
+            self._code = None
+
+    def signal_in(self, code: str) -> Iterable[str]:
+        return kernel_signal(code)
 
     def refusal(self, error: BaseException) -> str | None:
         return stated_reason(error, REFUSALS) or header_refusal(error)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from fusecheck.backends.base import Compiled, Script
+from fusecheck.backends.nvfuser.kernels import normalised
 
 _KERNEL = re.compile(r"\bnvfuser_(\w+?)_f\d+_c(\d+)_r(\d+)_g(\d+)\b")
 _VECTOR = re.compile(r"/\*vec_size=\*/(\d+)")
@@ -64,8 +65,10 @@ class KernelCacheLog:
 class Fusions(Compiled):
     """A loaded script of definitions, with a log of each one's kernel cache."""
 
-    def __init__(self, script: Script, device: str) -> None:
+    def __init__(self, script: Script, device: str, code: list[str] | None = None) -> None:
+        """The kernels' source is added to `code`."""
         super().__init__(script, device)
+        self._code = code
         self._logs: dict[str, KernelCacheLog] = defaultdict(KernelCacheLog)
         # Calls may come from several threads, and a race of ours would look like nvFuser's error.
         self._logging = threading.Lock()
@@ -77,7 +80,9 @@ class Fusions(Compiled):
             log = self._logs[name]
             if log.add_call(inputs):
                 try:
-                    log.add_kernels(self.namespace[name].fec.get_cuda_kernel(inputs))
+                    log.add_kernels(source := self.namespace[name].fec.get_cuda_kernel(inputs))
+                    if self._code is not None and (text := normalised(source)) not in self._code:
+                        self._code.append(text)
                 except Exception:
                     # Our question failed, not the user's call.
                     log.facts.add("fusion:kernels not readable")

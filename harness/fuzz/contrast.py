@@ -1,0 +1,86 @@
+"""Contrasting what two builds do with a passing compile: the hunks that ran, and the code."""
+
+import difflib
+import time
+from collections.abc import Sequence
+
+from fusecheck.change.aim import Aim
+from fusecheck.execution.build import BuildLost
+from fusecheck.execution.executor import Executor
+from fusecheck.execution.jobs import Result
+from fusecheck.execution.workers import Send
+from fusecheck.fuzz.tasks import Differs, Touched
+from fusecheck.ir.case import Case
+from fusecheck.report.text import clipped
+from fusecheck.store.messages import Said
+
+_MAX_DIFF = 6000
+
+
+class Contrast:
+    def __init__(
+        self, aim: Aim, tested: Executor, baseline: Executor | None, send: Send, share: float
+    ) -> None:
+        """The baseline, and the search for the programs that differ, get `share` of the time."""
+        self._aim, self._tested, self._send, self._share = aim, tested, send, share
+        self._baseline = baseline if aim.hunks else None
+        self._began, self._spent = time.monotonic(), 0.0
+
+    def take(self, compiled: Case, members: Sequence[Case], here: Result) -> None:
+        """`members` have passed within `compiled`, which gave `here`."""
+        began, there = time.monotonic(), Result(here.verdict)
+        try:
+            if self._baseline and self._has_time(0):
+                there = _dry(self._baseline, compiled)
+                if _differ(here, there):
+                    self._attribute(self._baseline, members, began, (compiled, here, there))
+        except BuildLost as lost:
+            self._send(Said(f"During the run, {lost}", doubt=True))
+            self._baseline = None
+        self._spent += time.monotonic() - began
+        if places := self._reached(here, there):
+            self._send(Touched(places))
+
+    def _has_time(self, besides: float) -> bool:
+        return self._spent + besides <= self._share * (time.monotonic() - self._began)
+
+    def _attribute(
+        self,
+        baseline: Executor,
+        members: Sequence[Case],
+        began: float,
+        whole: tuple[Case, Result, Result],
+    ) -> None:
+        for case in members:
+            builds = (self._tested, baseline)
+            here, there = whole[1:] if case is whole[0] else (_dry(b, case) for b in builds)
+            if _differ(here, there):
+                self._report(case, here, there)
+                if not self._has_time(time.monotonic() - began):
+                    return
+
+    def _report(self, case: Case, here: Result, there: Result) -> None:
+        hunks = self._aim.hunks
+        if not (places := tuple(n for n in self._reached(here, there) if n < len(hunks))):
+            # With no hunk to explain it, the difference may be the compiler's own whim.
+            if _dry(self._tested, case).code != here.code:
+                return
+            places = tuple(n for n, h in enumerate(hunks) if not (h.old_probes or h.new_probes))
+        old, new = there.code.splitlines(), here.code.splitlines()
+        lines = list(difflib.unified_diff(old, new, n=2, lineterm=""))[2:]
+        self._send(Differs(places, case, clipped("\n".join(lines), _MAX_DIFF)))
+
+    def _reached(self, here: Result, there: Result) -> tuple[int, ...]:
+        places = enumerate(self._aim.places)
+        return tuple(n for n, hunk in places if hunk.is_reached(here.signal, there.signal))
+
+
+def _dry(build: Executor, case: Case) -> Result:
+    return build.execute(case, observe=True, dry=True, survey=True)
+
+
+def _differ(here: Result, there: Result) -> bool:
+    """A dry run that raises has left the later calls' code out."""
+    are_whole = all(each.verdict.calls and each.code for each in (here, there))
+    has_raised = any(f.kind == "error" for each in (here, there) for f in each.verdict.failures)
+    return are_whole and not has_raised and here.code != there.code

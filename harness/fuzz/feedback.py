@@ -1,0 +1,133 @@
+"""Feedback: finding the programs of a compile that reached new signal, and keeping them small."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from fusecheck.execution import observer
+from fusecheck.execution.batching import batch_kind
+from fusecheck.execution.executor import Executor
+from fusecheck.execution.jobs import Result
+from fusecheck.execution.workers import Send
+from fusecheck.fuzz.tasks import Keep, Observable, Reached
+from fusecheck.ir.case import Case, Options
+from fusecheck.ir.verdict import Evidence
+from fusecheck.rewrite import edits
+from fusecheck.rewrite.candidate import Candidate, valid_case
+from fusecheck.rewrite.input_edits import without_gradients
+from fusecheck.triage.labels import label_signal
+
+# Dry runs get this share of the time, and more for each program that they bring.
+_SHARE, _SECONDS_EARNED = 0.1, 1.0
+_TRIMS, _SMALL = 6, 6
+
+
+@dataclass(eq=False)
+class Program:
+    case: Case
+    source: str
+    # Its place in the run. A saved case has none.
+    number: int | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+    # How its check ended, once it has.
+    status: str = ""
+
+
+class Feedback:
+    def __init__(self, tested: Executor, send: Send, vouches: bool) -> None:
+        """If it `vouches`, a program that has passed alone is kept as evidence for later runs."""
+        self._tested, self._send, self._vouches = tested, send, vouches
+        # Another process, whose caches have not seen the batch.
+        self._dry = Executor(tested.target, tested.build, tested.worker)
+        self._reads_python = bool(tested.target.observed and tested.driver.observed)
+        self._held: set[str] = set()
+        self._began, self._spent = time.monotonic(), 0.0
+        self._compiles = 0
+
+    def take(self, programs: Sequence[Program], result: Result, alone: bool) -> None:
+        """The programs have passed, in a compile that gave `result`."""
+        self._compiles += 1
+        # Ever less often, since the compiler has soon imported all that it will.
+        if self._reads_python and self._compiles in (1, 10, 100, 1000):
+            self._send(Observable(self._tested.ask(observer.all_names)))
+        if not self._reads_python:
+            for program in programs:
+                labels = label_signal(program.case, result.verdict.facts * alone)
+                if novel := self.novel(labels | result.signal):
+                    self._keep(program, novel, alone)
+        elif not self._tested.driver.has_dry_run:
+            if novel := self.novel(result.signal):
+                self._keep(programs[0], novel, alone)
+        elif (novel := self.novel(result.signal)) and self._has_time():
+            began = time.monotonic()
+            self._attribute([p for p in programs if p.number is not None], novel)
+            self._spent += time.monotonic() - began
+
+    def novel(self, signal: frozenset[str]) -> frozenset[str]:
+        asked = signal - self._held
+        novel = self._send(Reached(asked)) if asked else asked
+        self._held |= asked - novel
+        return novel
+
+    def _has_time(self) -> bool:
+        return self._spent < _SHARE * (time.monotonic() - self._began)
+
+    def _attribute(self, programs: Sequence[Program], novel: frozenset[str]) -> None:
+        for program in sorted(programs, key=lambda program: len(program.case.program.nodes)):
+            if not novel:
+                return
+            if own := self.screen(program.case, program.source):
+                novel -= own
+                self._spent -= _SECONDS_EARNED
+        # The rest needs several programs together, or comes and goes.
+        self._held |= novel if programs else set()
+
+    def screen(self, case: Case, source: str, trims: bool = True) -> frozenset[str]:
+        """Keep a small form of the case if its dry run reaches new signal. Returns that."""
+        if novel := self.novel(self._dry_signal(case)):
+            case = self._trimmed(case, novel) if trims else case
+            self._send(Keep(case, novel, source, batch_kind(case), passed_alone=False))
+        return novel
+
+    def _dry_signal(self, case: Case) -> frozenset[str]:
+        result = self._dry.execute(case, observe=True, dry=True)
+        return result.signal if result.verdict.status == "passed" else frozenset()
+
+    def _trimmed(self, case: Case, needed: frozenset[str]) -> Case:
+        tries = 0
+        for simpler in (_plainer, _shorter, _shorter):
+            for candidate in simpler(case):
+                if tries < _TRIMS and (small := valid_case(candidate)) and small != case:
+                    tries += 1
+                    if needed <= self._dry_signal(small):
+                        case = small
+                        break
+        return case
+
+    def _keep(self, program: Program, novel: frozenset[str], alone: bool) -> None:
+        if program.number is None:
+            return
+        if is_evidence := alone and self._vouches:
+            # One pass may be luck, and a later failure would then count as a regression.
+            self._tested.restart_elsewhere()
+            if self._tested.check(program.case).status != "passed":
+                return
+        kind = batch_kind(program.case) if self._tested.driver.batch > 1 else ""
+        self._send(Keep(program.case, novel, program.source, kind, is_evidence))
+
+
+def _plainer(case: Case) -> Iterator[Candidate]:
+    """With one call, and in fewer modes, it is quicker and shares a batch with more others."""
+    once = replace(case, calls=case.calls[:1], history=(), options=replace(case.options, threads=1))
+    yield lambda: replace(without_gradients(once), options=Options())
+    for name in case.options.switches if len(case.options.switches) > 1 else ():
+        yield partial(replace, without_gradients(once), options=Options(switches=(name,)))
+    yield lambda: replace(once, options=replace(once.options, switches=()))
+    yield lambda: once
+
+
+def _shorter(case: Case) -> Iterator[Candidate]:
+    if (length := len(case.program.nodes)) > _SMALL:
+        yield partial(edits.truncated, case, length // 2)
+        yield partial(edits.cut, case, range(length // 2), keep_layouts=True)
