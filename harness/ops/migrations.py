@@ -47,7 +47,8 @@ def _from_format_2(case: Fields) -> None:
     for node in _nodes(case):
         if isinstance(op := node.get("op"), str):
             node["op"] = (RENAMED_OPS | _USERS_OPS).get(op.lower(), op)
-        for attr in attrs if isinstance(attrs := node.get("attrs"), list) else ():
+        attrs = node["attrs"] if isinstance(node.get("attrs"), list) else []
+        for attr in attrs:
             match attr:
                 case ["arguments", str(text)]:
                     node["attrs"] = _with_fields_filled(text, [a for a in attrs if a is not attr])

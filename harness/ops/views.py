@@ -10,7 +10,8 @@ _WORDS = frozenset({"float32", "int32", "float64", "int64"})
 
 
 def _view(name: str, source: str, form: str = "", **more: Any) -> Op:
-    return Op(name, source, "view", form or name, "move", **{"dtypes": ALL} | more)
+    more.setdefault("dtypes", ALL)
+    return Op(name, source, "view", form or name, "move", **more)
 
 
 _reshape = partial(_view, reshapes=True, inverse="reshape_as", spelling_of="reshape")

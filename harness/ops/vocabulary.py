@@ -75,7 +75,9 @@ def settings_of(switches: Iterable[Switch], names: Collection[str]) -> dict[str,
     settings: dict[str, Any] = {}
     for switch in (switch for switch in switches if switch.name in names):
         merged = {key: {**settings.get(key, {}), **new} for key, new in switch.entries.items()}
-        settings |= merged if merged else {switch.option: switch.value}
+        settings |= merged
+        if not merged:
+            settings[switch.option] = switch.value
     return settings
 
 

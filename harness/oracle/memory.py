@@ -22,8 +22,9 @@ def as_bytes(flat: Tensor) -> Tensor:
 
 def changed_elements(now: Tensor, before: Tensor) -> Tensor:
     """Of two flat tensors, bit for bit."""
-    bits = getattr(torch, f"int{8 * now.itemsize}")
-    return now.view(bits) != before.view(bits)
+    bits = getattr(torch, f"int{8 * min(now.itemsize, 8)}")
+    differs = now.view(bits) != before.view(bits)
+    return differs if now.itemsize <= 8 else differs.view(-1, 2).any(1)
 
 
 class GuardedStorage:
