@@ -28,6 +28,8 @@ def _attention(
         else:
             bias = widened(emit, mask)
         scores = emit("add", scores, bias)
+    # The operands broadcast.
+    last = max(x.rank for x in (query, key, *masks)) - 1
     weights = emit("softmax", scores, dim=last)
     if masks:
         # A query that may attend to nothing gives zeros.

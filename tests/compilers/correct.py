@@ -56,9 +56,12 @@ class _Unrounded(TorchFunctionMode):
         operands = tensors_among(args)
         if result.dtype not in self._narrow or any(t.is_complex() for t in operands):
             return result
-        exact = op(*self._widen(args), **{k: self._widen(v) for k, v in kwargs.items()}).to(
-            self._wide
-        )
+        try:
+            exact = op(*self._widen(args), **{k: self._widen(v) for k, v in kwargs.items()})
+        except (RuntimeError, ValueError):
+            # The op has no kernel for the wide type.
+            return result
+        exact = exact.to(self._wide)
         if not any(result.untyped_storage()._cdata == t.untyped_storage()._cdata for t in operands):
             # One route for the gradient where it can be: at a pole, two give inf - inf.
             fresh = torch.empty_like(result)
@@ -84,6 +87,8 @@ def reordered_sums(name, run, args):
     if name not in ("sum", "mean") or not args[0].is_floating_point() or not args[0].numel():
         return None
     eager = run(*args)
+    if not eager.is_floating_point():
+        return eager
     x = args[0].to(eager.dtype)
     dims = args[1] if len(args) > 1 else list(range(x.ndim))
     if not dims:

@@ -10,7 +10,7 @@ from fusecheck.eager.arguments import layout_of, storage_id
 from fusecheck.eager.aten import UNINITIALISED, tensors_of
 from fusecheck.eager.execute import REFUSALS, op_function
 from fusecheck.eager.tracing.inputs import Untraceable
-from fusecheck.eager.tracing.recorder import Recorder
+from fusecheck.eager.tracing.recorder import Declined, Recorder
 from fusecheck.eager.tracing.tracer import Level, Tracing
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Node, Program, make_node
@@ -42,7 +42,7 @@ def traced_parts(
         inner = [*map(r.name, results)]
     except (torch.OutOfMemoryError, InvalidCase):
         raise
-    except (Untraceable, *REFUSALS) as error:
+    except (Untraceable, Declined, *REFUSALS) as error:
         raise InvalidCase(f"{node.op}: {str(error).partition(chr(10))[0]}") from None
     if len(results) != len(node.results) or r.read_in_python:
         raise InvalidCase(f"{node.op}: its results are not the node's, or depend on data")

@@ -20,6 +20,9 @@ from fusecheck.ops.callees import tensor_functions
 from fusecheck.ops.generic import base_name, is_generic
 
 _OPERATORS = ("BINARY_OP", "COMPARE_OP", "UNARY_")
+# The records for the first keep track of storages and of memory that is never written. A recurrent
+# layer trusts its operands' sizes, so an edited call could crash the process.
+_NOT_KEPT = frozenset({*UNINITIALISED, "as_strided", "lstm", "gru", "rnn_tanh", "rnn_relu"})
 
 
 @functools.cache
@@ -29,8 +32,7 @@ def _names() -> dict[Any, str]:
     def rank(name: str) -> tuple[bool, int]:
         return name.rpartition(".")[2] != tensor_functions()[name].__name__, len(name)
 
-    # The records for these keep track of storages and of memory that is never written.
-    names = (n for n in tensor_functions() if base_name(n) not in {*UNINITIALISED, "as_strided"})
+    names = (name for name in tensor_functions() if base_name(name) not in _NOT_KEPT)
     return {tensor_functions()[name]: name for name in sorted(names, key=rank, reverse=True)}
 
 

@@ -74,7 +74,9 @@ class Recording:
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if any(x.numel() > MAX_ELEMENTS for x in tensors_of((args, kwargs))):
             raise ValueError("an operand is too large for a seed")
-        with Tracing(self._recorder, "spelled"):
+        # oneDNN's fused layers trust their operands.
+        without_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+        with without_onednn, Tracing(self._recorder, "spelled"):
             return function(*args, **kwargs)
 
     def case(self, returned: Any) -> Case | None:
