@@ -18,11 +18,11 @@ from fusecheck.backends.inductor.aten_ops import implemented_ops
 from fusecheck.campaign.drawing import Drawer, Source
 from fusecheck.campaign.ledger import Ledger
 from fusecheck.campaign.long_tail import LongTail
-from fusecheck.campaign.settings import settle
 from fusecheck.eager.arguments import make_arguments, tracking_gradients
-from fusecheck.execution.checker import Checker
+from fusecheck.execution.executor import Executor
 from fusecheck.execution.sandbox import ChildLost
 from fusecheck.ir.finding import ATEN
+from fusecheck.settings import settle
 from fusecheck.triage.features import op_feature
 
 TARGET = 400
@@ -51,7 +51,7 @@ def main():
     settings = settle(["inductor"], "cpu", slow=True, **vars(options))
     target, ledger = settings.target("inductor"), Ledger(settings, print)
     seen, reached, compiles = set(), set(), 0
-    with Checker(target) as checker, LongTail(target, checker.deadline) as long_tail:
+    with Executor(target) as executor, LongTail(target, executor.deadline) as long_tail:
         ledger.open_queue("inductor", 0, "", is_own=True)
         drawer = Drawer(settings, "inductor", ledger, Source(), long_tail, lambda _: True)
         for number, assignment in enumerate(iter(drawer.next, None)):
@@ -60,9 +60,9 @@ def main():
                 if not ops <= seen:
                     seen, compiles = seen | ops, compiles + 1
                     try:
-                        reached |= checker.ask(handed_over, case)
+                        reached |= executor.ask(handed_over, case)
                     except ChildLost:
-                        checker.restart()
+                        executor.restart()
             if number % 250 == 249:
                 print(f"{number + 1} programs, {compiles} compiled: {len(reached)} ops", flush=True)
                 if len(reached) >= TARGET:

@@ -15,10 +15,10 @@ from planted import BROAD
 from fusecheck import cli
 from fusecheck.backends import driver_named
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.settings import settle
 from fusecheck.campaign.shard import run_shard
 from fusecheck.execution.judge import judge
 from fusecheck.report.folder import read_run
+from fusecheck.settings import settle
 
 BACKEND = "builds:Compiler"
 THREES = [",".join(BROAD[:3]), ",".join(BROAD[3:]), ",".join(BROAD[::2])]

@@ -7,10 +7,10 @@ import argparse
 import statistics
 
 from fusecheck.backends import driver_named
-from fusecheck.campaign.coverage import coverage_labels
 from fusecheck.eager.trace import runs_in_eager
 from fusecheck.ops import OPS
 from fusecheck.strategies.campaign import campaign_case
+from fusecheck.triage.labels import coverage_labels
 
 INGREDIENTS = {"layout:expanded", "layout:size-1 broadcast", "write:to an input"}
 

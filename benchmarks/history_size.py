@@ -16,13 +16,13 @@ from pathlib import Path
 from fusecheck.campaign.standing_issues import StandingIssues
 from fusecheck.history.lane_history import LaneHistory
 from fusecheck.history.records import Defect
-from fusecheck.ir.finding import Lane
+from fusecheck.ir.finding import Totals
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Evidence
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies.campaign import campaign_case
 
-LANE = Lane("inductor", "cpu", build="torch 2.13.0+cpu (cf30153c4c)")
+LANE = Totals("inductor", "cpu", build="torch 2.13.0+cpu (cf30153c4c)")
 
 
 def simulate(history, cases, defects, new_defects, draw):

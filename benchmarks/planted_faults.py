@@ -12,9 +12,9 @@ from pathlib import Path
 from planted import FAULTS
 
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.settings import settle
 from fusecheck.campaign.shard import run_shard
 from fusecheck.report.folder import read_run
+from fusecheck.settings import settle
 
 # Only slow runs make tensors this large.
 NEEDS_SLOW = {"one_wrong_element_in_a_million"}

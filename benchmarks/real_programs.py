@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 from fusecheck.cli import main as fusecheck
-from fusecheck.execution.checker import Checker
+from fusecheck.execution.executor import Executor
 from fusecheck.report.folder import read_run
 
 HERE = Path(__file__).parent
@@ -41,7 +41,7 @@ def check(file, backend, device, verbose):
     began, output = time.monotonic(), io.StringIO()
     with (
         tempfile.TemporaryDirectory() as out,
-        mock.patch.object(Checker, "verdict_of", autospec=True) as compiles,
+        mock.patch.object(Executor, "verdict_of", autospec=True) as compiles,
         contextlib.redirect_stdout(sys.stdout if verbose else output),
     ):
         compiles.side_effect = VERDICT_OF
@@ -61,7 +61,7 @@ def check(file, backend, device, verbose):
     print(line, flush=True)
 
 
-VERDICT_OF = Checker.verdict_of
+VERDICT_OF = Executor.verdict_of
 
 
 def main():

@@ -14,7 +14,7 @@ import torch
 
 from fusecheck.backends import driver_for
 from fusecheck.errors import UsageError
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.judge import judge
 from fusecheck.execution.machine import default_device
 from fusecheck.ir.signature import same_symptom
@@ -22,9 +22,10 @@ from fusecheck.ops import OPS
 from fusecheck.report.folder import read_run
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.edits import excised
+from fusecheck.settings import SHIPPED
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.features import whole_case_features
-from fusecheck.triage.known import SHIPPED, load_known, read_entries
+from fusecheck.triage.known import load_known, read_entries
 from fusecheck.triage.triggers import sites_of, trigger_of
 
 # Defects that were known before fusecheck, each with the causes or ids of its shipped entries.
@@ -85,14 +86,14 @@ def from_runs(folders):
         row(kind, [cell(min(found, default=None)) for found in sightings])
 
 
-def meets(checker, case, positions, signature):
+def meets(executor, case, positions, signature):
     """Whether the case fails as the entry does, also when cut down to its trigger and glue."""
     nodes = case.program.nodes
     glue = {i for i, node in enumerate(nodes) if OPS[node.op].elementwise and not node.written}
     others = set(range(len(nodes))) - glue - set(positions)
     cases = (valid_case(lambda: excised(case, others, keep_layouts=True)), case)
     return all(
-        each and any(same_symptom(signature, failure) for failure in checker.check(each).failures)
+        each and any(same_symptom(signature, failure) for failure in executor.check(each).failures)
         for each in cases
     )
 
@@ -107,16 +108,16 @@ def screened(backend, seed):
         if issue.entry.signature.id in names or issue.entry.cause in names
         if (trigger := trigger_of(issue))
     ]
-    with Checker(Target(backend, default_device(), 60)) as checker:
+    with Executor(Target(backend, default_device(), 60)) as executor:
         for index in range(SCREENED_PROGRAMS):
-            case, tried = campaign_case(seed, index, checker.driver.vocabulary()), set(first)
+            case, tried = campaign_case(seed, index, executor.driver.vocabulary()), set(first)
             features = whole_case_features(case)
             sites = [sites_of(case, call) for call in case.distinct_calls]
             for kind, signature, trigger in triggers:
                 found = filter(None, map(trigger.find, sites))
                 if kind not in tried and trigger.needs <= features and (at := next(found, None)):
                     tried.add(kind)
-                    first |= {kind: index + 1} if meets(checker, case, at, signature) else {}
+                    first |= {kind: index + 1} if meets(executor, case, at, signature) else {}
             if len(first) == len(KINDS[backend]):
                 break
     row(f"Seed {seed}", [str(first.get(kind, "-")) for kind in KINDS[backend]])

@@ -16,16 +16,16 @@ import torch
 
 from fusecheck.backends import driver_for
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.settings import settle
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
-from fusecheck.execution.checker import Checker
+from fusecheck.execution.executor import Executor
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ir.signature import signature_of
 from fusecheck.ir.verdict import FailedCase
 from fusecheck.report.folder import read_run
+from fusecheck.settings import settle
 from fusecheck.strategies import cases as drawn_cases
 from fusecheck.strategies.examples import examples
 from fusecheck.triage.recorder import Recorder
@@ -87,7 +87,7 @@ def report_seconds(findings):
     with tempfile.TemporaryDirectory() as out:
         settings = settle(["aot_eager"], "cpu", known=["none"], out=out)
         ledger = Ledger(settings, print)
-        recorder = Recorder(Checker(settings.target("aot_eager")), {})
+        recorder = Recorder(Executor(settings.target("aot_eager")), {})
 
         def report():
             for number in range(findings):

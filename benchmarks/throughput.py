@@ -25,7 +25,7 @@ from fusecheck.eager.trace import META_IMPORT
 from fusecheck.errors import Unsupported
 from fusecheck.execution import machine
 from fusecheck.execution.batching import Batcher, combined
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.fork_server import start_fork_server
 from fusecheck.execution.sandbox import ChildLost
 from fusecheck.report.folder import read_run
@@ -61,21 +61,21 @@ def bare_rate(options, device, count, batch=1):
             jobs.append((case, driver.script(case)))
     waiting, finished = iter(jobs), []
 
-    def work(checker):
+    def work(executor):
         start = time.monotonic()
         for job in waiting:
             with contextlib.suppress(ChildLost):
-                ran, usable = checker.ask(compile_and_run, options.backend, device, *job)
+                ran, usable = executor.ask(compile_and_run, options.backend, device, *job)
                 finished.append(ran)
                 if not usable:
-                    checker.restart()
+                    executor.restart()
         return time.monotonic() - start
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(options.workers) as pool:
         start_fork_server([*driver.preload(device), *[META_IMPORT] * options.slow])
         target = Target(options.backend, device, 120)
-        checkers = [stack.enter_context(Checker(target, n)) for n in range(options.workers)]
-        list(pool.map(Checker.wait_until_ready, checkers))
+        checkers = [stack.enter_context(Executor(target, n)) for n in range(options.workers)]
+        list(pool.map(Executor.wait_until_ready, checkers))
         # The mean, or waiting for the last long program would count against a short loop.
         seconds = statistics.mean(pool.map(work, checkers))
     print(f"{sum(finished)} of {len(jobs)} bare compiles ran without an error", flush=True)

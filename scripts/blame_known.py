@@ -6,30 +6,31 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.ir import codec
 from fusecheck.ir.signature import same_symptom
 from fusecheck.reduce.shrink import RACE_REPEATS
+from fusecheck.settings import SHIPPED
 from fusecheck.triage.blame import blamed
-from fusecheck.triage.known import SHIPPED, KnownIssue, load_known
+from fusecheck.triage.known import KnownIssue, load_known
 
 _TIMEOUT = 60
 
 
 def _evidence(issue: KnownIssue) -> dict[str, object]:
-    with Checker(Target(issue.entry.backend, issue.entry.device, _TIMEOUT)) as checker:
-        return _sought(issue, checker)
+    with Executor(Target(issue.entry.backend, issue.entry.device, _TIMEOUT)) as executor:
+        return _sought(issue, executor)
 
 
-def _sought(issue: KnownIssue, checker: Checker) -> dict[str, object]:
+def _sought(issue: KnownIssue, executor: Executor) -> dict[str, object]:
     entry, case = issue.entry, issue.case
     assert case is not None
-    timeout = checker.target.timeout_when_seeking(entry.kind)
-    verdict = checker.check(case, repeats=RACE_REPEATS, timeout=timeout)
+    timeout = executor.target.timeout_when_seeking(entry.kind)
+    verdict = executor.check(case, repeats=RACE_REPEATS, timeout=timeout)
     failure = next((f for f in verdict.failures if same_symptom(entry.signature, f)), None)
     if failure is None:
         return {"case": entry.case, "status": verdict.status}
-    found = blamed(checker, case, failure, verdict.traceback)
+    found = blamed(executor, case, failure, verdict.traceback)
     return {"case": entry.case, "failure": codec.encode(failure), **codec.encode(found)}
 
 

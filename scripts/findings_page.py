@@ -2,7 +2,8 @@
 
 import sys
 
-from fusecheck.triage.known import SHIPPED, KnownIssue, load_known
+from fusecheck.settings import SHIPPED
+from fusecheck.triage.known import KnownIssue, load_known
 
 COMPILERS = {
     "nvfuser": "nvFuser",

@@ -18,9 +18,10 @@ from fusecheck.backends import driver_named
 from fusecheck.ir import codec
 from fusecheck.ir.finding import Blame
 from fusecheck.ir.verdict import Failure
+from fusecheck.settings import SHIPPED
 from fusecheck.triage.accepting import fields_of
 from fusecheck.triage.causes import cause_of
-from fusecheck.triage.known import SHIPPED, Entry, Form, KnownIssue, load_known
+from fusecheck.triage.known import Entry, Form, KnownIssue, load_known
 
 HEADER = """\
 # Defects of the compiler versions that fusecheck is tested on. Titles, notes and the labels in

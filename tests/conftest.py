@@ -1,27 +1,37 @@
 """Fixtures for writing cases briefly, and for running the command line as a user does."""
 
+import contextlib
+import functools
 import gc
+import io
 import json
 import os
+import shlex
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.settings import settle
-from fusecheck.campaign.shard import Shard, run_shard
-from fusecheck.execution.checker import Checker
+from fusecheck.cli import main
+from fusecheck.execution.build import Build
+from fusecheck.ir.verdict import FailedCase
+from fusecheck.options import OPTIONS
 from fusecheck.plugin import _CAMPAIGN, NoCampaign
 from fusecheck.readers.pytorch.case import traced_case
 from fusecheck.readers.pytorch.module import user_file
 from fusecheck.report.folder import read_run
+from fusecheck.report.progress import Progress
+from fusecheck.settings import settle
+from fusecheck.store.run import Run
+from fusecheck.store.store import Desk
+from fusecheck.triage import targets
+from fusecheck.triage.issues import listed_issues
 
 COMPILERS = Path(__file__).parent / "compilers"
 STARTUP = Path(__file__).parent / "startup"
+PYTHONPATH = os.pathsep.join(filter(None, [str(COMPILERS), str(STARTUP), os.getenv("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,7 +71,6 @@ def case_of():
 class Shell:
     def __init__(self, folder):
         self.folder = folder
-        paths = [str(COMPILERS), str(STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -69,7 +78,7 @@ class Shell:
         }
         # These tests are of the harness, which works the same without a GPU.
         self.environment = inherited | {
-            "PYTHONPATH": os.pathsep.join(paths),
+            "PYTHONPATH": PYTHONPATH,
             "CUDA_VISIBLE_DEVICES": "",
         }
 
@@ -99,61 +108,74 @@ def shell(tmp_path):
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """The command line in this process, which saves importing torch again."""
-    from fusecheck.cli import main
-
-    monkeypatch.chdir(tmp_path)
+def _own_process(monkeypatch):
+    """Keeps what a command does to its process, and what CI does to a command, from the rest."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("fusecheck.execution.machine.gpu_count", lambda: 0)
+    # Or each seed would start a fork server of its own.
+    monkeypatch.setenv("PYTHONHASHSEED", "0")
     for name in ("GITHUB_STEP_SUMMARY", "PYTORCH_TEST_WITH_SLOW"):
         monkeypatch.delenv(name, raising=False)
 
-    def run(*arguments):
-        status = main(list(map(str, arguments)))
-        captured = capsys.readouterr()
-        return status, captured.out + captured.err
 
-    return run
+def run_command(*arguments):
+    output = io.StringIO()
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        status = main(list(map(str, arguments)))
+    return status, output.getvalue()
 
 
 @pytest.fixture
-def campaign(tmp_path):
-    """Run one worker's campaign here. Returns its exit status, summary and folder."""
+def cli(tmp_path, monkeypatch, _own_process):
+    """The command line in this process, which saves importing torch again."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fusecheck.execution.machine.gpu_count", lambda: 0)
+    return run_command
+
+
+@pytest.fixture
+def campaign(tmp_path, cli):
+    """`fusecheck run` with one worker. Returns its exit status, summary and folder.
+
+    It takes the arguments of `settle`. The worker is a fork, so it has this test's patches.
+    """
 
     def run(backend, programs, known="none", **more):
         out = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
-        more.setdefault("seed", 0)
-        settings = settle(
-            [backend], "cpu", programs=programs, known=[str(known)], out=str(out), **more
-        )
-        settings = replace(settings, slow=False)
-        ledger = Ledger(settings, lambda line: None)
-        run_shard(settings, backend, ledger)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
-            status, _ = ledger.finish()
+        asked = {"backends": backend, "programs": programs, "known": known, "out": out, **more}
+        assert asked.keys() <= {option.name for option in OPTIONS}
+        words = ["run", "--device", "cpu", "--workers", 1]
+        for option in OPTIONS:
+            value, flag = asked.get(option.name), f"--{option.flag}"
+            if not option.takes_a_value:
+                words += [flag] * (value is option.details["const"])
+            elif value is not None:
+                words += [f"{flag}={x}" for x in (value if isinstance(value, list) else [value])]
+        status, output = cli(*words)
+        assert "Traceback" not in output, output
+        assert out.exists(), output
         return status, read_run(out)[0], out
 
     return run
 
 
 @pytest.fixture
-def investigated(tmp_path, monkeypatch):
-    """Takes cases through a campaign's triage, one at a time. Gives the summary."""
-    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+def investigated(tmp_path, _own_process):
+    """Takes cases through triage in this process, one at a time. Gives the summary."""
 
-    def run(backend, *cases, **options):
-        out = tmp_path / "investigated"
-        settings = settle([backend], "cpu", known=["none"], out=str(out), **options)
-        ledger = Ledger(settings, print)
-        with Checker(settings.target(backend)) as checker:
-            shard = Shard(settings, checker, ledger)
+    def run(backend, *cases, device="cpu", known=("none",), out=None, **options):
+        out = out or tmp_path / "investigated"
+        settings = settle([backend], device, known=known, out=str(out), **options)
+        totals, whole = targets.blank_totals(settings, backend, None), Run(settings, Progress(print))
+        listed = listed_issues(settings.known, backend, device, totals.environment)
+        store = whole.open(totals, listed, lambda: 0.0)
+        send = functools.partial(store.handle, desk=Desk())
+        with targets.open_triage(settings, backend, None, "", send) as triage:
             for index, case in enumerate(cases):
-                shard.programs.check(case, index)
-                while shard.investigator.shrink_next(finishing=True):
-                    pass
-        ledger.finish()
+                if failures := triage.builds.tested.check(case).failures:
+                    triage.examine(FailedCase(case, failures, index))
+                while waiting := store.suspects.get(0):
+                    triage.investigate(waiting.popleft())
+        whole.finish()
         return read_run(out)[0]
 
     return run
@@ -167,6 +189,38 @@ def build(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def baseline_with():
-    """The command for a build of builds:Compiler with these faults."""
-    return lambda *faults: f"env FAULTS={','.join(faults)} PYTHONPATH={COMPILERS} {sys.executable}"
+def python_with():
+    """The command for this Python with these variables, on which the tests' compilers import."""
+    return lambda *variables: shlex.join(
+        ["env", f"PYTHONPATH={PYTHONPATH}", *variables, sys.executable]
+    )
+
+
+@pytest.fixture(scope="session")
+def _lasting_baseline(tmp_path_factory, python_with):
+    file = tmp_path_factory.mktemp("baseline") / "faults"
+    with contextlib.ExitStack() as stack:
+        builds = {}
+
+        def lasting(command, *arguments, **more):
+            if command not in builds:
+                builds[command] = stack.enter_context(Build(command, *arguments, **more))
+            return contextlib.nullcontext(builds[command])
+
+        yield file, python_with(f"FAULTS_FILE={file}"), lasting
+
+
+@pytest.fixture
+def baseline_with(_lasting_baseline, monkeypatch):
+    """Gives a second build of builds:Compiler these faults from now on, and returns its command.
+
+    Its server outlasts the run, which saves importing torch for each.
+    """
+    file, command, lasting = _lasting_baseline
+    monkeypatch.setattr(targets, "Build", lasting)
+
+    def with_faults(*faults):
+        file.write_text(" ".join(faults))
+        return command
+
+    return with_faults

@@ -3,10 +3,11 @@ import torch
 
 from fusecheck.backends import driver_named
 from fusecheck.backends.nvfuser.dump import Dump
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
+from fusecheck.settings import SHIPPED
 from fusecheck.triage.blame import blamed
 from fusecheck.triage.causes import cause_of
-from fusecheck.triage.known import SHIPPED, load_known
+from fusecheck.triage.known import load_known
 
 
 def after(name, ops):
@@ -54,10 +55,10 @@ def test_shipped_cases_get_the_cause_that_their_entry_covers(name, cured_by, art
     (issue,) = (
         each for each in load_known(SHIPPED, ["nvfuser"]) if f"{name}.json" in each.entry.case
     )
-    with Checker(Target("nvfuser", "cuda", 120)) as checker:
-        verdict = checker.check(issue.case)
-        found = blamed(checker, issue.case, verdict.failure, verdict.traceback)
+    with Executor(Target("nvfuser", "cuda", 120)) as executor:
+        verdict = executor.check(issue.case)
+        found = blamed(executor, issue.case, verdict.failure, verdict.traceback)
     assert (found.blame.cured_by, artifact in found.artifacts) == (cured_by, True)
     signature = issue.entry.signature
-    cause = cause_of(checker.driver, signature, issue.case, verdict.failure, found.blame)
+    cause = cause_of(executor.driver, signature, issue.case, verdict.failure, found.blame)
     assert cause in issue.entry.covers

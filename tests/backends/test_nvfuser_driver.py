@@ -15,8 +15,9 @@ from fusecheck.backends import driver_named
 from fusecheck.eager.trace import trace
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import View
+from fusecheck.settings import SHIPPED
 from fusecheck.strategies.campaign import campaign_case
-from fusecheck.triage.known import SHIPPED, read_entries
+from fusecheck.triage.known import read_entries
 
 NVFUSER = driver_named("nvfuser")
 KNOWN_ERRORS = {entry.error for entry in read_entries(SHIPPED) if entry.error}

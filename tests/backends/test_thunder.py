@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from fusecheck.backends import driver_named
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.judge import judge
+from fusecheck.settings import SHIPPED
 from fusecheck.triage.blame import blamed
 from fusecheck.triage.causes import cause_of
-from fusecheck.triage.known import SHIPPED, load_known
+from fusecheck.triage.known import load_known
 
 THUNDER = driver_named("thunder")
 
@@ -59,9 +60,9 @@ def test_the_op_that_thunder_lacks_is_refused_and_not_generated(thunder, case_of
 )
 def test_the_alias_pass_is_blamed_for_its_own_defects_only(thunder, name, part):
     (issue,) = (i for i in load_known(SHIPPED, ["thunder"]) if i.entry.signature.id == name)
-    with Checker(Target("thunder", "cpu", 60)) as checker:
-        failure = checker.check(issue.case).failure
-        blame = blamed(checker, issue.case, failure).blame
+    with Executor(Target("thunder", "cpu", 60)) as executor:
+        failure = executor.check(issue.case).failure
+        blame = blamed(executor, issue.case, failure).blame
     assert (blame.stage, THUNDER.narrow_part(blame)) == ("thunder", part)
     cause = cause_of(THUNDER, issue.entry.signature, issue.case, failure, blame)
     assert cause == issue.entry.cause_id

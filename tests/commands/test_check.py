@@ -6,7 +6,7 @@ import torch
 
 from fusecheck import Unsupported, save_case
 from fusecheck.backends import driver_named
-from fusecheck.campaign.examine import _lacking_ops, _with_backward
+from fusecheck.check.examine import _lacking_ops, _with_backward
 from fusecheck.readers.pytorch.as_written import EagerRun
 from fusecheck.readers.pytorch.case import traced, traced_case
 from fusecheck.readers.pytorch.generated import exported_program_file

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from fusecheck.campaign.settings import settle
 from fusecheck.execution import machine
 from fusecheck.ops import OPS
-from fusecheck.triage.known import SHIPPED
+from fusecheck.settings import SHIPPED, settle
 
 PADDED = """\
 import torch

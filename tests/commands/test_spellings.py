@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fusecheck import save_case
-from fusecheck.ir.finding import Lane
+from fusecheck.ir.finding import Totals
 from fusecheck.report.terminal import progress_line
 
 
@@ -23,4 +23,4 @@ def test_progress_counts_causes_as_the_verdict_does(investigated, case_of):
     case = case_of("return torch.nn.functional.pad(x, (1, 1), value=3.0)", x="torch.ones(2)")
     (finding,) = investigated("planted:pad_ignores_its_value", case).findings
     forms = [finding, replace(finding, id="value-0")]
-    assert "1 new and 0 known" in progress_line(Lane("b", "cpu"), forms)
+    assert "1 new and 0 known" in progress_line(Totals("b", "cpu"), forms)

@@ -3,7 +3,7 @@
 import os
 import time
 
-from fusecheck.execution import checker
+from fusecheck.execution import executor
 from fusecheck.oracle import check
 
 
@@ -16,4 +16,4 @@ def judge_with_a_bad_third_reference(case, target, hangs):
         return real(*arguments)
 
     check.run_reference = reference
-    return checker._judge(case, target, 1, False, None)
+    return executor._judge(case, target, 1, False, None)

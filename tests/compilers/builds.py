@@ -1,6 +1,6 @@
 """One compiler in several builds. A build is the list of the faults that it has.
 
-The variable FAULTS names them, as for a baseline, or else the file `faults` in the current folder.
+The variable FAULTS names them, or else the file FAULTS_FILE, which by default is ./faults.
 """
 
 import itertools
@@ -65,8 +65,8 @@ def takes_its_time(function):
 
 
 def faults():
-    text = os.environ.get("FAULTS")
-    return (Path("faults").read_text() if text is None else text).replace(",", " ").split()
+    text, file = os.environ.get("FAULTS"), Path(os.environ.get("FAULTS_FILE", "faults"))
+    return (file.read_text() if text is None else text).replace(",", " ").split()
 
 
 class Compiler(Backend):

@@ -2,11 +2,11 @@ import pytest
 
 from fusecheck.backends import driver_named
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.settings import settle
 from fusecheck.campaign.shard import Shard
 from fusecheck.execution.batching import Batcher
-from fusecheck.execution.checker import Checker
+from fusecheck.execution.executor import Executor
 from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.settings import settle
 from fusecheck.strategies.campaign import campaign_case
 
 
@@ -28,8 +28,8 @@ def test_a_failure_that_shows_only_in_company_is_a_finding(case_of, tmp_path):
     batch = [(index, case_of(body, x="torch.ones(4)")) for index, body in enumerate(bodies)]
     settings = settle(["unruly:crowded"], "cpu", programs=2, known=["none"], out=str(tmp_path))
     ledger = Ledger(settings, print)
-    with Checker(settings.target("unruly:crowded")) as checker:
-        shard = Shard(settings, checker, ledger)
+    with Executor(settings.target("unruly:crowded")) as executor:
+        shard = Shard(settings, executor, ledger)
         shard.programs.check_batch(batch)
         shard.investigator.shrink_next(finishing=True)
     (record,) = ledger.records(settings.backends[0])
@@ -54,8 +54,8 @@ def test_a_member_that_fails_alone_does_not_hide_one_that_fails_in_company(case_
     backend = "unruly:crowded_and_wrong"
     settings = settle([backend], "cpu", programs=3, known=["none"], out=str(tmp_path))
     ledger = Ledger(settings, print)
-    with Checker(settings.target(backend)) as checker:
-        shard = Shard(settings, checker, ledger)
+    with Executor(settings.target(backend)) as executor:
+        shard = Shard(settings, executor, ledger)
         shard.programs.check_batch(batch)
         while shard.investigator.shrink_next(finishing=True):
             pass

@@ -10,7 +10,7 @@ import pytest
 from fusecheck import assert_matches_eager, load_case, save_case
 from fusecheck.history.lane_history import LaneHistory
 from fusecheck.ir import codec
-from fusecheck.ir.finding import Lane
+from fusecheck.ir.finding import Totals
 from fusecheck.report.folder import read_run
 from fusecheck.triage.known import load_known
 
@@ -57,7 +57,7 @@ def test_a_generic_node_opens_whole_and_runs(tmp_path):
 @pytest.fixture
 def history(tmp_path):
     shutil.copytree(STORED / "history", tmp_path / "history")
-    return LaneHistory(tmp_path / "history", Lane("inductor", "cpu"), "2026-12-04T02:00:00")
+    return LaneHistory(tmp_path / "history", Totals("inductor", "cpu"), "2026-12-04T02:00:00")
 
 
 def test_a_history_opens_whole(history):

@@ -25,7 +25,7 @@ STORED = Path(__file__).parent / "1"
 IDS = ["error-16825f6bae", "value-19a66607c3"]
 FIELDS = {
     "Summary": "seed lanes findings fixed complete slow started merged_seeds commands problems",
-    "Lane": "backend device programs calls unsupported failed invalid out_of_memory faults "
+    "Totals": "backend device programs calls unsupported failed invalid out_of_memory faults "
     "float_elements decided_elements repeats repeat_compiles seconds first_result_seconds "
     "environment coverage",
     "FixedIssue": "id backend title upstream",

@@ -7,7 +7,7 @@ import torch
 
 from fusecheck import trace_case
 from fusecheck.backends import driver_for, driver_named
-from fusecheck.campaign.fixed_options import read_options, with_options
+from fusecheck.backends.fixed_options import read_options, with_options
 from fusecheck.eager.autocast import autocast_nodes
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Options

@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 from fusecheck import UsageError, case_source
 from fusecheck.backends import driver_for, driver_named
 from fusecheck.backends.nvfuser.lower import lower
-from fusecheck.campaign.settings import settle
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import trace, written_inputs
 from fusecheck.errors import InvalidCase
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import (
     Case,
@@ -39,6 +38,7 @@ from fusecheck.reduce.shrink import shrink
 from fusecheck.rewrite.decompose import decomposed, possible_parts
 from fusecheck.rewrite.edits import without_writes
 from fusecheck.rewrite.input_edits import without_gradients
+from fusecheck.settings import settle
 from fusecheck.strategies.builder import Builder
 from fusecheck.strategies.choices import Details
 from fusecheck.strategies.forms import add_op
@@ -285,5 +285,5 @@ def test_a_crash_of_eagers_kernel_in_the_reference_is_put_down_to_eager(offsets)
     keys = [replace(layout, offset=offset) for offset in offsets]
     calls = tuple(unshared_call([(layout, storage), (key, storage)]) for key in keys)
     case = Case(Program((Input("q", "float32"), Input("k", "float32")), (node,), ("y",)), calls)
-    with Checker(Target("aot_eager", "cuda", 120)) as checker:
+    with Executor(Target("aot_eager", "cuda", 120)) as checker:
         assert checker.check(case).reason == "eager on cuda crashes too"

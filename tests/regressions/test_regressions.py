@@ -10,11 +10,11 @@ from planted import FAULTS, SEED_FAULTS
 from fusecheck import load_case
 from fusecheck.backends import BUILT_IN, driver_for, driver_named
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.settings import settle
 from fusecheck.campaign.shard import Shard
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.judge import judge
 from fusecheck.ir.verdict import FailedCase
+from fusecheck.settings import settle
 
 HERE = Path(__file__).parent
 NAMES = sorted(path.parent.relative_to(HERE).as_posix() for path in HERE.rglob("case.json"))
@@ -41,34 +41,34 @@ def is_huge(case):
 
 
 @pytest.fixture(scope="module")
-def checker_for():
+def executor_for():
     with contextlib.ExitStack() as stack:
 
         @functools.cache
-        def checker(backend, device):
-            return stack.enter_context(Checker(Target(backend, device, TIMEOUT)))
+        def executor(backend, device):
+            return stack.enter_context(Executor(Target(backend, device, TIMEOUT)))
 
-        yield checker
+        yield executor
 
 
-def triaged(case, failure, checker, out, known=()):
+def triaged(case, failure, executor, out, known=()):
     """The findings that a campaign would make of the failure. Their folders are under `out`."""
-    target = checker.target
+    target = executor.target
     settings = settle([target.backend], target.device, programs=1, known=known, out=str(out))
     ledger = Ledger(settings, print)
-    investigator = Shard(settings, checker, ledger).investigator
+    investigator = Shard(settings, executor, ledger).investigator
     investigator.investigate(FailedCase(case, (failure,)))
     while investigator.shrink_next(finishing=True):
         pass
     return [record.finding for record in ledger.records(target.backend)]
 
 
-def require_pass(case, checker, out, known=()):
-    verdict = checker.check(case)
+def require_pass(case, executor, out, known=()):
+    verdict = executor.check(case)
     if verdict.status in ("unsupported", "out-of-memory"):
         pytest.skip(f"{verdict.status}: {verdict.reason}")
     if verdict.failure:
-        findings = triaged(case, verdict.failure, checker, out, known)
+        findings = triaged(case, verdict.failure, executor, out, known)
         if new := [finding for finding in findings if finding.status == "new"]:
             pytest.fail("\n".join(f"{f.title} | {out / f.path}" for f in new), pytrace=False)
         if findings:
@@ -78,20 +78,20 @@ def require_pass(case, checker, out, known=()):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("backend", BUILT_IN)
-def test_case_matches_eager(backend, name, checker_for, fuzz_settings, tmp_path):
+def test_case_matches_eager(backend, name, executor_for, fuzz_settings, tmp_path):
     case, device = stored(name), fuzz_settings.device
     if problem := driver_named(backend).unavailable(device):
         pytest.skip(f"{backend}: {problem}")
     huge = is_huge(case)
     if huge and not (fuzz_settings.slow and device == "cuda"):
         pytest.skip(f"{name} runs only with --slow on a GPU")
-    checker = checker_for(backend, device)
+    executor = executor_for(backend, device)
     try:
-        require_pass(case, checker, tmp_path / "run")
+        require_pass(case, executor, tmp_path / "run")
     finally:
         if huge:
             # The child's allocator would keep the GPU's memory from the next backend.
-            checker.restart()
+            executor.restart()
 
 
 @pytest.mark.parametrize("fault", SEED_FAULTS)
@@ -102,10 +102,10 @@ def test_case_catches_the_fault_it_stands_for(fault):
     assert verdict.failure.kind in kinds
 
 
-def test_a_regression_fails_until_it_is_accepted(checker_for, cli, tmp_path):
-    case, checker = stored("lone-copy"), checker_for("planted:lone_copy_does_nothing", "cpu")
+def test_a_regression_fails_until_it_is_accepted(executor_for, cli, tmp_path):
+    case, executor = stored("lone-copy"), executor_for("planted:lone_copy_does_nothing", "cpu")
     with pytest.raises(pytest.fail.Exception, match="findings/mutation-"):
-        require_pass(case, checker, tmp_path / "first", ["none"])
+        require_pass(case, executor, tmp_path / "first", ["none"])
     assert cli("accept", tmp_path / "first", "--title", "A lost copy")[0] == 0
     with pytest.raises(pytest.xfail.Exception, match="known: A lost copy"):
-        require_pass(case, checker, tmp_path / "second")
+        require_pass(case, executor, tmp_path / "second")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import strategies as st
 
 from fusecheck.ir.case import Call, Case, Input, Options, Program, Storage, Values, View, make_node
-from fusecheck.ir.finding import Finding, FixedIssue, Lane, Summary
+from fusecheck.ir.finding import Finding, FixedIssue, Summary, Totals
 from fusecheck.ir.layout import Layout
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure, WrongElement
@@ -78,7 +78,7 @@ def sample_summary(sample_finding):
         failure=Failure("mutation", "1 wrong", value="x", storage=0, wrong=1, positions=(4,)),
         upstream="https://tracker.example/issues/7",
     )
-    lane = Lane(
+    lane = Totals(
         "nvfuser",
         "cuda",
         programs=1200,
@@ -117,7 +117,7 @@ def summary_saying(sample_summary):
             )
             for finding in sample_summary.findings
         )
-        lane = Lane(text, text, faults=1, environment={text: text}, coverage={text: {text: 1}})
+        lane = Totals(text, text, faults=1, environment={text: text}, coverage={text: {text: 1}})
         return Summary(1, (lane,), findings, (FixedIssue(text, text, text, text),), started=text)
 
     return build

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from fusecheck.ir.finding import Lane, Summary
+from fusecheck.ir.finding import Summary, Totals
 from fusecheck.ops.source import function_source
 from fusecheck.report.page import render_page
 from fusecheck.report.text import MAX_MESSAGE, printable
@@ -112,12 +112,12 @@ def test_a_case_without_the_failing_call_is_left_out(sample_summary, sample_find
 @pytest.mark.parametrize(
     ("summary", "outcome", "warnings"),
     [
-        (Summary(1, (Lane("a", "cpu", 5),), ()), "Nothing new", 0),
+        (Summary(1, (Totals("a", "cpu", 5),), ()), "Nothing new", 0),
         (Summary(None, (), ()), "Nothing was checked", 1),
-        (Summary(1, (Lane("a", "cpu", unsupported=9),), ()), "Nothing was checked", 1),
-        (Summary(1, (Lane("a", "cpu", 5), Lane("b", "cpu")), ()), "Inconclusive run", 1),
-        (Summary(1, (Lane("a", "cpu", 5, faults=1),), ()), "Inconclusive run", 1),
-        (Summary(1, (Lane("a", "cpu", 5),), (), complete=False), "Inconclusive run", 1),
+        (Summary(1, (Totals("a", "cpu", unsupported=9),), ()), "Nothing was checked", 1),
+        (Summary(1, (Totals("a", "cpu", 5), Totals("b", "cpu")), ()), "Inconclusive run", 1),
+        (Summary(1, (Totals("a", "cpu", 5, faults=1),), ()), "Inconclusive run", 1),
+        (Summary(1, (Totals("a", "cpu", 5),), (), complete=False), "Inconclusive run", 1),
     ],
 )
 def test_only_a_whole_run_that_checked_something_looks_like_a_pass(summary, outcome, warnings):
@@ -184,7 +184,7 @@ def test_reports_are_rendered_without_torch():
 def test_aten_ops_that_never_reached_the_compiler_are_listed_apart():
     coverage = {"op": {"add": 1}, "aten": {"mm": 2, "add": 1}}
     reachable = ("op:add", "op:sum", "aten:mm", "aten:erf", "aten:<b>")
-    lane = Lane("inductor", "cpu", programs=2, coverage=coverage, reachable=reachable)
+    lane = Totals("inductor", "cpu", programs=2, coverage=coverage, reachable=reachable)
     text = Page(Summary(0, (lane,), ())).text
     assert "never reached (1)op sum" in text
     assert "reached the compiler (2)their namesadd, mm" in text

@@ -4,7 +4,6 @@ from collections import Counter
 import pytest
 
 from fusecheck.backends import driver_named
-from fusecheck.campaign.coverage import coverage_labels
 from fusecheck.eager.trace import largest_value, trace
 from fusecheck.ops import OPS
 from fusecheck.ops.validation import validate_case
@@ -13,6 +12,7 @@ from fusecheck.oracle.bounds.rules import RULES
 from fusecheck.rewrite.prune import pruned
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.strategies.forms import FORMS
+from fusecheck.triage.labels import coverage_labels
 
 SAMPLE = 1500
 

@@ -7,7 +7,7 @@ from torch._inductor import config
 
 from fusecheck.backends.inductor.blame import _workaround, blame_stage
 from fusecheck.backends.inquiry import MAX_COMPILES, Inquiry
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.triage.blame import blamed
 
@@ -16,9 +16,9 @@ WRONG = Failure("value", "")
 
 def test_a_fault_in_a_pass_and_one_in_a_lowering_are_named(case_of):
     inputs = {"x": "torch.arange(4.0)", "y": "torch.ones(4)"}
-    with Checker(Target("inductor", "cpu", 120, ("inductor_faults",))) as checker:
+    with Executor(Target("inductor", "cpu", 120, ("inductor_faults",))) as executor:
         in_pass, in_lowering = (
-            blamed(checker, case_of(body, **inputs), WRONG)
+            blamed(executor, case_of(body, **inputs), WRONG)
             for body in ("return x - y", "return x.cos(), y")
         )
     assert (in_pass.blame.stage, in_pass.blame.part) == ("inductor", "pass")
@@ -33,8 +33,8 @@ def test_a_fault_in_a_pass_and_one_in_a_lowering_are_named(case_of):
 
 def test_a_lowering_that_only_the_backward_graph_uses_is_named(case_of):
     case = case_of("return x.sin()", x="torch.arange(4.0, requires_grad=True)")
-    with Checker(Target("inductor", "cpu", 120, ("inductor_faults",))) as checker:
-        found = blamed(checker, case, Failure("gradient", ""))
+    with Executor(Target("inductor", "cpu", 120, ("inductor_faults",))) as executor:
+        found = blamed(executor, case, Failure("gradient", ""))
     assert (found.blame.part, found.blame.cured_by) == ("lowering", ("aten.cos",))
 
 

@@ -11,8 +11,9 @@ from fusecheck.ir.finding import Blame
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure
 from fusecheck.report.folder import RunFolder, read_record
+from fusecheck.settings import SHIPPED
 from fusecheck.triage.causes import cause_of
-from fusecheck.triage.known import SHIPPED, read_entries
+from fusecheck.triage.known import read_entries
 
 BACKEND = "builds:Compiler"
 OFFSET, HALF = "loads_ignore_the_storage_offset", "half_results_have_their_sign_flipped"

@@ -2,8 +2,9 @@ import pytest
 
 from fusecheck import UsageError, load_case, save_case
 from fusecheck.backends.messages import normalised
+from fusecheck.settings import SHIPPED
 from fusecheck.triage.accepting import append_entry, entry_for
-from fusecheck.triage.known import SHIPPED, Entry, load_known, read_entries
+from fusecheck.triage.known import Entry, load_known, read_entries
 
 
 def retarget(file, old, new):
@@ -79,7 +80,7 @@ def test_a_finding_is_accepted_beside_an_entry_whose_case_passes(campaign, cli, 
 
 
 def test_a_known_hang_is_tried_under_a_short_limit(campaign, case_of, tmp_path, monkeypatch):
-    monkeypatch.setattr("fusecheck.execution.checker._HANG_SECONDS", 1)
+    monkeypatch.setattr("fusecheck.execution.executor._HANG_SECONDS", 1)
     file, backend = tmp_path / "known.toml", "unruly:slower_with_each_cat"
     entry = Entry("Hangs on cat", backend, "timeout", features=("op:cat",), case="cat.json")
     # It takes 1.5 s, so under the run's own limit it would pass and count as fixed.

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from fusecheck.ir import damage
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Failure, Kind
+from fusecheck.settings import SHIPPED
 from fusecheck.triage.features import needed_features
-from fusecheck.triage.known import SHIPPED, load_known
+from fusecheck.triage.known import load_known
 from fusecheck.triage.titles import MAX_TITLE, title
 
 

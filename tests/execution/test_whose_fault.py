@@ -9,7 +9,7 @@ from bad_reference import judge_with_a_bad_third_reference
 from torch.overrides import TorchFunctionMode
 
 from fusecheck.backends import driver_for
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.judge import judge
 from fusecheck.oracle import eager_defects
 from fusecheck.oracle.check import check_calls
@@ -21,7 +21,7 @@ TARGET = Target("correct:identity", "cpu", 60)
 def test_trouble_in_a_later_reference_run(case_of):
     case = case_of("return -x", x="torch.ones(2)")
     case = replace(case, calls=case.calls * 3)
-    with Checker(TARGET) as child:
+    with Executor(TARGET) as child:
         failure = child.verdict_of(judge_with_a_bad_third_reference, case, TARGET, False).failure
         assert (failure.kind, failure.call) == ("crash", 1)
         verdict = child.verdict_of(judge_with_a_bad_third_reference, case, TARGET, True, timeout=3)
@@ -41,7 +41,7 @@ def test_trouble_in_a_later_reference_run(case_of):
     ],
 )
 def test_a_broken_script_shows_no_failure(source, fails):
-    with Checker(TARGET) as child:
+    with Executor(TARGET) as child:
         assert child.script_fails(source) == fails
 
 
@@ -117,8 +117,8 @@ def test_an_eager_kernel_that_reads_beyond_its_operand_makes_the_case_invalid(ca
 def test_a_crash_of_eager_excuses_no_earlier_call(case_of, backend, offsets, status):
     cases = [case_of("return x.sigmoid()", x=f"torch.ones(4)[{o}:{o + 2}]") for o in offsets]
     case = replace(cases[0], calls=tuple(each.calls[0] for each in cases))
-    with Checker(Target(backend, "cpu", 60, ("crashing_eager",))) as checker:
-        assert checker.check(case).status == status
+    with Executor(Target(backend, "cpu", 60, ("crashing_eager",))) as executor:
+        assert executor.check(case).status == status
 
 
 def test_a_crash_with_eagers_library_is_not_called_a_wrong_result(case_of, monkeypatch):

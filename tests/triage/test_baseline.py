@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from fusecheck.execution.build import Build, ScriptRun
-from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.deadline import Deadline
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.ir.verdict import Failure
 from fusecheck.triage.baseline import Baseline
 
@@ -111,7 +111,7 @@ def test_a_flaky_fault_of_both_builds_is_old(case_of, build, baseline_with):
     flaky = "pads_wrongly_in_some_processes"
     case = case_of("return torch.nn.functional.pad(x, (1, 1), value=2.0)", x="torch.ones(2)")
     with (
-        Checker(Target(BACKEND, "cpu", 60)) as here,
+        Executor(Target(BACKEND, "cpu", 60)) as here,
         Build(baseline_with(flaky), Deadline()) as there,
     ):
         build(PAD)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fusecheck.execution.checker import Checker
+from fusecheck.execution.executor import Executor
 from fusecheck.ir.signature import signature_of
 from fusecheck.ir.verdict import Failure
 from fusecheck.triage.recognise import left_over, lookalikes
@@ -36,13 +36,13 @@ def test_nothing_is_left_over_by_taking_out_what_a_case_lacks(case_of):
 def test_a_defect_that_needs_a_later_write_is_not_shrunk_twice(case_of, investigated, monkeypatch):
     first = case_of(FLIP_THEN_COPY, x="torch.arange(4.0)", y="torch.ones(4)")
     second = case_of(FLIP_THEN_COPY, x=INTEGERS, y=f"-{INTEGERS}")
-    check, checked = Checker.check, []
+    check, checked = Executor.check, []
 
     def counting(self, case, **how):
         checked.append(case)
         return check(self, case, **how)
 
-    monkeypatch.setattr(Checker, "check", counting)
+    monkeypatch.setattr(Executor, "check", counting)
     (finding,) = investigated("unruly:flips_last", first, second).findings
     assert finding.hits == 2
     assert len(checked) - checked.index(second) <= 10

@@ -8,8 +8,9 @@ from fusecheck.campaign.steering import Steering, is_steered
 from fusecheck.ir.case import make_node
 from fusecheck.ops.validation import validate_case
 from fusecheck.rewrite.edits import with_node
+from fusecheck.settings import SHIPPED
 from fusecheck.strategies.campaign import campaign_case
-from fusecheck.triage.known import SHIPPED, Entry, KnownIssue, load_known
+from fusecheck.triage.known import Entry, KnownIssue, load_known
 from fusecheck.triage.triggers import sites_of, trigger_of
 
 MATRIX, GAPPED = "torch.ones(3, 4)", "torch.ones(3, 8)[:, ::2]"

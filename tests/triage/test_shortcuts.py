@@ -2,7 +2,7 @@ import pytest
 
 from fusecheck import save_case
 from fusecheck.backends import driver_named
-from fusecheck.execution.checker import Checker, Target
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.report.folder import read_run
 
 
@@ -28,10 +28,10 @@ def test_a_failure_is_shrunk_by_a_shortcut_only_if_that_fails_alike(campaign, mo
 def test_inductors_shortcuts_run_ever_more_of_it_but_generate_no_kernel(case_of):
     inputs = {"x": "torch.arange(4.0)", "y": "torch.ones(4)"}
     in_pass, in_lowering = (case_of(f"return {x}", **inputs) for x in ("x - y", "x.cos(), y"))
-    with Checker(Target("inductor", "cpu", 120, ("inductor_faults",))) as checker:
+    with Executor(Target("inductor", "cpu", 120, ("inductor_faults",))) as executor:
         statuses = [
-            [checker.check(case, script=shortcut(case)).status for case in (in_pass, in_lowering)]
-            for shortcut in checker.driver.shortcuts()
+            [executor.check(case, script=shortcut(case)).status for case in (in_pass, in_lowering)]
+            for shortcut in executor.driver.shortcuts()
         ]
     assert statuses == [["passed", "passed"], ["failed", "passed"]]
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from fusecheck.backends import driver_named
+from fusecheck.backends.fixed_options import read_options, with_options
 from fusecheck.backends.inductor.switches import SWITCHES
-from fusecheck.campaign.fixed_options import read_options, with_options
-from fusecheck.campaign.settings import Settings
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Options
+from fusecheck.settings import Settings
 
 
 def test_inductor_has_each_setting_and_the_switch_changes_it():

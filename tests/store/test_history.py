@@ -13,12 +13,12 @@ from fusecheck.campaign.standing_issues import StandingIssues
 from fusecheck.history import saved_cases
 from fusecheck.history.lane_history import LaneHistory
 from fusecheck.history.records import Defect, Stamp
-from fusecheck.ir.finding import Lane
+from fusecheck.ir.finding import Totals
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Evidence
 from fusecheck.triage.known import Entry, KnownIssue
 
-LANE = Lane("a:b", "cpu", build="1.0")
+LANE = Totals("a:b", "cpu", build="1.0")
 CASE = load_case(Path(__file__).parents[1] / "regressions/lone-copy/case.json")
 
 
@@ -98,7 +98,7 @@ def test_the_backlog_is_bounded_and_keeps_regressions_longest(tmp_path, monkeypa
 
 
 def test_other_hardware_has_a_history_of_its_own(tmp_path):
-    history = LaneHistory(tmp_path, Lane("a:b", "cpu", environment={"cpu": "other"}), "1")
+    history = LaneHistory(tmp_path, Totals("a:b", "cpu", environment={"cpu": "other"}), "1")
     note_seen(history, "elsewhere")
     history.save(0, 0)
     assert titles(tmp_path) == set()

@@ -9,14 +9,14 @@ from correct import NUMERICALLY_DIFFERENT
 
 from fusecheck.backends import driver_for, driver_named
 from fusecheck.campaign.long_tail import LongTail
-from fusecheck.campaign.settings import settle
-from fusecheck.execution.checker import Checker, Target
 from fusecheck.execution.deadline import Deadline
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.judge import judge
 from fusecheck.execution.sandbox import ChildLost
 from fusecheck.ir.case import Storage, Values
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.settings import settle
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.strategies.choices import Details
 from fusecheck.strategies.gradients import with_gradients
@@ -73,7 +73,7 @@ def test_a_long_tail_draw_that_eager_does_not_survive_is_counted(monkeypatch, ti
     def ask(*_):
         raise ChildLost(timed_out, -signal.SIGSEGV, 0, "")
 
-    monkeypatch.setattr(Checker, "ask", ask)
+    monkeypatch.setattr(Executor, "ask", ask)
     with LongTail(Target("aot_eager", "cpu", 120), Deadline()) as long_tail:
         assert long_tail.draw(0, 0, Vocabulary()) == (None, f"{outcome} in eager")
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import strategies as st
 
 from fusecheck import save_case
-from fusecheck.campaign.corpus import read_corpus
 from fusecheck.campaign.drawing import Source
 from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.settings import settle
 from fusecheck.campaign.shard import run_shard
+from fusecheck.check.case_files import read_corpus
+from fusecheck.settings import settle
 
 PAD = "return torch.nn.functional.pad(x, (1, 1), value=3.0)"
 TESTS = """
