@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from fusecheck import save_case
 from fusecheck.cli import main
 from fusecheck.execution.build import Build
 from fusecheck.ir.verdict import FailedCase
@@ -159,13 +160,28 @@ def campaign(tmp_path, cli):
 
 
 @pytest.fixture
+def corpus_of(tmp_path):
+    """Saves cases in this order, and gives the argument of --corpus."""
+
+    def save(*cases):
+        for number, case in enumerate(cases):
+            save_case(case, tmp_path / f"corpus/{number}.json")
+        return [str(tmp_path / "corpus")]
+
+    return save
+
+
+@pytest.fixture
 def investigated(tmp_path, _own_process):
     """Takes cases through triage in this process, one at a time. Gives the summary."""
 
     def run(backend, *cases, device="cpu", known=("none",), out=None, **options):
-        out = out or tmp_path / "investigated"
+        out = tmp_path / (out or "investigated")
         settings = settle([backend], device, known=known, out=str(out), **options)
-        totals, whole = targets.blank_totals(settings, backend, None), Run(settings, Progress(print))
+        totals, whole = (
+            targets.blank_totals(settings, backend, None),
+            Run(settings, Progress(print)),
+        )
         listed = listed_issues(settings.known, backend, device, totals.environment)
         store = whole.open(totals, listed, lambda: 0.0)
         send = functools.partial(store.handle, desk=Desk())

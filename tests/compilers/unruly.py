@@ -32,6 +32,10 @@ def _hang():
     ctypes.PyDLL(None).sleep(600)
 
 
+def die(*_):
+    os.abort()
+
+
 def _raise(message):
     raise RuntimeError(message)
 

@@ -2,7 +2,8 @@ import re
 import runpy
 from pathlib import Path
 
-from fusecheck.triage.known import SHIPPED, read_entries
+from fusecheck.settings import SHIPPED
+from fusecheck.triage.known import read_entries
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/findings.md").read_text()

@@ -1,12 +1,8 @@
 import pytest
 
 from fusecheck.backends import driver_named
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.shard import Shard
 from fusecheck.execution.batching import Batcher
-from fusecheck.execution.executor import Executor
 from fusecheck.ops.vocabulary import Vocabulary
-from fusecheck.settings import settle
 from fusecheck.strategies.campaign import campaign_case
 
 
@@ -23,41 +19,30 @@ def test_batches_find_what_single_programs_find(campaign, monkeypatch, backend):
     assert batched.lanes[0].programs == 96
 
 
-def test_a_failure_that_shows_only_in_company_is_a_finding(case_of, tmp_path):
-    bodies = ("return torch.nn.functional.pad(x, (1, 1), value=3.0)", "return x.sum(0)")
-    batch = [(index, case_of(body, x="torch.ones(4)")) for index, body in enumerate(bodies)]
-    settings = settle(["unruly:crowded"], "cpu", programs=2, known=["none"], out=str(tmp_path))
-    ledger = Ledger(settings, print)
-    with Executor(settings.target("unruly:crowded")) as executor:
-        shard = Shard(settings, executor, ledger)
-        shard.programs.check_batch(batch)
-        shard.investigator.shrink_next(finishing=True)
-    (record,) = ledger.records(settings.backends[0])
-    assert (sorted(record.finding.ops), record.finding.confirmed) == (["pad", "sum"], True)
+@pytest.mark.parametrize(
+    ("backend", "found"),
+    [("unruly:crowded", [["pad", "sum"]]), ("unruly:crowded_and_wrong", [["mul"], ["pad", "sum"]])],
+)
+def test_a_failure_that_needs_a_batch_is_found_whatever_else_fails_in_it(
+    campaign, case_of, corpus_of, monkeypatch, backend, found
+):
+    bodies = ("x * 3", "torch.nn.functional.pad(x, (1, 1), value=3.0)", "x.sum(0)", "-x")
+    corpus = corpus_of(*(case_of(f"return {body}", x="torch.ones(4)") for body in bodies))
+    monkeypatch.setattr(driver_named(backend), "batch", len(bodies))
+    findings = campaign(backend, 1, ops=["neg"], corpus=corpus)[1].findings
+    assert sorted(sorted(finding.ops) for finding in findings) == found
+    assert {(finding.hits, finding.confirmed) for finding in findings} == {(1, True)}
 
 
 def test_every_program_leaves_the_batcher_once_and_rare_kinds_do_not_starve():
+    cases = [campaign_case(0, index, Vocabulary()) for index in range(100)]
     batcher, waited, batches = Batcher(4), [], []
-    for index in range(150):
-        ready = batcher.add(index, campaign_case(0, index, Vocabulary()))
-        waited += [index - batch[0][0] for batch in ready]
+    for index, case in enumerate(cases):
+        ready = batcher.add(index, case)
+        waited += [index - batch[0] for batch in ready]
         batches += ready
-    batches += batcher.rest()
-    assert sorted(index for batch in batches for index, _ in batch) == list(range(150))
-    assert all(len(batch) <= 4 and len({c.options for _, c in batch}) == 1 for batch in batches)
+    while batcher.has_waiting:
+        batches.append(batcher.take_one())
+    assert sorted(index for batch in batches for index in batch) == list(range(100))
+    assert all(len(b) <= 4 and len({cases[i].options for i in b}) == 1 for b in batches)
     assert max(waited) <= 30
-
-
-def test_a_member_that_fails_alone_does_not_hide_one_that_fails_in_company(case_of, tmp_path):
-    bodies = ("x * 3", "torch.nn.functional.pad(x, (1, 1), value=3.0)", "x.sum(0)")
-    batch = [(i, case_of(f"return {body}", x="torch.ones(4)")) for i, body in enumerate(bodies)]
-    backend = "unruly:crowded_and_wrong"
-    settings = settle([backend], "cpu", programs=3, known=["none"], out=str(tmp_path))
-    ledger = Ledger(settings, print)
-    with Executor(settings.target(backend)) as executor:
-        shard = Shard(settings, executor, ledger)
-        shard.programs.check_batch(batch)
-        while shard.investigator.shrink_next(finishing=True):
-            pass
-    findings = [record.finding for record in ledger.records(settings.backends[0])]
-    assert sorted((sorted(f.ops), f.hits) for f in findings) == [(["mul"], 1), (["pad", "sum"], 1)]

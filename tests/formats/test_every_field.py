@@ -5,13 +5,12 @@ import json
 import shutil
 from pathlib import Path
 
-import pytest
-
 from fusecheck import assert_matches_eager, load_case, save_case
-from fusecheck.history.lane_history import LaneHistory
+from fusecheck.fuzz.corpus import Corpus
 from fusecheck.ir import codec
 from fusecheck.ir.finding import Totals
 from fusecheck.report.folder import read_run
+from fusecheck.store.history import History
 from fusecheck.triage.known import load_known
 
 STORED = Path(__file__).parent / "2/every-field"
@@ -23,10 +22,19 @@ def left_at_default(record):
     return [field.name for field in fields if getattr(record, field.name) == field.default]
 
 
+def holds(now, stored):
+    """Whether `now` has all that is stored. Later formats add fields."""
+    if isinstance(stored, dict):
+        return all(key in now and holds(now[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(now) == len(stored) and all(map(holds, now, stored))
+    return now == stored
+
+
 def test_a_run_opens_whole():
     summary, (record,) = read_run(STORED / "run")
     stored = json.loads((STORED / "run/summary.json").read_text())
-    assert {"format": 2, **codec.encode(summary)} == stored
+    assert holds({"format": 2, **codec.encode(summary)}, stored)
     assert (record.finding,) == summary.findings
     assert record.artifacts == {"kernel.cu": "// The kernel.\n"}
     assert left_at_default(record.finding.blame) == left_at_default(summary.unfinished[0]) == []
@@ -54,18 +62,16 @@ def test_a_generic_node_opens_whole_and_runs(tmp_path):
     assert_matches_eager(case, backend=lambda function: function)
 
 
-@pytest.fixture
-def history(tmp_path):
+def test_a_history_opens_whole(tmp_path):
     shutil.copytree(STORED / "history", tmp_path / "history")
-    return LaneHistory(tmp_path / "history", Totals("inductor", "cpu"), "2026-12-04T02:00:00")
-
-
-def test_a_history_opens_whole(history):
-    (defect,) = history.defects.recalled
-    backlog, corpus = iter(history.cases.next, None)
-    assert left_at_default(defect) == left_at_default(backlog.evidence) == []
-    assert history.defects.last_tried == {defect.signature.id: defect.fixed.time}
-    assert backlog.case == corpus.case == history.defects.case(defect.signature.id)
-    assert corpus.evidence == defect.fixed.as_evidence
-    assert not history.cases.is_novel(["op:pad"])
-    assert [night.programs for night in history.save(20, 0)] == [10, 20]
+    history = History(tmp_path / "history", Totals("inductor", "cpu"), "2026-12-04T02:00:00")
+    corpus = Corpus(history.database, history.lane, history.stamp, 1)
+    (recalled,), (backlog,), (saved,) = history.recalled(), history.backlog(), corpus.next_batch()
+    defect = recalled.defect
+    assert left_at_default(defect) == ["tries"]
+    assert left_at_default(backlog.evidence) == ["on_baseline", "weighed", "tries"]
+    assert history.last_tried == {defect.signature.id: defect.fixed.time}
+    assert backlog.case == saved.case == recalled.case
+    assert saved.evidence == defect.fixed.as_evidence
+    assert "op:pad" in corpus.signal
+    assert [night.programs for night in history.earlier_nights] == [10]

@@ -2,13 +2,7 @@
 
 import re
 
-import pytest
-from hypothesis import strategies as st
-
 from fusecheck import save_case
-from fusecheck.campaign.drawing import Source
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.shard import run_shard
 from fusecheck.check.case_files import read_corpus
 from fusecheck.settings import settle
 
@@ -75,7 +69,7 @@ def test_a_corpus_is_run_and_varied(shell, case_of):
     summary = shell.summary("reports/latest")
     coverage = summary["lanes"][0]["coverage"]
     assert status == 1, output
-    assert coverage["drawn"]["from the corpus"] == 2
+    assert coverage["drawn"]["from --corpus"] == 2
     assert min(coverage["op"]["pad"], coverage["op"]["cumsum"]) > 1
     assert "--corpus corpus" in summary["commands"][0]
 
@@ -87,56 +81,42 @@ def test_a_corpus_without_cases_is_refused(cli, tmp_path):
         assert (status, problem in output, "Traceback" in output) == (2, True, False)
 
 
-def test_a_corpus_has_its_gradients_compared_where_the_run_compares_any(case_of, tmp_path):
+def test_a_corpus_has_its_gradients_compared_where_the_run_compares_any(
+    campaign, case_of, corpus_of
+):
     case = case_of("return x.relu()", x="torch.tensor([-1.0, 2.0], requires_grad=True)")
-    backend, failed = "backward_faults:relu_passes_every_gradient", []
-    for gradients in (True, False):
-        out = tmp_path / str(gradients)
-        settings = settle(
-            [backend],
-            "cpu",
-            programs=1,
-            ops=["neg"],
-            shrink=False,
-            out=str(out),
-            gradients=gradients,
-        )
-        ledger = Ledger(settings, print, corpus=[case])
-        run_shard(settings, backend, ledger)
-        failed.append([record.finding.kind for record in ledger.records(backend)])
-    assert failed == [["gradient"], []]
+    backend = "backward_faults:relu_passes_every_gradient"
+    more = {"ops": ["neg"], "shrink": False, "corpus": corpus_of(case)}
+    runs = (campaign(backend, 1, gradients=asked, **more)[1] for asked in (True, False))
+    assert [[finding.kind for finding in run.findings] for run in runs] == [["gradient"], []]
 
 
-def settled(tmp_path, backend="correct:identity", **more):
-    return settle([backend], "cpu", known=["none"], out=str(tmp_path / "out"), **more)
+def test_a_declined_strategy_and_an_unused_corpus_fail_beside_a_test_that_passes(
+    shell, case_of, corpus_of
+):
+    (corpus,) = corpus_of(*(case_of(body, x="torch.ones(2)") for body in ("return -x", PAD)))
+    (shell.folder / "test_mine.py").write_text(
+        "import pytest, fusecheck, hypothesis.strategies as st\n"
+        "@pytest.mark.parametrize('name', ['0', '1'])\n"
+        "def test_one(campaign_shard, name):\n"
+        "    campaign_shard.run(st.just(fusecheck.load_case(f'corpus/{name}.json')))\n"
+    )
+    options = ("--fuzz-backend=unruly:declines_pad", "--fuzz-programs=1", f"--fuzz-corpus={corpus}")
+    status, output = shell.run("pytest", "-p", "fusecheck.plugin", *options)
+    declined, unused = shell.summary("reports/latest")["problems"]
+    assert (status, "1 failed, 1 passed" in output) == (1, True), output
+    assert declined.startswith("Nothing was checked by test_one[unruly:declines_pad-1]")
+    assert unused.startswith("2 cases of the corpus had no turn")
 
 
-def test_a_test_whose_cases_are_all_declined_fails_beside_one_that_passes(case_of, tmp_path):
-    settings = settled(tmp_path, "unruly:declines_pad", programs=1)
-    ledger, problems = Ledger(settings, print), []
-    for turn, body in enumerate(("return -x", PAD)):
-        source = Source(st.just(case_of(body, x="torch.ones(2)")), turn, 2, f"test_{turn}")
-        problems.append(run_shard(settings, settings.backends[0], ledger, 0, source)[1])
-    assert [problem.partition(":")[0] for problem in problems] == [
-        "",
-        "Nothing was checked by test_1",
-    ]
-    assert ledger.finish()[0] == 2
-
-
-@pytest.mark.parametrize("is_own", [True, False])
-def test_a_corpus_that_had_no_turn_is_no_pass(case_of, tmp_path, is_own):
-    settings = settled(tmp_path, seconds=0.001)
-    corpus = [case_of(f"return x + {number}", x="torch.ones(2)") for number in range(3)]
-    ledger = Ledger(settings, print, corpus=corpus)
-    source = Source(None if is_own else st.just(corpus[0]))
-    run_shard(settings, settings.backends[0], ledger, 0, source)
-    status, lines = ledger.finish()
-    assert (status, f"{3 - is_own} cases of the corpus had no turn" in str(lines)) == (2, True)
+def test_a_corpus_that_there_was_no_time_for_is_no_pass(campaign, case_of, corpus_of):
+    corpus = corpus_of(*(case_of(f"return x + {n}", x="torch.ones(2)") for n in range(3)))
+    status, summary, _ = campaign("correct:identity", None, seconds=0.001, corpus=corpus)
+    assert (status, "2 cases of the corpus had no turn" in summary.problems[0]) == (2, True)
 
 
 def test_a_file_named_case_hides_none_beside_it(case_of, tmp_path):
     cases = [case_of(body, x="torch.ones(2)") for body in ("return -x", PAD)]
     for case, name in zip(cases, ("case.json", "pad.json"), strict=True):
         save_case(case, tmp_path / name)
-    assert read_corpus(settled(tmp_path, corpus=[str(tmp_path)])) == cases
+    assert read_corpus(settle(["correct:identity"], "cpu", corpus=[str(tmp_path)])) == cases

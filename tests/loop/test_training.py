@@ -1,18 +1,17 @@
 """Campaigns that compare gradients, and that draw ops from OpInfo."""
 
-import signal
 from dataclasses import replace
 
 import pytest
+import unruly
 from backward_faults import FAULTS
 from correct import NUMERICALLY_DIFFERENT
 
 from fusecheck.backends import driver_for, driver_named
-from fusecheck.campaign.long_tail import LongTail
-from fusecheck.execution.deadline import Deadline
 from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.judge import judge
-from fusecheck.execution.sandbox import ChildLost
+from fusecheck.fuzz import sources, tasks
+from fusecheck.fuzz.programs import Programs
 from fusecheck.ir.case import Storage, Values
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
@@ -58,9 +57,10 @@ def test_dropping_the_gradient_of_every_tied_element_is_caught(case_of):
 
 def test_the_long_tail_is_set_among_drawn_ops_and_follows_the_seed():
     vocabulary = replace(driver_named("aot_eager").vocabulary(), gradient_share=0)
-    with LongTail(Target("aot_eager", "cpu", 120), Deadline()) as long_tail:
-        cases = [long_tail.draw(0, turn, vocabulary).case for turn in range(12)]
-        assert long_tail.draw(0, 3, vocabulary).case == cases[3]
+    # Importing OpInfo changes global settings.
+    with Executor(Target("aot_eager", "cpu", 120)) as child:
+        cases = [child.ask(sources.seed_case, 0, turn, vocabulary) for turn in range(12)]
+        assert child.ask(sources.seed_case, 0, 3, vocabulary) == cases[3]
     estimated = [{OPS[n.op].estimated for n in case.program.nodes} for case in cases if case]
     assert estimated.count({True, False}) >= 2
     for case in filter(None, cases):
@@ -68,14 +68,15 @@ def test_the_long_tail_is_set_among_drawn_ops_and_follows_the_seed():
     assert not vocabulary.restricted(ops=["add"]).long_tail
 
 
-@pytest.mark.parametrize(("timed_out", "outcome"), [(True, "hung"), (False, "crashed")])
-def test_a_long_tail_draw_that_eager_does_not_survive_is_counted(monkeypatch, timed_out, outcome):
-    def ask(*_):
-        raise ChildLost(timed_out, -signal.SIGSEGV, 0, "")
+def test_a_seed_that_eager_does_not_survive_is_counted(campaign, monkeypatch):
+    def seed_first(programs, usual=Programs.next):
+        draw = usual(programs)
+        return replace(draw, source=tasks.SEED) if draw and not draw.number else draw
 
-    monkeypatch.setattr(Executor, "ask", ask)
-    with LongTail(Target("aot_eager", "cpu", 120), Deadline()) as long_tail:
-        assert long_tail.draw(0, 0, Vocabulary()) == (None, f"{outcome} in eager")
+    monkeypatch.setattr(sources, "seed_case", unruly.die)
+    monkeypatch.setattr(Programs, "next", seed_first)
+    status, summary, _ = campaign("correct:identity", 1)
+    assert (status, summary.lanes[0].coverage["seeds"]) == (0, {"crashed in eager": 1})
 
 
 def test_a_later_call_that_eager_refuses_gets_no_gradients(case_of):

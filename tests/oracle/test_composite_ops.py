@@ -13,13 +13,11 @@ from fusecheck.backends import driver_for, driver_named
 from fusecheck.backends.nvfuser.lower import lower
 from fusecheck.eager.execute import eager_function
 from fusecheck.execution.judge import judge
-from fusecheck.ir.signature import Signature
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.oracle.check import check_calls
 from fusecheck.reduce.shrink import shrink
 from fusecheck.rewrite.decompose import decomposed
 from fusecheck.strategies.campaign import campaign_case
-from fusecheck.triage import recognise
 from fusecheck.triage.features import needed_features
 
 OTHERS = ["add", "mul", "permute", "slice", "expand", "to", "copy_", "add_"]
@@ -104,17 +102,6 @@ def test_a_planted_fault_is_found_and_shrunk(op, compiler, ops, feature):
         assert [node.op for node in shrunk.case.program.nodes] == ops
         assert feature in needed_features(shrunk.case, shrunk.interchangeable)
         assert check(shrunk.case).failure
-
-
-@pytest.mark.parametrize(
-    ("compiler", "explained"), [(wrong_rsqrt, True), (layer_norm_ignores_eps, False)]
-)
-def test_a_known_defect_of_a_part_explains_only_its_own_failures(compiler, explained):
-    known = Signature("x", "value", "", ("op:rsqrt",))
-    check, found = failures(compiler, "layer_norm")
-    for case, failure in found:
-        assert recognise.suspects(case, failure, [known]) == [known]
-        assert recognise.explains(known, case, failure, check) == explained
 
 
 @pytest.mark.parametrize("op", ["layer_norm", "var_mean"])

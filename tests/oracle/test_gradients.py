@@ -13,7 +13,7 @@ from fusecheck.ir.case import Options
 from fusecheck.ir.layout import layout_traits
 from fusecheck.oracle.estimate.samples import Estimate
 from fusecheck.reduce.shrink import shrink
-from fusecheck.triage.recognise import explains, shrunk_signature
+from fusecheck.triage.signatures import shrunk_signature
 
 LAYOUTS = ("expanded", "permuted", "gapped")
 
@@ -39,7 +39,6 @@ def test_the_layout_is_in_the_signature_only_where_it_matters(case_of, layout, f
     signature = shrunk_signature(driver.name, shrink(case, failure, check))
     needs = {name for name in signature.features if name.startswith("option:")}
     assert needs == ({f"option:{layout}-output-gradients"} if "contiguous" in fault else set())
-    assert explains(signature, case, failure, check)
 
 
 def _sharing(shares):

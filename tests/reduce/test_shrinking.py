@@ -16,8 +16,8 @@ from fusecheck.reduce.shrink import shrink
 from fusecheck.rewrite import edits
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.strategies.campaign import campaign_case
-from fusecheck.triage import recognise
 from fusecheck.triage.features import needed_features
+from fusecheck.triage.signatures import needs_just, shrunk_signature
 
 
 @functools.cache
@@ -113,46 +113,6 @@ def test_a_stale_cache_is_one_defect_whichever_op_reads_the_input(case_of, body)
     }
 
 
-def test_a_repeat_costs_at_most_two_compiles():
-    check = Counted("sum_skips_expanded_axes")
-    signature = Signature("x", "value", "", ("layout:expanded", "op:sum"))
-    for case, failure in check.failures(4, "sum"):
-        check.compiles = 0
-        assert recognise.suspects(case, failure, [signature]) == [signature]
-        assert recognise.explains(signature, case, failure, check)
-        assert recognise.left_over(signature, case, failure, check) is None
-        assert check.compiles <= 2
-
-
-@pytest.mark.parametrize("result", ["torch.cat([padded, y])", "padded, torch.cat([x, y])"])
-def test_a_known_defect_does_not_hide_another_in_the_same_case(case_of, result):
-    check = Counted("pad_ignores_its_value", "cat_reverses_its_parts")
-    body = f"padded = torch.nn.functional.pad(x, (1, 1), value=3.0); return {result}"
-    case = case_of(body, x="torch.arange(4.0)", y="torch.ones(2)")
-    known = Signature("x", "value", "", ("op:pad",))
-    rest, _ = recognise.left_over(known, case, check(case).failure, check)
-    assert [node.op for node in rest.program.nodes] == ["cat"]
-
-
-@pytest.mark.parametrize("features", [("op:sum",), ("layout:expanded",), ("any:reduction",), ()])
-def test_a_broad_signature_does_not_hide_a_narrower_defect(features):
-    check = Counted("sum_skips_expanded_axes")
-    broad = Signature("x", "value", "", features)
-    for case, failure in check.failures(3, "sum"):
-        for suspect in recognise.suspects(case, failure, [broad]):
-            assert not recognise.explains(suspect, case, failure, check)
-        assert not any(recognise.covering([broad], shrink(case, failure, check)))
-
-
-def test_a_second_compile_is_spent_only_on_a_tensor_that_is_unaccounted_for(case_of):
-    check = Counted("pad_ignores_its_value", "cat_reverses_its_parts")
-    known = Signature("x", "value", "", ("op:pad",))
-    for second, expected in (("torch.cat([x, y])", True), ("-padded", False)):
-        body = f"padded = torch.nn.functional.pad(x, (1, 1), value=3.0); return padded, {second}"
-        case = case_of(body, x="torch.arange(4.0)", y="torch.ones(2)")
-        assert recognise.leaves_some(known, case, check(case).failures[1:]) is expected
-
-
 def test_an_error_that_follows_from_a_wrong_shape_is_reported_as_the_shape(case_of):
     check = Counted("mean_forgets_keepdim")
     case = case_of("return x - x.mean(1, keepdim=True)", x="torch.arange(6.0).view(2, 3)")
@@ -184,10 +144,7 @@ def test_ops_that_change_nothing_share_one_aliasing_signature(case_of, body):
     check = Counted("clone_of_an_input_is_the_input")
     case = case_of(body, x="torch.arange(1.0, 7.0)")
     failure = check(case).failure
-    signature = recognise.shrunk_signature("x", shrink(case, failure, check))
-    assert signature.features == ("op:clone",)
-    assert recognise.suspects(case, failure, [signature]) == [signature]
-    assert recognise.explains(signature, case, failure, check)
+    assert shrunk_signature("x", shrink(case, failure, check)).features == ("op:clone",)
 
 
 def test_a_store_that_needs_some_broadcast_is_one_defect_however_it_is_computed(case_of):
@@ -203,26 +160,17 @@ def test_a_store_that_needs_some_broadcast_is_one_defect_however_it_is_computed(
     inputs = {"x": "torch.ones(2, 3).T", "y": "torch.ones(3, 2)"}
     case = case_of("x.copy_(y.softmax(1) * y.sum(0))", **inputs)
     failure = check(case, 1).failure
-    signature = recognise.shrunk_signature("x", shrink(case, failure, check))
+    signature = shrunk_signature("x", shrink(case, failure, check))
     assert signature.features == ("any:write", "written:permuted")
-    assert recognise.explains(signature, case, failure, check)
-
-
-def test_any_op_of_a_family_does_not_cover_an_op_with_a_defect_of_its_own(case_of):
-    check = Counted("round_half_away")
-    case = case_of("return x.round().sum(0)", x="torch.tensor([0.5, 2.5])")
-    broad, failure = Signature("x", "value", "", ("any:pointwise", "op:sum")), check(case).failure
-    assert not recognise.explains(broad, case, failure, check)
-    assert recognise.left_over(broad, case, failure, check)
 
 
 def test_an_entry_does_not_cover_a_case_that_needs_less():
     check = Counted("pad_ignores_its_value")
     shrunk = shrink(*check.failures(1)[0], check)
-    assert any(recognise.covering([recognise.shrunk_signature("x", shrunk)], shrunk))
+    assert needs_just(shrunk, shrunk_signature("x", shrunk))
     for more in ("any:pointwise", "size:medium"):
         wider = Signature("x", "value", "", (more, "op:pad"))
-        assert not any(recognise.covering([wider], shrunk))
+        assert not needs_just(shrunk, wider)
 
 
 def test_shrinking_stops_at_its_deadline():

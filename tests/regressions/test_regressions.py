@@ -9,12 +9,8 @@ from planted import FAULTS, SEED_FAULTS
 
 from fusecheck import load_case
 from fusecheck.backends import BUILT_IN, driver_for, driver_named
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.shard import Shard
 from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.judge import judge
-from fusecheck.ir.verdict import FailedCase
-from fusecheck.settings import settle
 
 HERE = Path(__file__).parent
 NAMES = sorted(path.parent.relative_to(HERE).as_posix() for path in HERE.rglob("case.json"))
@@ -51,24 +47,14 @@ def executor_for():
         yield executor
 
 
-def triaged(case, failure, executor, out, known=()):
-    """The findings that a campaign would make of the failure. Their folders are under `out`."""
-    target = executor.target
-    settings = settle([target.backend], target.device, programs=1, known=known, out=str(out))
-    ledger = Ledger(settings, print)
-    investigator = Shard(settings, executor, ledger).investigator
-    investigator.investigate(FailedCase(case, (failure,)))
-    while investigator.shrink_next(finishing=True):
-        pass
-    return [record.finding for record in ledger.records(target.backend)]
-
-
-def require_pass(case, executor, out, known=()):
-    verdict = executor.check(case)
+def require_pass(case, executor, investigated, out, known=()):
+    verdict, target = executor.check(case), executor.target
     if verdict.status in ("unsupported", "out-of-memory"):
         pytest.skip(f"{verdict.status}: {verdict.reason}")
     if verdict.failure:
-        findings = triaged(case, verdict.failure, executor, out, known)
+        executor.restart()
+        how = {"device": target.device, "timeout": target.timeout, "known": known, "out": out}
+        findings = investigated(target.backend, case, **how).findings
         if new := [finding for finding in findings if finding.status == "new"]:
             pytest.fail("\n".join(f"{f.title} | {out / f.path}" for f in new), pytrace=False)
         if findings:
@@ -78,7 +64,7 @@ def require_pass(case, executor, out, known=()):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("backend", BUILT_IN)
-def test_case_matches_eager(backend, name, executor_for, fuzz_settings, tmp_path):
+def test_case_matches_eager(backend, name, executor_for, investigated, fuzz_settings, tmp_path):
     case, device = stored(name), fuzz_settings.device
     if problem := driver_named(backend).unavailable(device):
         pytest.skip(f"{backend}: {problem}")
@@ -87,7 +73,7 @@ def test_case_matches_eager(backend, name, executor_for, fuzz_settings, tmp_path
         pytest.skip(f"{name} runs only with --slow on a GPU")
     executor = executor_for(backend, device)
     try:
-        require_pass(case, executor, tmp_path / "run")
+        require_pass(case, executor, investigated, tmp_path / "run")
     finally:
         if huge:
             # The child's allocator would keep the GPU's memory from the next backend.
@@ -102,10 +88,10 @@ def test_case_catches_the_fault_it_stands_for(fault):
     assert verdict.failure.kind in kinds
 
 
-def test_a_regression_fails_until_it_is_accepted(executor_for, cli, tmp_path):
+def test_a_regression_fails_until_it_is_accepted(executor_for, investigated, cli, tmp_path):
     case, executor = stored("lone-copy"), executor_for("planted:lone_copy_does_nothing", "cpu")
     with pytest.raises(pytest.fail.Exception, match="findings/mutation-"):
-        require_pass(case, executor, tmp_path / "first", ["none"])
+        require_pass(case, executor, investigated, tmp_path / "first", ["none"])
     assert cli("accept", tmp_path / "first", "--title", "A lost copy")[0] == 0
     with pytest.raises(pytest.xfail.Exception, match="known: A lost copy"):
-        require_pass(case, executor, tmp_path / "second")
+        require_pass(case, executor, investigated, tmp_path / "second")

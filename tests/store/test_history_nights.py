@@ -1,10 +1,11 @@
 """Nights that know only what earlier ones left in the history."""
 
+import os
+
 from fusecheck.backends import driver_named
-from fusecheck.campaign import ledger
-from fusecheck.campaign.minimise import Minimiser
-from fusecheck.execution.deadline import OutOfTime
+from fusecheck.fuzz import budget
 from fusecheck.ir.finding import Blame
+from fusecheck.triage import conclude, pipeline
 
 BACKEND = "builds:Compiler"
 PAD, CAT = "pad_ignores_its_value", "cat_reverses_its_parts"
@@ -24,6 +25,11 @@ def nights(campaign, tmp_path):
     return night
 
 
+def cut_off(*_):
+    """Ends the worker, as the run's time limit would."""
+    os._exit(0)
+
+
 def changes(summary):
     return [(finding.ops, finding.status, finding.change) for finding in summary.findings]
 
@@ -32,7 +38,7 @@ def test_seen_accepted_fixed_and_back_again(campaign, cli, build, tmp_path):
     night = nights(campaign, tmp_path)
     build(PAD)
     status, summary, out = night()
-    assert (status, changes(summary)) == (0, [(("pad",), "new", "unknown")])
+    assert (status, changes(summary)) == (2, [(("pad",), "new", "unknown")])
     assert cli("accept", out)[0] == 0
     status, second, _ = night()
     assert (status, changes(second)) == (0, [(("pad",), "known", "old")])
@@ -75,13 +81,10 @@ def test_a_case_that_passed_before_is_a_regression_until_it_is_fixed(campaign, b
 
 
 def test_a_shrink_that_was_cut_off_is_done_the_next_night(campaign, build, tmp_path, monkeypatch):
-    def out_of_time(*_):
-        raise OutOfTime
-
     night = nights(campaign, tmp_path)
     build(PAD)
     with monkeypatch.context() as patch:
-        patch.setattr(Minimiser, "minimise", out_of_time)
+        patch.setattr(pipeline, "minimised", cut_off)
         assert [finding.shrunk for finding in night()[1].findings] == [False]
     summary = night("neg", 1)[1]
     assert (changes(summary), summary.findings[0].shrunk) == ([(("pad",), "new", "old")], True)
@@ -94,20 +97,18 @@ def test_a_regression_that_there_was_no_time_for_is_no_pass(campaign, build, tmp
     night("cat", 3)
     build(CAT)
     assert night("neg", 1)[0] == 1
-    monkeypatch.setattr(ledger.Ledger, "next_trial", lambda *_, **__: None)
-    monkeypatch.setattr(ledger.Ledger, "next_saved_case", lambda *_: None)
+    monkeypatch.setattr("fusecheck.store.issues.Issues.next_untried", lambda *_, **__: None)
+    monkeypatch.setattr(budget.Schedule, "is_within", lambda _, share: share == 1)
     status, summary, _ = night("neg", 1)
     assert (status, "whether this regression is fixed" in summary.problems[0]) == (2, True)
 
 
 def test_blame_that_was_cut_off_is_done_the_next_night(campaign, build, tmp_path, monkeypatch):
-    def out_of_time(_):
-        raise OutOfTime
-
     night, driver = nights(campaign, tmp_path), driver_named(BACKEND)
     build(PAD)
-    monkeypatch.setattr(driver, "blame", out_of_time)
-    (finding,) = night()[1].findings
+    with monkeypatch.context() as patch:
+        patch.setattr(conclude, "blamed", cut_off)
+        (finding,) = night()[1].findings
     assert (finding.shrunk, finding.blame, "cause" in finding.notes[-1]) == (True, None, True)
     monkeypatch.setattr(driver, "blame", lambda _: (Blame("middle"), "In the middle."))
     (finding,) = night("neg", 1)[1].findings

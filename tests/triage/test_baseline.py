@@ -1,16 +1,19 @@
 """A night is red only for what passes on the baseline."""
 
+import itertools
 import json
+import pickle
 import sys
-from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
-from fusecheck.execution.build import Build, ScriptRun
-from fusecheck.execution.deadline import Deadline
-from fusecheck.execution.executor import Executor, Target
-from fusecheck.ir.verdict import Failure
-from fusecheck.triage.baseline import Baseline
+from fusecheck.execution.build import Build
+from fusecheck.execution.jobs import Result
+from fusecheck.ir.verdict import FailedCase, Failure, Verdict
+from fusecheck.triage import compare
+from fusecheck.triage.builds import Builds
 
 BACKEND = "builds:Compiler"
 PAD, CAT, INTEGERS = "pad_ignores_its_value", "cat_reverses_its_parts", "pad_of_integers_is_one_off"
@@ -30,10 +33,10 @@ def test_only_a_new_fault_is_red_until_it_is_accepted(campaign, cli, build, base
         {(("pad",), "new", "old"), (("cat",), "new", "regression")},
     )
     assert (summary.findings[0].since, summary.lanes[0].build) == (("1.0",), "2.0")
-    verdict = "1 regression since 1.0; 1 old defect seen for the first time"
-    assert f">{verdict}</h1>" in (out / "index.html").read_text()
+    verdict = "1 regression since 1.0; 1 old defect seen for the first time ("
+    assert f">{verdict}" in (out / "index.html").read_text()
     status, output = cli("report", out, "--out", "merged")
-    assert (status, output.splitlines()[0]) == (1, verdict)
+    assert (status, output.startswith(verdict)) == (1, True)
     assert output.splitlines()[1].startswith("REGRESSION")
 
     assert cli("accept", out)[0] == 0
@@ -70,56 +73,50 @@ def test_check_keeps_a_shrink_from_slipping_to_an_old_defect(cli, tmp_path, buil
     assert (status, finding["ops"], finding["change"]) == (1, ["neg"], "regression"), output
 
 
-class Scripted:
-    """Stands in for both builds, and ends each script as the next letter says."""
+WRONG, HANG = Failure("value", "", value="y"), Failure("timeout", "")
+VERDICTS = {
+    "P": Verdict("passed"),
+    "F": Verdict("failed", (WRONG,)),
+    "T": Verdict("failed", (HANG,)),
+    "?": Verdict("fault"),
+}
 
-    def __init__(self, here, there, seconds=0.0):
-        self.here, self.there, self.seconds = iter(here), iter(there), seconds
-        self.target = Target("any", "cpu", 100)
 
-    def script_fails(self, script):
-        return next(self.here) == "F"
+def change_of(failure, here, there, seconds=0.0):
+    """Each build's results follow its letters, round and round."""
 
-    def run(self, script, timeout):
-        return ScriptRun({"P": 0, "F": 1, "?": 125, "T": None}[next(self.there)], self.seconds)
+    def build(letters):
+        results = (Result(VERDICTS[letter], seconds) for letter in itertools.cycle(letters))
+        target = SimpleNamespace(timeout=100)
+        return SimpleNamespace(results=results, target=target, restart_elsewhere=lambda: None)
+
+    def run(executor):
+        return next(executor.results)
+
+    builds, failed = Builds(build(here), build(there), "1.0"), FailedCase(None, (failure,))
+    failed, _ = compare.screened(failed, run, builds, minimal=True)
+    return compare.weighed(failed, run, builds).failed.evidence.change
 
 
 @pytest.mark.parametrize(
     ("here", "there", "change"),
     [
-        ("F" * 7, "P" * 7, "regression"),
-        ("FP" * 7, "P" * 14, "regression"),
-        ("F" * 7, "P" * 6 + "F", "old"),
-        ("FPP" * 5, "P" * 14, "unknown"),
-        ("PPP", "PP", "unknown"),
-        ("FF", "P?", "unknown"),
-        ("FF", "PT", "unknown"),
+        ("F", "P", "regression"),
+        ("FPPP", "P", "regression"),
+        ("F", "F", "old"),
+        ("F", "PPPPPPF", "old"),
+        ("P", "P", "unknown"),
+        ("F", "P?", "unknown"),
+        ("F", "T", "unknown"),
     ],
 )
 def test_a_regression_fails_often_here_and_never_on_the_baseline(here, there, change):
-    builds = Scripted(here, there)
-    assert Baseline(builds, builds).confirm("", Failure("value", "")) == change
+    assert change_of(WRONG, here, there) == change
 
 
 @pytest.mark.parametrize(("seconds", "change"), [(5, "regression"), (90, "unknown")])
 def test_a_hang_is_no_regression_beside_a_baseline_that_just_made_it(seconds, change):
-    builds = Scripted("", "P", seconds)
-    assert Baseline(builds, builds).confirm("", Failure("timeout", "")) == change
-
-
-def test_a_flaky_fault_of_both_builds_is_old(case_of, build, baseline_with):
-    flaky = "pads_wrongly_in_some_processes"
-    case = case_of("return torch.nn.functional.pad(x, (1, 1), value=2.0)", x="torch.ones(2)")
-    with (
-        Executor(Target(BACKEND, "cpu", 60)) as here,
-        Build(baseline_with(flaky), Deadline()) as there,
-    ):
-        build(PAD)
-        failure = replace(here.check(case).failure, race=None)
-        baseline = Baseline(there, here)
-        # Even with this build failing every time, three rounds of seven cannot all pass there.
-        found = {baseline.confirm(baseline.script(case, failure), failure) for _ in range(3)}
-    assert "old" in found
+    assert change_of(HANG, "T", "P", seconds) == change
 
 
 @pytest.mark.parametrize(
@@ -144,8 +141,9 @@ def test_failing_on_regressions_needs_something_to_compare_with(cli):
     assert (status, "--baseline" in output, "--history" in output) == (2, True, True)
 
 
-def test_a_command_that_cannot_host_the_server_still_runs_scripts():
-    piped = f"""sh -c '{sys.executable} -S - < "$0"'"""
-    with Build(piped, Deadline()) as build:
-        statuses = [build.run(f"raise SystemExit({n})", 30).status for n in (0, 1, 125)]
-    assert statuses == [0, 1, 125]
+def test_a_command_that_cannot_host_the_server_still_runs_jobs():
+    # As on another host, the script's folder is not there.
+    piped = f"""sh -c 'exec < "$0"; rm -r "$(dirname "$0")"; {sys.executable} -'"""
+    with Build(piped, (), 0) as build:
+        answers = build.run_once([(pickle.dumps(partial(pow, 2, n)), 30) for n in (3, 4)])
+        assert (build.connect(), list(map(pickle.loads, answers))) == (None, [8, 16])
