@@ -1,6 +1,6 @@
 """The distinct ATen ops that a slow run hands to Inductor, without the hours that the run takes.
 
-It draws the run's programs, and compiles those with an op that is new, as such or with gradients.
+It draws as the run does, and compiles the programs with a new op, as such or with gradients.
 Each compile ends at Inductor's first pass. So the run itself reaches at least as many.
 
 python benchmarks/aten_reach.py [--programs N] [--seed N]
@@ -15,14 +15,13 @@ import torch
 
 from fusecheck.backends import driver_named
 from fusecheck.backends.inductor.aten_ops import implemented_ops
-from fusecheck.campaign.drawing import Drawer, Source
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.long_tail import LongTail
 from fusecheck.eager.arguments import make_arguments, tracking_gradients
+from fusecheck.execution.child import ChildLost
 from fusecheck.execution.executor import Executor
-from fusecheck.execution.sandbox import ChildLost
+from fusecheck.fuzz.sources import seed_case
 from fusecheck.ir.finding import ATEN
 from fusecheck.settings import settle
+from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.features import op_feature
 
 TARGET = 400
@@ -44,25 +43,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", default="reports/aten-reach")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     settings = settle(["inductor"], "cpu", slow=True, **vars(options))
-    target, ledger = settings.target("inductor"), Ledger(settings, print)
+    vocabulary, seed = settings.vocabulary("inductor"), options.seed
     seen, reached, compiles = set(), set(), 0
-    with Executor(target) as executor, LongTail(target, executor.deadline) as long_tail:
-        ledger.open_queue("inductor", 0, "", is_own=True)
-        drawer = Drawer(settings, "inductor", ledger, Source(), long_tail, lambda _: True)
-        for number, assignment in enumerate(iter(drawer.next, None)):
-            if case := drawer.program(assignment):
+    target = settings.target("inductor")
+    # Importing OpInfo changes global settings, so its seeds are drawn in a process of their own.
+    with Executor(target) as executor, Executor(target) as seeds:
+        for number in range(options.programs):
+            with contextlib.suppress(ChildLost):
+                if number % 3:
+                    case = campaign_case(seed, number, vocabulary, slow=True)
+                elif not (case := seeds.ask(seed_case, seed, number // 3, vocabulary)):
+                    continue
                 ops = {(op_feature(n), case.program.has_gradients) for n in case.program.nodes}
                 if not ops <= seen:
                     seen, compiles = seen | ops, compiles + 1
-                    try:
-                        reached |= executor.ask(handed_over, case)
-                    except ChildLost:
-                        executor.restart()
+                    reached |= executor.ask(handed_over, case)
             if number % 250 == 249:
                 print(f"{number + 1} programs, {compiles} compiled: {len(reached)} ops", flush=True)
                 if len(reached) >= TARGET:

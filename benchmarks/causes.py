@@ -6,7 +6,6 @@ PYTHONPATH=tests/compilers python benchmarks/causes.py [--programs N] [--seed N]
 import argparse
 import contextlib
 import io
-import os
 import tempfile
 from pathlib import Path
 
@@ -14,11 +13,8 @@ from planted import BROAD
 
 from fusecheck import cli
 from fusecheck.backends import driver_named
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.shard import run_shard
 from fusecheck.execution.judge import judge
 from fusecheck.report.folder import read_run
-from fusecheck.settings import settle
 
 BACKEND = "builds:Compiler"
 THREES = [",".join(BROAD[:3]), ",".join(BROAD[3:]), ",".join(BROAD[::2])]
@@ -26,10 +22,11 @@ THREES = [",".join(BROAD[:3]), ",".join(BROAD[3:]), ",".join(BROAD[::2])]
 
 def campaign(seed, programs, known):
     out = tempfile.mkdtemp(dir=".")
-    settings = settle([BACKEND], "cpu", seed=seed, programs=programs, known=[known], out=out)
-    ledger = Ledger(settings, lambda line: None)
-    run_shard(settings, BACKEND, ledger)
-    ledger.finish()
+    options = {"backend": BACKEND, "seed": seed, "programs": programs, "known": known, "out": out}
+    with contextlib.redirect_stdout(io.StringIO()):
+        cli.main(
+            ["run", "--device=cpu", "--workers=1", *(f"--{k}={v}" for k, v in options.items())]
+        )
     return out, *read_run(Path(out))
 
 
@@ -69,7 +66,6 @@ def main():
     parser.add_argument("--programs", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    os.environ["PYTHONPATH"] = str(Path(os.environ["PYTHONPATH"]).absolute())
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         rows = [trial(each.split(","), options.seed, options.programs) for each in options.faults]
     names = (

@@ -4,30 +4,28 @@ PYTHONPATH=tests/compilers python benchmarks/planted_faults.py [--programs N] [-
 """
 
 import argparse
+import contextlib
+import io
 import statistics
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from planted import FAULTS
 
-from fusecheck.campaign.ledger import Ledger
-from fusecheck.campaign.shard import run_shard
+from fusecheck import cli
 from fusecheck.report.folder import read_run
-from fusecheck.settings import settle
 
 # Only slow runs make tensors this large.
 NEEDS_SLOW = {"one_wrong_element_in_a_million"}
 
 
 def campaign(name, programs, seed):
-    slow = name in NEEDS_SLOW
-    with tempfile.TemporaryDirectory() as out:
-        settings = settle([f"planted:{name}"], "cpu", seed=seed, known=["none"], out=out, slow=slow)
-        settings = replace(settings, seconds=None, programs=programs // 10 if slow else programs)
-        ledger = Ledger(settings, lambda line: None)
-        run_shard(settings, settings.backends[0], ledger)
-        ledger.finish()
+    budget = [f"--programs={programs // 10}", "--slow"] * (name in NEEDS_SLOW)
+    words = ["run", f"--backend=planted:{name}", "--device=cpu", "--workers=1", "--known=none"]
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
+        cli.main(
+            [*words, f"--seed={seed}", f"--out={out}", *(budget or [f"--programs={programs}"])]
+        )
         return read_run(Path(out))[0]
 
 
@@ -40,11 +38,11 @@ def main():
     findings, caught, repeats, compiles = [], 0, 0, 0
     for name in options.faults:
         summary = campaign(name, options.programs, options.seed)
-        (lane,) = summary.lanes
+        (totals,) = summary.lanes
         first = min((finding.first_program for finding in summary.findings), default=None)
         print(
-            f"{name}: first at program {first}, {lane.failed} failures, {lane.faults} faults, "
-            f"{lane.repeat_compiles} compiles for {lane.repeats} repeats",
+            f"{name}: first at program {first}, {totals.failed} failures, {totals.faults} faults, "
+            f"{totals.repeat_compiles} compiles for {totals.repeats} repeats",
             flush=True,
         )
         for finding in summary.findings:
@@ -54,7 +52,7 @@ def main():
             )
         findings += summary.findings
         caught += bool(summary.findings)
-        repeats, compiles = repeats + lane.repeats, compiles + lane.repeat_compiles
+        repeats, compiles = repeats + totals.repeats, compiles + totals.repeat_compiles
     print(f"caught: {caught} of {len(options.faults)}")
     print(f"reports per fault: {len(findings) / caught:.2f}")
     print(f"shrunk to 3 ops or fewer: {sum(len(f.ops) <= 3 for f in findings) / len(findings):.0%}")

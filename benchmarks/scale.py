@@ -15,17 +15,19 @@ import psutil
 import torch
 
 from fusecheck.backends import driver_for
-from fusecheck.campaign.ledger import Ledger
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import eager_function
 from fusecheck.execution.executor import Executor
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Case, Input, Program, Storage, Values, make_node, unshared_call
+from fusecheck.ir.finding import Totals
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ir.signature import signature_of
 from fusecheck.ir.verdict import FailedCase
 from fusecheck.report.folder import read_run
+from fusecheck.report.progress import Progress
 from fusecheck.settings import settle
+from fusecheck.store.run import Run
 from fusecheck.strategies import cases as drawn_cases
 from fusecheck.strategies.examples import examples
 from fusecheck.triage.recorder import Recorder
@@ -86,14 +88,15 @@ def report_seconds(findings):
     failure = judged(case, driver_for(lambda f: lambda x: (f(x)[0] + 1,)), "failed").failure
     with tempfile.TemporaryDirectory() as out:
         settings = settle(["aot_eager"], "cpu", known=["none"], out=out)
-        ledger = Ledger(settings, print)
+        run = Run(settings, Progress(print))
+        store = run.open(Totals("aot_eager", "cpu"), (), time.monotonic)
         recorder = Recorder(Executor(settings.target("aot_eager")), {})
 
         def report():
             for number in range(findings):
                 signature = signature_of("aot_eager", failure, frozenset({f"op:{number}"}))
-                ledger.add(recorder.record(signature, FailedCase(case, (failure,))), number)
-            status, lines = ledger.finish()
+                store.findings.add(recorder.record(signature, FailedCase(case, (failure,))))
+            status, lines = run.finish()
             if status != 1:
                 sys.exit("\n".join((f"Reporting gave exit status {status}, not 1:", *lines[-1:])))
 
@@ -105,7 +108,7 @@ def ran_to_its_end(status, folder):
     if status not in (0, 1) or not Path(folder, "summary.json").exists():
         return False
     summary = read_run(Path(folder))[0]
-    return summary.complete and not any(lane.faults for lane in summary.lanes)
+    return summary.complete and not any(totals.faults for totals in summary.lanes)
 
 
 def memory_by_tenth(backend, programs):

@@ -12,8 +12,8 @@ from backward_faults import FAULTS
 from correct import NUMERICALLY_DIFFERENT
 
 from fusecheck.backends import driver_for
-from fusecheck.campaign.long_tail import long_tail_case
 from fusecheck.execution.judge import judge
+from fusecheck.fuzz.sources import seed_case
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.reduce.shrink import shrink
@@ -28,7 +28,7 @@ def programs(seed, numbers):
     for number in numbers:
         if number % 4 != 2:
             yield number, campaign_case(seed, number, VOCABULARY)
-        elif case := long_tail_case(seed, number // 4, VOCABULARY):
+        elif case := seed_case(seed, number // 4, VOCABULARY):
             yield number, case
 
 

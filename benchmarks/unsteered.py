@@ -1,5 +1,5 @@
 """With `--import unsteered`, a run recognises known issues but does not avoid them."""
 
-from fusecheck.campaign import drawing
+from fusecheck.fuzz import sources
 
-drawing.is_steered = lambda number, starts_late: False
+sources.steered = lambda case, *_: (case, [])

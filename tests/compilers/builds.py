@@ -9,10 +9,11 @@ import random
 import time
 from pathlib import Path
 
+import torch
 from operator_modes import replacing
 from planted import FAULTS as PLANTED
 
-from fusecheck import Backend
+from fusecheck import Backend, Unsupported
 
 
 @replacing
@@ -51,17 +52,30 @@ def cast_is_one_off(name, run, args):
     return run(*args) + 1 if name == "_to_copy" else None
 
 
-def pads_wrongly_in_some_processes(function):
-    return (
-        PLANTED["pad_ignores_its_value"][0](function)
-        if random.SystemRandom().random() < 0.6
-        else function
-    )
+def _in_some_compiles(fault, share):
+    return lambda function: fault(function) if random.SystemRandom().random() < share else function
+
+
+def _on(op, change):
+    return replacing(lambda name, run, args: change(run(*args)) if name == op else None)
+
+
+def declines(*_):
+    raise Unsupported("no lowering")
 
 
 def takes_its_time(function):
     time.sleep(1.5)
     return function
+
+
+neg_is_sloppy = _on("neg", lambda result: result * 1.001)
+neg_gives_zeros = _on("neg", lambda result: result * 0)
+neg_is_declined = _on("neg", declines)
+neg_hangs = _on("neg", lambda _: time.sleep(600))
+neg_exhausts_memory = _on("neg", lambda _: torch.empty(2**50))
+neg_is_wrong_in_some_compiles = _in_some_compiles(neg_is_one_off, 0.5)
+flip_is_wrong_in_some_compiles = _in_some_compiles(_on("flip", torch.ones_like), 0.25)
 
 
 def faults():
