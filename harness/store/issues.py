@@ -21,8 +21,6 @@ class Issue:
     title: str
     case: Case | None
     cause: str = ""
-    # Other causes whose findings share its card.
-    covers: tuple[str, ...] = ()
     # Whether a file lists it, which is what makes a finding known.
     listed: bool = False
     upstream: str = ""

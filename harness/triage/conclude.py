@@ -11,7 +11,7 @@ from fusecheck.store.messages import Filed, Suspect
 from fusecheck.triage.blame import blamed, with_sanitizer_report
 from fusecheck.triage.causes import cause_of
 from fusecheck.triage.diagnose import diagnosis_of
-from fusecheck.triage.issues import IssueView, resemblance
+from fusecheck.triage.issues import resemblance
 from fusecheck.triage.minimise import Minimal
 from fusecheck.triage.recorder import Recorder
 
@@ -21,8 +21,8 @@ _UNBLAMED = "The run ended before its cause was sought."
 
 
 class Concluder:
-    def __init__(self, tested: Executor, send: Send, recorder: Recorder, issues: IssueView) -> None:
-        self._tested, self._send, self._recorder, self._issues = tested, send, recorder, issues
+    def __init__(self, tested: Executor, send: Send, recorder: Recorder) -> None:
+        self._tested, self._send, self._recorder = tested, send, recorder
 
     def report(
         self, suspect: Suspect, signature: Signature, minimal: Minimal, small: FailedCase | None
@@ -57,7 +57,7 @@ class Concluder:
         found = with_sanitizer_report(found, tested, finding.failure, record.repro)
         runs = (tested.run_script(record.repro) for _ in range(finding.tries))
         record = replace(record, artifacts=found.artifacts).changed(
-            cause=self._issues.cause_for(cause),
+            cause=cause,
             blame=found.blame,
             location=found.location,
             artifacts=tuple(found.artifacts),

@@ -45,6 +45,8 @@ GRADIENT_LAYOUTS: dict[str, GradientLayout] = {
 }
 _SHARED, _SEVERAL_WRITTEN = "input:shared-storage", "written:several-inputs"
 _EXTREME = "values:extreme"
+# No finding has this. It narrows an entry whose defect does not show on small whole numbers.
+PARTICULAR_DATA = "values:particular"
 ANY_OP = "any:op"
 # Features are a set, so without this a defect of two casts would cover every wrong cast.
 SEVERAL_OPS = "ops:several"
@@ -83,7 +85,7 @@ def _spellings(ops_registered: int) -> dict[str, str]:
     spellings |= {f"op:{old}": spellings[f"op:{new}"] for old, new in RENAMED_OPS.items()}
     spellings |= {f"dtype:{dtype}": dtype_feature(dtype) for dtype in ALL}
     features = {*spellings.values(), *_FLAGS, *_SIZES, _SHARED, _SEVERAL_WRITTEN, _EXTREME}
-    features.update(FINE_FEATURES, GRADIENT_LAYOUTS, [ANY_OP, SEVERAL_OPS])
+    features.update(FINE_FEATURES, GRADIENT_LAYOUTS, [ANY_OP, SEVERAL_OPS, PARTICULAR_DATA])
     features.update(f"any:{name}" for op in OPS.values() for name in (op.family, "write"))
     features.update(f"{group}:{trait}" for group in ("layout", "written") for trait in TRAITS)
     features.update(f"option:{name}" for name in declared_switches())
@@ -220,7 +222,8 @@ def _has_extremes(storage: Storage) -> bool:
 
 def has_particular_data(case: Case) -> bool:
     """Whether shrinking has left other data than small whole numbers, which it tries first."""
-    call, constrained = case.calls[-1], constrained_inputs(case)
+    floats = {parameter.name for parameter in case.program.inputs if parameter.dtype in FLOAT}
+    call, constrained = case.calls[-1], constrained_inputs(case) - (floats - structural_inputs(case))
     pairs = zip(case.program.input_names, call.args, strict=True)
     views = (arg for name, arg in pairs if isinstance(arg, View) and name not in constrained)
     return not {call.storages[view.storage].values.kind for view in views} <= {"ramp", "whole"}

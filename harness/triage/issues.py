@@ -26,7 +26,6 @@ def listed_issues(
             note=entry.note,
             comparable=entry.is_comparable_with(device, environment),
             since=entry.since,
-            covers=entry.covers,
         )
         for number, each in enumerate(known)
         if (entry := each.entry) and (each.case or entry.lists(environment.get(backend, "")))
@@ -67,10 +66,6 @@ class IssueView:
             self._stands[issue.key] = False
             self._stands[issue.key] = self._trial(issue)
         return bool(self._stands[issue.key])
-
-    def cause_for(self, cause: str) -> str:
-        """The cause whose card a finding of `cause` goes on."""
-        return next((i.cause for i in self._issues.values() if cause in i.covers), cause)
 
 
 def resemblance(finding: Finding) -> str:

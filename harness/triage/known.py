@@ -71,9 +71,9 @@ class Entry:
     observed: str = ""
     # For an accepted regression: the builds on which it had passed.
     since: tuple[str, ...] = ()
-    # The id of its cause. This and `covers` group the cards of a report.
+    # The id of its cause, which groups the cards of a report.
     cause_id: str = ""
-    # The ids of other causes that are really this one.
+    # The ids of further causes. A new finding with one is said to resemble this issue.
     covers: tuple[str, ...] = ()
     # Forms of that cause that are on record. Reading a file makes an entry of each.
     also: tuple[Form, ...] = ()

@@ -53,9 +53,8 @@ class Matcher:
                 return needs_just(known, named)
             if named == known or not same_symptom(named, failed.failure) or known.features:
                 return named == known
-            # An entry may narrow an error by features. With a case, its trigger must show them.
-            is_narrowed = bool(named.features and issue.case)
-            return not is_narrowed and present_features(failed.case).issuperset(named.features)
+            # An entry may narrow an error by features.
+            return present_features(failed.case).issuperset(named.features)
 
         return next((Match(i) for i in self.issues if fits(i) and self.stands(i)), None)
 

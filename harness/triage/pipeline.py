@@ -50,7 +50,7 @@ class Triage:
         self._backend = builds.tested.target.backend
         self.recorder = Recorder(builds.tested, environment)
         self.issues = IssueView(send, self._try_issue)
-        self._concluder = Concluder(builds.tested, send, self.recorder, self.issues)
+        self._concluder = Concluder(builds.tested, send, self.recorder)
         self._held = tell.Examining(None)
 
     def examine(self, failed: FailedCase, depth: int = 1) -> str:

@@ -5,9 +5,11 @@ from fusecheck.reduce.shrink import Shrunk
 from fusecheck.triage.features import (
     ANY_OP,
     FINE_FEATURES,
+    PARTICULAR_DATA,
     SEVERAL_OPS,
     count_features,
     fine_features,
+    has_particular_data,
     input_features,
     needed_features,
     node_features,
@@ -45,5 +47,6 @@ def needs_just(shrunk: Shrunk, signature: Signature) -> bool:
         return False
     needed = _needs(shrunk) | fine_features(shrunk.case, shrunk.failure)
     held = count_features(shrunk.case).union(*map(node_features, shrunk.case.program.nodes))
+    held.update([PARTICULAR_DATA] * has_particular_data(shrunk.case))
     named = frozenset(signature.features)
     return named <= needed | held and needed - named <= _INCIDENTAL

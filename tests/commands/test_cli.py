@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fusecheck.execution import machine
+from fusecheck.ir.codec import fusecheck_version
 from fusecheck.ops import OPS
 from fusecheck.settings import SHIPPED, settle
 
@@ -119,7 +119,7 @@ def test_a_changed_layout_is_shrunk_and_reported(cli, tmp_path):
         (("run", "--device", "cuda"), "no GPU"),
         (("run", "--programs", "0"), "must be above 0"),
         (("run", "--timeout", "1e10"), "must be at most"),
-        (("run", "--programs", "1", "--seconds", "1"), "not allowed with"),
+        (("run", "--programs", "1", "--seconds", "1"), "not both"),
         (("run", "--ops", "add,mull"), "Did you mean mul"),
         (("run", "--known", "absent.toml"), "cannot read absent.toml"),
         (("run", "--out", "taken"), "already holds index.html"),
@@ -220,10 +220,12 @@ def test_a_known_issue_needs_a_real_device(cli, tmp_path):
     assert (status, "names the device 'gpu'" in output) == (2, True), output
 
 
-def test_the_version_is_printed_and_recorded(shell):
+def test_the_version_is_printed_and_recorded(shell, campaign):
     version = importlib.metadata.version("fusecheck")
     assert shell.run("fusecheck", "--version") == (0, f"fusecheck {version}\n")
-    assert machine.describe("cpu")["fusecheck"] == version
+    recorded = campaign("correct:identity", 1)[1].lanes[0].environment
+    assert recorded["fusecheck"] == version
+    assert {"hypothesis", "PYTHONHASHSEED"} <= recorded.keys()
 
 
 def test_a_plain_copy_has_an_unknown_version(monkeypatch):
@@ -231,4 +233,4 @@ def test_a_plain_copy_has_an_unknown_version(monkeypatch):
         raise importlib.metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(importlib.metadata, "version", missing)
-    assert machine.describe("cpu")["fusecheck"] == "unknown"
+    assert fusecheck_version() == "unknown"

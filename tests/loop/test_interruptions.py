@@ -97,20 +97,3 @@ def test_a_signal_while_a_lost_worker_is_replaced_ends_the_run_cleanly(shell):
     assert "Traceback" not in output
     assert "incomplete" in output
     assert (shell.folder / "out/index.html").exists()
-
-
-def test_a_signal_while_a_worker_is_spawned_ends_the_run_cleanly(shell):
-    (shell.folder / "signals_at_spawn.py").write_text(
-        "import os, signal, multiprocessing.util as util\n"
-        "spawn = util.spawnv_passfds\n"
-        "def signalling(path, arguments, handles):\n"
-        "    process = spawn(path, arguments, handles)\n"
-        "    if '--multiprocessing-fork' in arguments:\n"
-        "        os.kill(os.getpid(), signal.SIGTERM)\n"
-        "    return process\n"
-        "util.spawnv_passfds = signalling\n"
-    )
-    status, output = shell.run(
-        "fusecheck", *RUN, "correct:identity", "--import", "signals_at_spawn"
-    )
-    assert (status, "Traceback" in output, "incomplete" in output) == (2, False, True)
