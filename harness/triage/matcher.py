@@ -69,7 +69,7 @@ class Matcher:
             tried.add(alone)
             shown = check(alone, repeats).shortfalls
             if any(same_symptom(found.issue.signature, failure) for failure in shown):
-                return Match(found.issue, self._rest(failed, found.issue, check, repeats))
+                return Match(found.issue, self.rest(failed, found.issue, check))
         return None
 
     def _likeliest(self, failed: FailedCase) -> Iterator[Occurrence]:
@@ -94,9 +94,8 @@ class Matcher:
             found.sort(key=lambda o: (o.issue.signature.kind != failure.kind, -_weight(o)))
             yield from found
 
-    def _rest(
-        self, failed: FailedCase, issue: Issue, check: Check, repeats: int
-    ) -> FailedCase | None:
+    def rest(self, failed: FailedCase, issue: Issue, check: Check) -> FailedCase | None:
+        """What still fails once the issue's trigger is taken out."""
         case = start = _calls_for(issue, failed.case, failed)
         for _ in range(_MAX_REMOVALS):
             found = (
@@ -108,6 +107,7 @@ class Matcher:
                 # The trigger is all that there is.
                 return None
             case = without
+        repeats = repeats_for(failed.case, failed.failure)
         others = check(case, repeats).failures if case != start else ()
         return FailedCase(case, others, failed.index) if others else None
 

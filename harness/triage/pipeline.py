@@ -170,8 +170,11 @@ class Triage:
             # The evidence is for the case as it was found.
             rest, signature = failed, evident_signature(driver, failed.failure)
         match = signature and matcher.by_signature(rest, signature)
-        if not match and depth < _DEFECTS_IN_ONE_CASE:
-            match = matcher.by_trigger(rest, check)
+        if depth < _DEFECTS_IN_ONE_CASE:
+            if match and rest.failures[1:] and evident_signature(driver, rest.failure):
+                # One tensor showed the signature, and another may be wrong for its own reason.
+                match = Match(match.issue, matcher.rest(rest, match.issue, check))
+            match = match or matcher.by_trigger(rest, check)
         return match or (rest, signature)
 
     def _recognised(self, suspect: Suspect, small: FailedCase | Shrunk) -> Match | None:

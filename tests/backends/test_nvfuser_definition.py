@@ -120,7 +120,7 @@ def test_each_call_runs_its_own_definition_with_the_switches(case_of, with_optio
     small, large = (case_of("return -x", x=f"torch.ones({size})") for size in (4, 9))
     assert NVFUSER.script(small).calls == ("fd.execute(inputs)",)
     case = replace(small, calls=small.calls + large.calls + small.calls)
-    script = NVFUSER.script(with_options(case, enable=["tma_pointwise"]))
+    script = NVFUSER.script(with_options(case, switches=["tma_pointwise"]))
     assert script.calls == tuple(
         f"fd{number}.execute(inputs, _enable_options=['tma_pointwise'])" for number in (0, 1, 0)
     )

@@ -3,7 +3,7 @@
 import os
 import time
 
-from fusecheck.execution import executor
+from fusecheck.execution import jobs
 from fusecheck.oracle import check
 
 
@@ -16,4 +16,4 @@ def judge_with_a_bad_third_reference(case, target, hangs):
         return real(*arguments)
 
     check.run_reference = reference
-    return executor._judge(case, target, 1, False, None)
+    return jobs.execute(jobs.Request(case, target.backend, target.device)).verdict

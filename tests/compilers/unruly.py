@@ -99,7 +99,7 @@ def remembers(function):
 
 def once(function):
     """Pads wrongly until a file exists, which it makes at its first chance."""
-    marker = Path(os.environ.get("TMPDIR", "/tmp")) / f"unruly-once-{os.getppid()}"
+    marker = Path("unruly-once")
     if "pad(" not in inspect.getsource(function) or marker.exists():
         return function
     marker.touch()

@@ -22,9 +22,10 @@ def test_trouble_in_a_later_reference_run(case_of):
     case = case_of("return -x", x="torch.ones(2)")
     case = replace(case, calls=case.calls * 3)
     with Executor(TARGET) as child:
-        failure = child.verdict_of(judge_with_a_bad_third_reference, case, TARGET, False).failure
+        failure = child.result_of(judge_with_a_bad_third_reference, case, TARGET, False).verdict.failure
         assert (failure.kind, failure.call) == ("crash", 1)
-        verdict = child.verdict_of(judge_with_a_bad_third_reference, case, TARGET, True, timeout=3)
+    with Executor(replace(TARGET, timeout=3)) as child:
+        verdict = child.result_of(judge_with_a_bad_third_reference, case, TARGET, True).verdict
         assert (verdict.status, "in the reference run" in verdict.reason) == ("fault", True)
 
 
@@ -42,7 +43,7 @@ def test_trouble_in_a_later_reference_run(case_of):
 )
 def test_a_broken_script_shows_no_failure(source, fails):
     with Executor(TARGET) as child:
-        assert child.script_fails(source) == fails
+        assert (child.run_script(source).outcome == "failed") == fails
 
 
 def test_an_error_that_leaves_the_gpu_poisoned_is_a_crash(case_of, monkeypatch):

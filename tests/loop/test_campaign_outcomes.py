@@ -88,7 +88,7 @@ def test_running_out_of_memory_often_is_no_finding_and_no_pass(campaign):
 
 def test_a_run_that_checked_nothing_is_no_pass(campaign):
     status, summary, _ = campaign("unruly:declines", 3)
-    assert (status, summary.lanes[0].coverage) == (2, {"unsupported": {"nothing at all": 3}})
+    assert (status, summary.lanes[0].coverage["unsupported"]) == (2, {"nothing at all": 3})
 
 
 def test_a_hang_that_shrinks_to_a_slow_case_is_reported_whole(case_of, investigated, monkeypatch):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from fusecheck.ir.finding import Summary
 from fusecheck.ir.verdict import Failure, Kind
 from fusecheck.ops.source import function_source
+from fusecheck.store.verdict import decided
 from fusecheck.report.issue import issue_markdown
 from fusecheck.report.markdown import MAX_LISTED, job_summary
 from fusecheck.report.text import printable
@@ -96,15 +97,16 @@ def test_a_huge_error_still_fits_an_issue(sample_finding):
 
 
 def test_a_job_summary_leads_with_what_is_new(sample_summary):
-    text = job_summary(sample_summary)
-    assert text.startswith("## fusecheck: 1 new finding\n\n1 new, 1 known, 1 fixed; seed 17.")
+    text = job_summary(decided(sample_summary))
+    assert text.startswith("## fusecheck: 1 new finding (1,200 programs checked, 300 not judged)\n")
+    assert "1 new, 1 known, 1 fixed; seed 17." in text
     assert text.index("Wrong values after") < text.index("<details>") < text.index("lands in a gap")
     assert "<https://tracker.example/issues/7>" in text
     assert "| nvfuser | cuda | 1,200 | 6,000 | 600.0 | 43 | 20.0% |" in text
 
 
 def test_a_job_summary_of_nothing_is_a_warning():
-    assert job_summary(Summary(1, (), ())).startswith(
+    assert job_summary(decided(Summary(1, (), ()))).startswith(
         "## fusecheck: Nothing was checked\n\n> [!WARNING]"
     )
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +12,7 @@ from fusecheck.ir.finding import Summary, Totals
 from fusecheck.ops.source import function_source
 from fusecheck.report.page import render_page
 from fusecheck.report.text import MAX_MESSAGE, printable
+from fusecheck.store.verdict import decided
 
 
 class Page(HTMLParser):
@@ -19,7 +21,7 @@ class Page(HTMLParser):
         self.tags, self.text = [], ""
         ids = [finding.id for finding in summary.findings]
         cases = dict.fromkeys(ids, case) if case else {}
-        self.html = render_page(summary, cases, dict.fromkeys(ids, repro))
+        self.html = render_page(decided(summary), cases, dict.fromkeys(ids, repro))
         self.feed(self.html)
 
     def handle_starttag(self, tag, attrs):
@@ -122,7 +124,7 @@ def test_a_case_without_the_failing_call_is_left_out(sample_summary, sample_find
 )
 def test_only_a_whole_run_that_checked_something_looks_like_a_pass(summary, outcome, warnings):
     page = Page(summary)
-    assert f">{outcome}</h1>" in page.html
+    assert re.search(rf">{outcome}( \(\d+ programs checked.*\))?</h1>", page.html)
     assert page.values("role").count("alert") == warnings
     assert ("good" in page.values("class")) == (not warnings)
 

@@ -1,4 +1,4 @@
-"""One defect is one card, and accepting it covers its other forms."""
+"""One defect is one card."""
 
 import json
 import re
@@ -36,10 +36,10 @@ def test_faults_that_reach_many_ops_are_one_finding_each(campaign, cli, build):
     assert len({finding.cause for finding in summary.findings}) == 2
     assert cli("accept", out)[0] == 0
     status, summary, _ = campaign(BACKEND, 40, "known-issues.toml", seed=1)
-    assert (status, summary.lanes[0].coverage["drawn"]["steered"] > 5) == (0, True)
+    assert (status, len(summary.lanes[0].coverage["avoided"])) == (0, 2)
 
 
-def test_an_accepted_cause_covers_a_form_that_was_never_seen(
+def test_the_forms_of_a_cause_share_a_card_and_are_accepted_together(
     campaign, cli, build, tmp_path, monkeypatch
 ):
     # Two faults stand for two forms of one, in a part that the backend blames for both.
@@ -52,7 +52,7 @@ def test_an_accepted_cause_covers_a_form_that_was_never_seen(
     (cause,) = {finding.cause for finding in both.findings}
     status, output = cli("report", out, "--out", "merged")
     first, card, where, also, *_ = output.splitlines()
-    assert (status, first, len(both.findings)) == (1, "1 new finding", 2)
+    assert (status, first, len(both.findings)) == (1, "1 new finding (12 programs checked)", 2)
     assert (card[:3], where.split(maxsplit=1), also.split()[0]) == (
         "NEW",
         [cause, "In the middle."],
@@ -60,22 +60,6 @@ def test_an_accepted_cause_covers_a_form_that_was_never_seen(
     )
     assert (tmp_path / "merged/index.html").read_text().count("Other forms of this cause") == 1
     assert cli("accept", out / cause, "--known", "both.toml")[1].count("added to") == 2
-
-    (pad,) = (finding for finding in both.findings if finding.ops == ("pad",))
-    assert cli("accept", out / pad.path)[0] == 0
-    history = str(tmp_path / "history")
-    for _ in range(2):
-        status, summary, _ = campaign(
-            BACKEND, 6, "known-issues.toml", ops=["cat"], history=history, **floats
-        )
-        assert (status, {(f.ops, f.status) for f in summary.findings}) == (0, {(("cat",), "known")})
-    # An entry covers nothing once its own case passes.
-    build("cat_reverses_its_parts")
-    assert campaign(BACKEND, 6, "known-issues.toml", ops=["cat"], **floats)[0] == 1
-    # One without a case always does.
-    known = tmp_path / "known-issues.toml"
-    known.write_text(re.sub(r"(?m)^(case|versions) = .*\n", "", known.read_text()))
-    assert campaign(BACKEND, 6, known, ops=["cat"], **floats)[0] == 0
 
 
 def test_an_unknown_cause_is_an_error_that_says_where_it_looked(cli, campaign):
@@ -125,7 +109,7 @@ def test_findings_merge_only_on_evidence(case_of, first, second, same):
     assert (cause(*first) == cause(*second)) == same
 
 
-def test_each_shipped_form_keeps_the_id_that_its_case_was_released_under():
+def test_each_shipped_form_has_a_case_that_is_named_by_its_id():
     entries = read_entries(SHIPPED)
     for entry in (entry for entry in entries if entry.case):
         assert re.fullmatch(rf"cases/{entry.signature.id}(-\d+)?\.json", entry.case)

@@ -162,6 +162,7 @@ def test_an_entry_hides_only_the_error_that_it_wraps_unless_it_names_none(campai
 
     released = "unruly.py _raise: RuntimeError: when making fake tensor call"
     append_entry(tmp_path / "1.toml", Entry("t", backend, "error", released, case="c.json"), case)
+    retarget(tmp_path / "1.toml", "format = 3", "format = 1")
     status, summary, _ = campaign(backend, 6, tmp_path / "1.toml", ops=ops)
     assert (status, [f.status for f in summary.findings]) == (0, ["known"])
 

@@ -6,7 +6,7 @@ from fusecheck.execution.executor import Executor, Target
 from fusecheck.report.folder import read_run
 
 
-def test_a_failure_is_shrunk_by_a_shortcut_only_if_that_fails_alike(campaign, monkeypatch):
+def test_a_failure_is_shrunk_by_a_shortcut_only_if_that_fails_alike(investigated, case_of, monkeypatch):
     backend, same = "planted:five_at_once", "planted:pad_ignores_its_value"
     monkeypatch.setattr(driver_named(backend), "shortcuts", lambda: (shortcut,))
     by_shortcut = []
@@ -15,7 +15,9 @@ def test_a_failure_is_shrunk_by_a_shortcut_only_if_that_fails_alike(campaign, mo
         by_shortcut.append(case)
         return driver_named(same).script(case)
 
-    _, summary, _ = campaign(backend, 30, ops=["pad,mul,neg"], dtypes=["float32"])
+    bodies = ("torch.nn.functional.pad(-x, (1, 1), value=3.0).flip(0)", "-(x * x.flip(0))")
+    cases = (case_of(f"return {body}", x="torch.arange(1.0, 6)") for body in bodies)
+    summary = investigated(backend, *cases)
     found = {finding.ops: finding for finding in summary.findings}
     assert {ops: finding.confirmed for ops, finding in found.items()} == {
         ("pad",): True,
