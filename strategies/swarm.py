@@ -34,7 +34,7 @@ _LAYOUT_SHARES = {
     "overlapping": 0.06,
     "shared": 0.15,
 }
-_DTYPE_WEIGHTS = {
+DTYPE_WEIGHTS = {
     "float32": 12.0,
     "int64": 1.5,
     "bool": 0.7,
@@ -45,6 +45,10 @@ _DTYPE_WEIGHTS = {
     "complex64": 0.6,
     "int8": 0.5,
     "uint8": 0.5,
+    "int16": 0.4,
+    "complex128": 0.2,
+    "float8_e4m3fn": 0.1,
+    "float8_e5m2": 0.1,
 }
 _VALUE_WEIGHTS: dict[ValueKind, float] = {"whole": 5, "real": 3, "extreme": 2}
 _SLOW_VALUE_WEIGHTS: dict[ValueKind, float] = {**_VALUE_WEIGHTS, "wide": 2}
@@ -74,7 +78,7 @@ def draw_swarm(
     )
     if "contiguous" not in allowed:
         layouts = allowed
-    weights = {name: w for name, w in _DTYPE_WEIGHTS.items() if name in vocabulary.dtypes}
+    weights = {name: w for name, w in DTYPE_WEIGHTS.items() if name in vocabulary.dtypes}
     dtypes = [choose.weighted(weights) for _ in range(choose.weighted({1: 6, 2: 3, 3: 1}))]
     values = choose.weighted(_SLOW_VALUE_WEIGHTS if slow else _VALUE_WEIGHTS)
     families = {name for name, (share, _) in _FAMILIES.items() if details.chance(share)}

@@ -9,6 +9,7 @@ from fusecheck.backends import driver_named
 from fusecheck.backends.base import Language
 from fusecheck.eager.observe import options_for
 from fusecheck.eager.trace import largest_value, trace
+from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.eager.user_file import Site
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.execution.child import ChildLost
@@ -18,7 +19,6 @@ from fusecheck.ops.validation import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
 from fusecheck.readers.pytorch.as_written import EagerRun
 from fusecheck.readers.pytorch.case import Traced, other_traces, traced
-from fusecheck.readers.pytorch.inputs import Untraceable
 from fusecheck.readers.pytorch.module import user_file
 
 
