@@ -18,8 +18,8 @@ from fusecheck.backends.inductor.aten_ops import implemented_ops
 from fusecheck.eager.arguments import make_arguments, tracking_gradients
 from fusecheck.execution.child import ChildLost
 from fusecheck.execution.executor import Executor
-from fusecheck.fuzz.sources import seed_case
 from fusecheck.ir.finding import ATEN
+from fusecheck.readers.seeds import seed_case
 from fusecheck.settings import settle
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.features import op_feature

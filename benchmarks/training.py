@@ -13,9 +13,9 @@ from correct import NUMERICALLY_DIFFERENT
 
 from fusecheck.backends import driver_for
 from fusecheck.execution.judge import judge
-from fusecheck.fuzz.sources import seed_case
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.readers.seeds import seed_case
 from fusecheck.reduce.shrink import shrink
 from fusecheck.rewrite.input_edits import without_gradients
 from fusecheck.strategies.campaign import campaign_case

@@ -34,14 +34,14 @@ from fusecheck.triage.pipeline import Triage
 
 # A longer trace is compiled in its pieces, and whole only to shrink what those do not show.
 _LONG_PROGRAM = 40
-_ONLY_AS_WRITTEN = "it fails only as written, and not once translated into ops"
-_LISTED_AS_WRITTEN = "a known issue names this file as written"
+_ONLY_AS_WRITTEN = "only your own code fails, and its translation into ops passes"
+_LISTED_AS_WRITTEN = "a known issue names this very file"
 _ONLY_TRACED = (
-    "The file as written passes, within estimated bounds. What fails is its translation into "
+    "Your own code passes, within estimated bounds. What fails is its translation into "
     "ops, so the compiler is at fault, though perhaps not on your code."
 )
 _ONLY_RESPELLED = (
-    "note: the definition as written gives eager's result. What fails is the same program as "
+    "note: your own definition gives eager's result. What fails is the same program as "
     "fusecheck spells it for nvFuser, which repro.py holds."
 )
 
@@ -122,7 +122,7 @@ class Examiner:
             self._send(Said(_ONLY_TRACED))
             return
         elif submission.untraceable:
-            self._send(Said(f"Checked only as written, because {submission.untraceable}."))
+            self._send(Said(f"Checked without a trace, because {submission.untraceable}."))
         self._conclude(verdict, traced, verdict.missed)
 
     def _examine_cases(self, submission: Submission) -> None:
@@ -220,7 +220,7 @@ class Examiner:
             checked = [c for c, v in self._verdicts.items() if _has_right_values(c, v)]
             others = [v for c, v in self._verdicts.items() if c not in checked]
             for other in others[:1]:
-                self._send(Said(f"Only as written does it pass. Its trace {_fate(other)}."))
+                self._send(Said(f"Your own code passes, but its trace {_fate(other)}."))
             shares = () if others else traced.decided
             scope = Scope(verdict, shares, bool(traced.pieces), tuple(missed))
             for remark in (*scope.remarks(), *estimate_notes(checked), verdict.reason):

@@ -55,7 +55,7 @@ def main(options: argparse.Namespace) -> int:
                         status, outcome = "other", f"NOT CHECKED, as it {outcome}"
                 else:
                     print(
-                        f"Running the code in {job.file}, as it was checked as written.", flush=True
+                        f"Running the code in {job.file}, as the finding has no case.", flush=True
                     )
                     run = executors[target].run_script(job.repro)
                     status, said = run.outcome, printable(run.last_line)
@@ -108,7 +108,7 @@ def _job(file: Path, options: argparse.Namespace) -> _Job:
             finding.device,
         ):
             obstacle = (
-                f"it was checked as written, and its repro.py runs only {finding.backend} on "
+                f"it has no case, and its repro.py runs only {finding.backend} on "
                 f"{finding.device}. For another, run `fusecheck check` on the original file."
             )
             return _Job(folder, obstacle=obstacle)

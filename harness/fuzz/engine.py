@@ -1,6 +1,7 @@
 """Running a campaign's workers. `fusecheck run` and each of pytest's shards both do it here."""
 
 import importlib
+import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterable
@@ -36,7 +37,7 @@ def run_workers(
 ) -> list[Farewell]:
     """Run workers of these numbers until no task is left, or until they are cut off."""
     # Workers are forks, so they share the build and whatever is imported here.
-    settings.target(backend).own_build()
+    build = settings.target(backend).own_build()
     aim_of(settings, backend)
     for module in settings.imports:
         import_user_module(module)
@@ -48,6 +49,8 @@ def run_workers(
     cut_off = time.monotonic() + min(welcome.seconds for welcome in welcomes.values())
 
     def work(number: int, send: Send) -> None:
+        # A worker that is cut off cannot remove its own folders.
+        tempfile.tempdir = build.folder
         try:
             name = welcomes[number].baseline
             with open_triage(settings, backend, baseline, name, send, number) as triage:

@@ -45,14 +45,14 @@ class Scope:
             kinds.append(f"{counted(len(names), noun)}{listed}, {share} decided" if own else "")
         if compared:
             calls, results = counted(self.verdict.calls, "call"), "; ".join(filter(None, kinds))
-            yield f"Compared as written in {calls}, with estimated bounds: {results}."
+            yield f"Compared your code in {calls}, with estimated bounds: {results}."
             yield "Every other input kept its values, and each its layout."
             no_gradients = "gradients, as no result depends on an input that requires grad; "
             yield (
                 f"Not compared: {no_gradients * (not kinds[-1])}Python state, and outputs' strides."
             )
         if any(each.elements for each in self.traced) and (compared or self.in_pieces):
-            form = "in pieces, as its bounds grow too wide" if self.in_pieces else "as a trace"
+            form = "in subgraphs, as its bounds grow too wide" if self.in_pieces else "as a trace"
             yield f"Also checked {form}: {_percent(_share(self.traced))} decided."
 
     def _rests_on_pieces(self) -> bool:

@@ -238,7 +238,10 @@ def _has_extremes(storage: Storage) -> bool:
 def has_particular_data(case: Case) -> bool:
     """Whether shrinking has left other data than small whole numbers, which it tries first."""
     floats = {parameter.name for parameter in case.program.inputs if parameter.dtype in FLOAT}
-    call, constrained = case.calls[-1], constrained_inputs(case) - (floats - structural_inputs(case))
+    call, constrained = (
+        case.calls[-1],
+        constrained_inputs(case) - (floats - structural_inputs(case)),
+    )
     pairs = zip(case.program.input_names, call.args, strict=True)
     views = (arg for name, arg in pairs if isinstance(arg, View) and name not in constrained)
     return not {call.storages[view.storage].values.kind for view in views} <= {"ramp", "whole"}

@@ -111,7 +111,7 @@ def _statement(case: Case | None, failure: Failure, signature: Signature) -> str
     if size > (1 if signature.is_provisional else _SHRUNK_OPS):
         subject = f"a program of {size} ops"
     elif case is None:
-        subject = "a function as written"
+        subject = "an untraced function"
     else:
         subject = _subject(case.program.nodes, signature.features)
         # An error's signature has no features, but its shrunk case has kept only what it needs.

@@ -145,4 +145,4 @@ def test_a_deep_case_passes_on_its_pieces(check, case_of, tmp_path):
     case = case_of(f"{layers}return x", x="torch.randn(4, 32)", w="torch.randn(32, 32)")
     save_case(case, tmp_path / "deep.json")
     status, output, _ = check("deep.json", "correct:identity")
-    assert (status, "Also checked in pieces" in output) == (0, True), output
+    assert (status, "Also checked in subgraphs" in output) == (0, True), output

@@ -60,6 +60,7 @@ def test_a_dtype_that_no_case_holds_is_checked_as_written(cli, tmp_path):
     assert (status, finding["shrunk"], finding["repro_fails"]) == (1, False, True)
     assert "int16" in finding["notes"][0]
     assert "not shrunk" in output
+    assert json.loads((tmp_path / "out/summary.json").read_text())["lanes"][0]["seconds"] > 0
     assert f"fusecheck replay out/{finding['path']}" in output
     status, output = cli("replay", f"out/{finding['path']}")
     assert (status, "Running the code in" in output) == (1, True), output
@@ -82,7 +83,7 @@ def test_an_error_found_as_written_can_be_replayed(cli, tmp_path):
 def test_a_translation_that_passes_does_not_excuse_the_function(cli, tmp_path):
     (tmp_path / "case.py").write_text(PADDED)
     assert cli("check", "case.py", "--backend", "unruly:only_as_written", "--out", "out")[0] == 1
-    assert "only as written" in findings(tmp_path / "out")[0]["notes"][0]
+    assert "only your own code fails" in findings(tmp_path / "out")[0]["notes"][0]
 
 
 def test_a_cuda_finding_does_not_pass_for_want_of_a_gpu(cli, tmp_path):

@@ -69,6 +69,7 @@ def takes_its_time(function):
     return function
 
 
+round_is_one_off = _on("round", lambda result: result + 1)
 neg_is_sloppy = _on("neg", lambda result: result * 1.001)
 neg_gives_zeros = _on("neg", lambda result: result * 0)
 neg_is_declined = _on("neg", declines)

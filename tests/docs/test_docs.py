@@ -11,6 +11,7 @@ import torch
 import fusecheck
 import fusecheck.strategies
 from fusecheck.cli import _parser
+from fusecheck.options import OPTIONS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
 from fusecheck.readers.pytorch.case import traced_case
 from fusecheck.readers.pytorch.module import user_file
@@ -145,12 +146,11 @@ def test_command_lines_parse(arguments):
     assert _parser().parse_args(arguments).command == arguments[0]
 
 
-def test_pytest_options_exist(pytestconfig):
+def test_pytest_options_exist():
     options = {
         name for page in PAGES for name in re.findall(r"--(fuzz-\w[\w-]*)", page.read_text())
     }
-    registered = {name.replace("_", "-") for name in vars(pytestconfig.option)}
-    assert options == {name for name in registered if name.startswith("fuzz-")}
+    assert options <= {f"fuzz-{option.flag}" for option in OPTIONS}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -22,7 +22,9 @@ def test_trouble_in_a_later_reference_run(case_of):
     case = case_of("return -x", x="torch.ones(2)")
     case = replace(case, calls=case.calls * 3)
     with Executor(TARGET) as child:
-        failure = child.result_of(judge_with_a_bad_third_reference, case, TARGET, False).verdict.failure
+        failure = child.result_of(
+            judge_with_a_bad_third_reference, case, TARGET, False
+        ).verdict.failure
         assert (failure.kind, failure.call) == ("crash", 1)
     with Executor(replace(TARGET, timeout=3)) as child:
         verdict = child.result_of(judge_with_a_bad_third_reference, case, TARGET, True).verdict

@@ -66,12 +66,13 @@ def test_a_history_opens_whole(tmp_path):
     shutil.copytree(STORED / "history", tmp_path / "history")
     history = History(tmp_path / "history", Totals("inductor", "cpu"), "2026-12-04T02:00:00")
     corpus = Corpus(history.database, history.lane, history.stamp, 1)
-    (recalled,), (backlog,), (saved,) = history.recalled(), history.backlog(), corpus.next_batch()
-    defect = recalled.defect
+    corpus.schedule({})
+    (identity,), (backlog,), (saved,) = history.last_tried, history.backlog(), corpus.next_batch()
+    defect = history.past(identity)
     assert left_at_default(defect) == ["tries"]
     assert left_at_default(backlog.evidence) == ["on_baseline", "weighed", "tries"]
     assert history.last_tried == {defect.signature.id: defect.fixed.time}
-    assert backlog.case == saved.case == recalled.case
+    assert backlog.case == saved.case
     assert saved.evidence == defect.fixed.as_evidence
-    assert "op:pad" in corpus.signal
+    assert "op:pad" in corpus.holders
     assert [night.programs for night in history.earlier_nights] == [10]

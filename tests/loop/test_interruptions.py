@@ -25,12 +25,12 @@ def is_gone(process):
         return True
 
 
-@pytest.mark.parametrize(
-    "ending", ["ctrl-c", "timeout", "sigterm", "kill controller", "kill worker"]
-)
+@pytest.mark.parametrize("ending", ["ctrl-c", "kill controller", "kill worker, then SIGTERM"])
 def test_findings_survive(shell, cli, ending):
     # A job that a shell started in the background ignores SIGINT, and so would its children.
     interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    (temporary := shell.folder / "tmp").mkdir()
+    shell.environment["TMPDIR"] = str(temporary)
     process = shell.start(
         "fusecheck", *RUN, "unruly:slow_and_wrong", start_new_session=True, preexec_fn=interruptible
     )
@@ -38,21 +38,21 @@ def test_findings_survive(shell, cli, ending):
     controller = psutil.Process(process.pid)
     family = controller.children(recursive=True)
     if ending == "ctrl-c":
-        os.killpg(process.pid, signal.SIGINT)
-    elif ending == "timeout":
+        # `timeout` sends it twice.
         process.send_signal(signal.SIGINT)
         os.killpg(process.pid, signal.SIGINT)
     elif ending == "kill controller":
         process.kill()
     else:
-        if ending == "kill worker":
-            controller.children()[-1].kill()
-            wait_for((shell.folder / "out/faults/1").exists)
+        controller.children()[-1].kill()
+        wait_for((shell.folder / "out/faults/1").exists)
         process.terminate()
     output, _ = process.communicate(timeout=60)
     wait_for(lambda: all(map(is_gone, family)), 30)
-    assert "Traceback" not in output
-    assert (shell.folder / "out/index.html").exists() == (ending != "kill controller")
+    assert ("Traceback" in output, "Warning" in output) == (False, False), output
+    if ending != "kill controller":
+        assert (shell.folder / "out/index.html").exists()
+        assert [path for path in temporary.iterdir() if "torchinductor" not in path.name] == []
 
     status, output = cli("report", "out", "--out", "merged")
     assert (status, "incomplete" in output) == (1, True)

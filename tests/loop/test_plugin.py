@@ -1,10 +1,7 @@
-import json
-import socket
-import subprocess
+import os
 import sys
 from xml.etree import ElementTree
 
-import execnet.script.socketserver
 import pytest
 
 CAMPAIGN = (
@@ -47,28 +44,32 @@ def test_the_output_folder_may_lie_outside_the_project(shell, tmp_path_factory):
     assert (status, shell.summary(out)["lanes"][0]["programs"]) == (0, 2), output
 
 
-def test_findings_come_back_from_a_remote_worker(shell, tmp_path_factory):
-    elsewhere = tmp_path_factory.mktemp("remote")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [sys.executable, "-u", execnet.script.socketserver.__file__, address]
-    with subprocess.Popen(
-        command, cwd=elsewhere, env=shell.environment, stdout=subprocess.PIPE
-    ) as server:
-        try:
-            server.stdout.readline()
-            status, output = shell.run(
-                "pytest", *CAMPAIGN, *FAULTY, "-d", "--tx", f"socket={address}", "--fuzz-out", "out"
-            )
-        finally:
-            server.kill()
-    assert status == 1, output
-    (finding,) = shell.summary("out")["findings"]
-    assert (
-        json.loads((shell.folder / "out" / finding["path"] / "case.json").read_text())["format"]
-        == 3
+@pytest.mark.parametrize("has_baseline", [True, False])
+def test_a_remote_worker_probes_its_own_baseline_and_sends_findings_back(
+    shell, tmp_path_factory, has_baseline
+):
+    def script(path, text):
+        path.write_text(f"#!/bin/sh\n{text}\n")
+        path.chmod(0o755)
+
+    # This ssh runs its last argument on this machine, in the other host's home.
+    home = tmp_path_factory.mktemp("remote")
+    script(shell.folder / "ssh", f'cd {home}; for last; do :; done; exec sh -c "$last"')
+    shell.environment["PATH"] = f"{shell.folder}{os.pathsep}{shell.environment['PATH']}"
+    shell.environment["FAULTS"] = "neg_is_one_off"
+    for folder in (shell.folder, home / "work")[: 1 + has_baseline]:
+        folder.mkdir(exist_ok=True)
+        script(folder / "last-good", f'FAULTS= exec {sys.executable} "$@"')
+    status, output = shell.run(
+        *("pytest", *CAMPAIGN, "-d", "--tx", f"ssh=host//python={sys.executable}//chdir=work"),
+        *("--fuzz-backend", "builds:Compiler", "--fuzz-ops", "neg", "--fuzz-programs", 2),
+        *("--fuzz-baseline", "./last-good", "--fuzz-no-shrink", "--fuzz-out", "out"),
     )
-    assert list(elsewhere.rglob("case.json")) == []
+    summary = shell.summary("out")
+    assert (status, summary["verdict"]["status"]) == (1, 1 if has_baseline else 2), output
+    assert ("cannot start ./last-good" in output) != has_baseline
+    assert bool(list(shell.folder.glob("out/findings/*/case.json"))) == has_baseline
+    assert list(home.rglob("case.json")) == []
 
 
 @pytest.mark.parametrize(

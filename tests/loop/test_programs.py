@@ -1,12 +1,12 @@
 from fusecheck.fuzz import tasks
+from fusecheck.fuzz.mix import Mix
 from fusecheck.fuzz.programs import Programs
 from fusecheck.settings import Settings
 
 
 def programs(budget, given=(), test=tasks.Test()):  # noqa: B008
-    return Programs(
-        Settings(("aot_eager",), "cpu", programs=budget), "aot_eager", test, given, None
-    )
+    settings = Settings(("aot_eager",), "cpu", programs=budget)
+    return Programs(settings, "aot_eager", test, given, None, None, Mix(0))
 
 
 def test_a_repeat_costs_none_of_the_budget():

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from fusecheck.ir.finding import Summary
 from fusecheck.ir.verdict import Failure, Kind
 from fusecheck.ops.source import function_source
-from fusecheck.store.verdict import decided
 from fusecheck.report.issue import issue_markdown
 from fusecheck.report.markdown import MAX_LISTED, job_summary
 from fusecheck.report.text import printable
+from fusecheck.store.verdict import decided
 
 # As in CommonMark: a fence ends at the first that is as long, a span at the first of equal length.
 FENCED = re.compile(r"^(`{3,})\w*\n(.*?)\n {0,3}\1`*[ \t]*$", re.MULTILINE | re.DOTALL)

@@ -87,7 +87,7 @@ def test_a_shrink_that_was_cut_off_is_done_the_next_night(campaign, build, tmp_p
         patch.setattr(pipeline, "minimised", cut_off)
         assert [finding.shrunk for finding in night()[1].findings] == [False]
     summary = night("neg", 1)[1]
-    assert (changes(summary), summary.findings[0].shrunk) == ([(("pad",), "new", "old")], True)
+    assert (changes(summary), summary.findings[0].shrunk) == ([(("pad",), "new", "unknown")], True)
     assert night("neg", 1)[1].findings == ()
 
 

@@ -73,7 +73,9 @@ class Nights(RuleBasedStateMachine):
         if worker in self.held:
             self.examine(worker)
         name = data.draw(st.sampled_from(sorted(self.broken)))
-        evidence = Evidence("regression", ("0",), weighed=True) if passed_on_baseline else Evidence()
+        evidence = (
+            Evidence("regression", ("0",), weighed=True) if passed_on_baseline else Evidence()
+        )
         self.failures += 1
         signature = provisional_signature("a:b", Failure("value", ""), str(self.failures))
         self.held[worker] = record(signature, name, evidence), evidence
@@ -166,7 +168,9 @@ class Nights(RuleBasedStateMachine):
         findings = (each.finding for each in self.store.findings.records.values())
         unshrunk = sum(finding.is_regression and not finding.shrunk for finding in findings)
         tonight = self.store.history.stamp.time
-        assert sum(e.evidence.passed_at == tonight for e in self.store.history.backlog()) == unshrunk
+        assert (
+            sum(e.evidence.passed_at == tonight for e in self.store.history.backlog()) == unshrunk
+        )
 
 
 TestNights = Nights.TestCase

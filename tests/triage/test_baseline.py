@@ -145,5 +145,5 @@ def test_a_command_that_cannot_host_the_server_still_runs_jobs():
     # As on another host, the script's folder is not there.
     piped = f"""sh -c 'exec < "$0"; rm -r "$(dirname "$0")"; {sys.executable} -'"""
     with Build(piped, (), 0) as build:
-        answers = build.run_once([(pickle.dumps(partial(pow, 2, n)), 30) for n in (3, 4)])
-        assert (build.connect(), list(map(pickle.loads, answers))) == (None, [8, 16])
+        answers = build.run_once([], [(pickle.dumps(partial(pow, 2, n)), 30) for n in (3, 4)])
+        assert (build.connect([]), list(map(pickle.loads, answers))) == (None, [8, 16])

@@ -1,5 +1,7 @@
 """A failure is a hit on an issue only on evidence about that very issue."""
 
+from dataclasses import replace
+
 import pytest
 from planted import FAULTS
 
@@ -9,6 +11,7 @@ from fusecheck.execution.judge import judge
 from fusecheck.ir.finding import Blame
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import FailedCase
+from fusecheck.rewrite.input_edits import with_plain_values
 from fusecheck.store.issues import Issue
 from fusecheck.triage.matcher import Matcher
 
@@ -35,6 +38,8 @@ def matched(faults, case, known, *features, stands=True):
         driver_for(compiler),
         Issue("key", Signature("x", "value", "", features), "", known),
     )
+    # Shrinking leaves plain data where that will do.
+    issue = replace(issue, case=with_plain_values(known))
     failed = FailedCase(case, check(case).failures)
     assert failed.failures
     return Matcher(driver, [issue], lambda _: stands).by_trigger(failed, check), len(compiles) - 1
@@ -107,3 +112,32 @@ def test_a_defect_of_one_op_is_not_taken_for_that_of_its_stand_in(case_of, inves
     new = case_of("return x.amax((0,))", x="torch.tensor([[1], [torch.nan]]).expand(2, 3)")
     findings = investigated("builds:Compiler", old, new).findings
     assert sorted(finding.ops for finding in findings) == [("amax",), ("sum",)]
+
+
+def entry(tmp_path, backend, kind, error, features):
+    (tmp_path / "known.toml").write_text(
+        f'format = 3\n[[issue]]\ntitle = "Old"\nbackend = "{backend}"\nkind = "{kind}"\n'
+        f'error = "{error}"\nfeatures = {features}\n'
+    )
+    return {"known": ["known.toml"]}
+
+
+def test_an_entry_for_particular_data_hides_no_failure_on_plain_data(
+    case_of, investigated, build, tmp_path
+):
+    known = entry(tmp_path, "builds:Compiler", "value", "", ["op:round", "values:particular"])
+    case = case_of("return x.round()", x="torch.tensor([0.5, 2.5])")
+    for fault, status in (("round_half_away", "known"), ("round_is_one_off", "new")):
+        build(fault)
+        findings = investigated("builds:Compiler", case, out=fault, **known).findings
+        assert [finding.status for finding in findings] == [status]
+
+
+def test_an_entry_narrows_an_error_by_features(case_of, investigated, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    known = entry(
+        tmp_path, "unruly:raises", "error", "unruly.py raises: RuntimeError: no", ["op:flip"]
+    )
+    cases = (case_of(f"return {body}", x="torch.ones(2)") for body in ("-x.flip(0)", "x.sum(0)"))
+    findings = investigated("unruly:raises", *cases, **known).findings
+    assert [(finding.status, finding.hits) for finding in findings] == [("new", 1), ("known", 1)]

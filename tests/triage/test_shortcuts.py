@@ -6,7 +6,9 @@ from fusecheck.execution.executor import Executor, Target
 from fusecheck.report.folder import read_run
 
 
-def test_a_failure_is_shrunk_by_a_shortcut_only_if_that_fails_alike(investigated, case_of, monkeypatch):
+def test_a_failure_is_shrunk_by_a_shortcut_only_if_that_fails_alike(
+    investigated, case_of, monkeypatch
+):
     backend, same = "planted:five_at_once", "planted:pad_ignores_its_value"
     monkeypatch.setattr(driver_named(backend), "shortcuts", lambda: (shortcut,))
     by_shortcut = []

@@ -95,7 +95,7 @@ def test_a_campaign_avoids_an_issue_only_while_it_fails(
     assert totals.failed <= unsteered.failed / 3
     assert list(totals.coverage["avoided"]) == [summary.findings[0].title]
     page = (out / "index.html").read_text()
-    assert "away from 1 known issue" in page
+    assert "to avoid 1 known issue" in page
     assert "never reached" in page
 
     build()
