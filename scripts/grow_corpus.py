@@ -7,8 +7,10 @@ must pass with its code built.
 
 import argparse
 import itertools
+import sys
 import tempfile
 import time
+import traceback
 import zlib
 from collections import deque
 from collections.abc import Sequence
@@ -36,7 +38,7 @@ from fusecheck.ops.casefile import parse_case
 from fusecheck.settings import Settings, settle
 from fusecheck.store.database import Database, packed
 from fusecheck.store.defects import Stamp
-from fusecheck.store.messages import News
+from fusecheck.store.messages import News, Said
 from fusecheck.triage.issues import IssueView
 
 # A program that takes longer is too dear for every night.
@@ -68,6 +70,8 @@ class Grower:
                 self.failed.update(failed)
             case News():
                 return []
+            case Said(text):
+                print(text, file=sys.stderr)
             case Lost():
                 return 0
         return None
@@ -93,16 +97,23 @@ def work(settings: Settings, number: int, send: Send) -> None:
     tested = Executor(observed_target(settings, settings.backends[0]), worker=number)
     sources = Sources(settings, tested, None, IssueView(send, lambda _: False), send)
     feedback, spent = Feedback(tested, send, vouches=False), dict[str, float]()
+
+    def offer(task: tasks.Draw) -> None:
+        case = task.parents[0] if task.source == tasks.SAVED else sources.program(task)
+        if case and tested.driver.has_dry_run:
+            feedback.screen(case, task.source, trims=task.source != tasks.SAVED)
+        elif case and (result := tested.execute(case, observe=True)).verdict.status == "passed":
+            feedback.take([Program(case, task.source, task.number)], result, alone=True)
+
     while task := send(tasks.NextTask(spent, has_waiting=False)):
         if isinstance(task, tasks.Replay):
             send(tasks.Replayed((), tuple(failing(tested, task.cases)), passed=False))
         elif isinstance(task, tasks.Draw):
             began = time.monotonic()
-            case = task.parents[0] if task.source == tasks.SAVED else sources.program(task)
-            if case and tested.driver.has_dry_run:
-                feedback.screen(case, task.source, trims=task.source != tasks.SAVED)
-            elif case and (result := tested.execute(case, observe=True)).verdict.status == "passed":
-                feedback.take([Program(case, task.source, task.number)], result, alone=True)
+            try:
+                offer(task)
+            except Exception:
+                send(Said(traceback.format_exc()))
             spent = {task.source: time.monotonic() - began}
 
 
@@ -151,7 +162,10 @@ def main() -> None:
                 minutes += 1
                 counts = f"{len(corpus.entries)} programs, {len(corpus.holders)} signal"
                 given = {s: (grower.mix.kept[s], n) for s, n in grower.mix.drawn.items()}
-                print(f"{elapsed:.0f} s: {counts}, {len(grower.candidates)} to try, {given}")
+                print(
+                    f"{elapsed:.0f} s: {counts}, {len(grower.candidates)} to try, {given}",
+                    flush=True,
+                )
             return not grower.is_searching or elapsed < options.seconds
 
         supervise(workers, goes_on)

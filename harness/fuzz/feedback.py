@@ -20,7 +20,7 @@ from fusecheck.triage.labels import label_signal
 
 # Dry runs get this share of the time, and more for each program that they bring.
 _SHARE, _SECONDS_EARNED = 0.1, 1.0
-_TRIMS, _SMALL = 6, 6
+_TRIMS, _SMALL = 4, 10
 
 
 @dataclass(eq=False)
@@ -92,7 +92,11 @@ class Feedback:
 
     def _dry_signal(self, case: Case) -> frozenset[str]:
         result = self._dry.execute(case, observe=True, dry=True)
-        return result.signal if result.verdict.status == "passed" else frozenset()
+        # ATen refuses some graphs that generated code gets right, such as overlapping copies.
+        is_refused = (
+            result.code and result.verdict.failure and result.verdict.failure.kind == "error"
+        )
+        return result.signal if result.verdict.status == "passed" or is_refused else frozenset()
 
     def _trimmed(self, case: Case, needed: frozenset[str]) -> Case:
         tries = 0

@@ -2,12 +2,15 @@
 
 import contextlib
 
+import sympy
 import torch
 import torch._inductor.codegen.cpp
 import torch._inductor.compile_fx
 import torch._inductor.cpu_vec_isa
 from torch._inductor.decomposition import fast_random_decomps
 
+# It imports a large part of SymPy when first called.
+sympy.simplify(sympy.Symbol("x") // 2 + 1)
 with contextlib.suppress(Exception):
     torch._inductor.cpu_vec_isa.pick_vec_isa()
 # Beside a GPU any compile starts CUDA, which a fork could then not use.

@@ -24,6 +24,7 @@ def seeds() -> list[Seed]:
     seen = {id(record[-1]) for record in precompiled_patterns()}
     found = []
     # Each pass is a global of its own module, and nothing lists them all.
+    gc.unfreeze()
     for each in (x for x in gc.get_objects() if type(x) is PatternMatcherPass):
         for entry in (entry for entries in each.patterns.values() for entry in entries):
             if id(entry.pattern) not in seen and all(map(_targets, _calls(entry.pattern))):
