@@ -53,9 +53,8 @@ class Matcher:
                 return needs_just(known, named)
             if named == known or not same_symptom(named, failed.failure) or known.features:
                 return named == known
-            # An entry may narrow an error by features. With a case, its trigger must show them.
-            is_narrowed = bool(named.features and issue.case)
-            return not is_narrowed and present_features(failed.case).issuperset(named.features)
+            # An entry may narrow an error by features.
+            return present_features(failed.case).issuperset(named.features)
 
         return next((Match(i) for i in self.issues if fits(i) and self.stands(i)), None)
 
@@ -70,7 +69,7 @@ class Matcher:
             tried.add(alone)
             shown = check(alone, repeats).shortfalls
             if any(same_symptom(found.issue.signature, failure) for failure in shown):
-                return Match(found.issue, self._rest(failed, found.issue, check, repeats))
+                return Match(found.issue, self.rest(failed, found.issue, check))
         return None
 
     def _likeliest(self, failed: FailedCase) -> Iterator[Occurrence]:
@@ -95,9 +94,8 @@ class Matcher:
             found.sort(key=lambda o: (o.issue.signature.kind != failure.kind, -_weight(o)))
             yield from found
 
-    def _rest(
-        self, failed: FailedCase, issue: Issue, check: Check, repeats: int
-    ) -> FailedCase | None:
+    def rest(self, failed: FailedCase, issue: Issue, check: Check) -> FailedCase | None:
+        """What still fails once the issue's trigger is taken out."""
         case = start = _calls_for(issue, failed.case, failed)
         for _ in range(_MAX_REMOVALS):
             found = (
@@ -109,6 +107,7 @@ class Matcher:
                 # The trigger is all that there is.
                 return None
             case = without
+        repeats = repeats_for(failed.case, failed.failure)
         others = check(case, repeats).failures if case != start else ()
         return FailedCase(case, others, failed.index) if others else None
 

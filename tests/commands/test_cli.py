@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from fusecheck.campaign.settings import settle
-from fusecheck.execution import machine
+from fusecheck.ir.codec import fusecheck_version
 from fusecheck.ops import OPS
-from fusecheck.triage.known import SHIPPED
+from fusecheck.settings import SHIPPED, settle
 
 PADDED = """\
 import torch
@@ -61,6 +60,7 @@ def test_a_dtype_that_no_case_holds_is_checked_as_written(cli, tmp_path):
     assert (status, finding["shrunk"], finding["repro_fails"]) == (1, False, True)
     assert "int16" in finding["notes"][0]
     assert "not shrunk" in output
+    assert json.loads((tmp_path / "out/summary.json").read_text())["lanes"][0]["seconds"] > 0
     assert f"fusecheck replay out/{finding['path']}" in output
     status, output = cli("replay", f"out/{finding['path']}")
     assert (status, "Running the code in" in output) == (1, True), output
@@ -83,7 +83,7 @@ def test_an_error_found_as_written_can_be_replayed(cli, tmp_path):
 def test_a_translation_that_passes_does_not_excuse_the_function(cli, tmp_path):
     (tmp_path / "case.py").write_text(PADDED)
     assert cli("check", "case.py", "--backend", "unruly:only_as_written", "--out", "out")[0] == 1
-    assert "only as written" in findings(tmp_path / "out")[0]["notes"][0]
+    assert "only your own code fails" in findings(tmp_path / "out")[0]["notes"][0]
 
 
 def test_a_cuda_finding_does_not_pass_for_want_of_a_gpu(cli, tmp_path):
@@ -120,7 +120,7 @@ def test_a_changed_layout_is_shrunk_and_reported(cli, tmp_path):
         (("run", "--device", "cuda"), "no GPU"),
         (("run", "--programs", "0"), "must be above 0"),
         (("run", "--timeout", "1e10"), "must be at most"),
-        (("run", "--programs", "1", "--seconds", "1"), "not allowed with"),
+        (("run", "--programs", "1", "--seconds", "1"), "not both"),
         (("run", "--ops", "add,mull"), "Did you mean mul"),
         (("run", "--known", "absent.toml"), "cannot read absent.toml"),
         (("run", "--out", "taken"), "already holds index.html"),
@@ -221,10 +221,12 @@ def test_a_known_issue_needs_a_real_device(cli, tmp_path):
     assert (status, "names the device 'gpu'" in output) == (2, True), output
 
 
-def test_the_version_is_printed_and_recorded(shell):
+def test_the_version_is_printed_and_recorded(shell, campaign):
     version = importlib.metadata.version("fusecheck")
     assert shell.run("fusecheck", "--version") == (0, f"fusecheck {version}\n")
-    assert machine.describe("cpu")["fusecheck"] == version
+    recorded = campaign("correct:identity", 1)[1].lanes[0].environment
+    assert recorded["fusecheck"] == version
+    assert {"hypothesis", "PYTHONHASHSEED"} <= recorded.keys()
 
 
 def test_a_plain_copy_has_an_unknown_version(monkeypatch):
@@ -232,4 +234,4 @@ def test_a_plain_copy_has_an_unknown_version(monkeypatch):
         raise importlib.metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(importlib.metadata, "version", missing)
-    assert machine.describe("cpu")["fusecheck"] == "unknown"
+    assert fusecheck_version() == "unknown"

@@ -32,6 +32,10 @@ def _hang():
     ctypes.PyDLL(None).sleep(600)
 
 
+def die(*_):
+    os.abort()
+
+
 def _raise(message):
     raise RuntimeError(message)
 
@@ -95,7 +99,7 @@ def remembers(function):
 
 def once(function):
     """Pads wrongly until a file exists, which it makes at its first chance."""
-    marker = Path(os.environ.get("TMPDIR", "/tmp")) / f"unruly-once-{os.getppid()}"
+    marker = Path("unruly-once")
     if "pad(" not in inspect.getsource(function) or marker.exists():
         return function
     marker.touch()
