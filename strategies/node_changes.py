@@ -27,8 +27,8 @@ from fusecheck.strategies.parent import Parent
 
 # Private functions trust their callers. The rest say where a tensor lives, or have no one answer.
 _NO_SIBLING = re.compile(r"_.*|.*(bessel_[jy]|empty|sparse|mkldnn|cudnn|quant|linalg|as_strided).*")
-# These make a call asynchronous, or its result or gradient no ordinary tensor.
-_NO_KEYWORD = ("non_blocking", "pin_memory", "requires_grad", "sparse", "sparse_grad")
+# These are torch's own, or make a call asynchronous, or its result or gradient no ordinary tensor.
+_NO_KEYWORD = ("implicit", "non_blocking", "pin_memory", "requires_grad", "sparse", "sparse_grad")
 
 
 def constant(p: Parent) -> Case:

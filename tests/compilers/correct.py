@@ -45,12 +45,15 @@ class _Unrounded(TorchFunctionMode):
 
     def __torch_function__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.__name__
+        given = tensors_among([*args, *kwargs.values()])
+        versions = [t._version for t in given]
         result = op(*args, **kwargs)
-        if name == "batch_norm" and kwargs["training"]:
+        if name.endswith(("batch_norm", "instance_norm")) and _updates_statistics(args, kwargs):
             # It writes its running statistics, and leaves their versions as they were.
             self._copies.clear()
             return result
         in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        in_place |= versions != [t._version for t in given]
         if in_place or name in self._AS_THEY_ARE or not isinstance(result, torch.Tensor):
             return result
         operands = tensors_among(args)
@@ -69,6 +72,10 @@ class _Unrounded(TorchFunctionMode):
             result = fresh.copy_(exact) if is_dense else _overwritten(result, exact)
         self._copies[id(result)] = (result, result._version, exact.clone())
         return result
+
+
+def _updates_statistics(args, kwargs):
+    return kwargs.get("training", kwargs.get("use_input_stats", any(a is True for a in args[5:6])))
 
 
 def _overwritten(result, exact):

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from fusecheck.eager.arguments import layout_of
 from fusecheck.eager.aten import UNINITIALISED, tensors_of, written_tensors
-from fusecheck.eager.defined import require_defined
+from fusecheck.eager.defined import overlap, require_defined
 from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.eager.tracing.recorder import Recorder
+from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Attribute, make_node
 from fusecheck.ops.arguments import Arguments, Field, Symbol
 from fusecheck.ops.generic import is_slice
@@ -70,6 +72,11 @@ def _record_write(
     r: Recorder, op: Any, targets: list[Tensor], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     name = op.overloadpacket.__name__.removesuffix("_")
+    is_elementwise = torch.Tag.pointwise in op.tags or name.startswith("_foreach")
+    for target in targets:
+        met = [layout_of(x) for x in tensors_of((args, kwargs)) if overlap(x, target)]
+        if len(set(met) if is_elementwise else met) > 1:
+            raise InvalidCase(f"{op}: an operand overlaps a target")
     if op is aten.native_batch_norm.default:
         twin = aten._native_batch_norm_legit_functional.default
     else:

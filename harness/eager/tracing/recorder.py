@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 from fusecheck.eager.arguments import dtype_name, layout_of, storage_id
@@ -131,7 +130,8 @@ class Recorder:
     def emit(self, op: str, *operands: Any, **attrs: Attribute) -> Tensor:
         """Run `op` and record it. An in-place op returns its target."""
         args = [self.operand(operand) for operand in operands]
-        _require_bounded_dtypes(op, operands)
+        if not has_bounded_dtypes(op, operands):
+            raise Declined
         node = make_node("" if OPS[op].writes else self.fresh_name(), op, *args, **attrs)
         result = run_node(node, operands, self.device)
         if not node.written:
@@ -208,15 +208,9 @@ class Recorder:
         return Program(tuple(self.parameters), tuple(nodes), tuple(outputs))
 
 
-def _require_bounded_dtypes(op: str, operands: Sequence[Any]) -> None:
-    """Declines operands that the op's error bound does not cover, as floats for an integer op."""
-    for operand in operands:
-        if isinstance(operand, torch.Tensor):
-            dtype = dtype_name(operand.dtype)
-        else:
-            dtype = "float64" if isinstance(operand, float) else "int64"
-        if any(
-            dtype in kind and not kind & OPS[op].dtypes and OPS[op].rule != "move"
-            for kind in (FLOAT, FLOAT8, COMPLEX)
-        ):
-            raise Declined
+def has_bounded_dtypes(op: str, operands: Sequence[Any]) -> bool:
+    """Whether the op's error bound covers these operands. An integer op's covers no float."""
+    dtypes = {dtype_name(x.dtype) for x in operands if isinstance(x, Tensor)}
+    dtypes.update("float64" for x in operands if isinstance(x, float))
+    lacking = (kind for kind in (FLOAT, FLOAT8, COMPLEX) if not kind & OPS[op].dtypes)
+    return OPS[op].rule == "move" or not any(kind & dtypes for kind in lacking)

@@ -13,6 +13,7 @@ from fusecheck.eager.aten import tensors_of
 from fusecheck.eager.execute import node_values, op_function, operands_of, run_node
 from fusecheck.eager.trace import TensorInfo
 from fusecheck.eager.tracing.parts import traced_parts
+from fusecheck.eager.tracing.recorder import has_bounded_dtypes
 from fusecheck.ir.case import Call, Node, Number, Program, View, make_node
 from fusecheck.ir.layout import may_self_overlap
 from fusecheck.ops import OPS
@@ -85,14 +86,18 @@ class ReferenceRun:
             self._step_part(node)
 
     def _step_part(self, node: Node) -> None:
-        if OPS[node.op].decomposition:
+        op = OPS[node.op]
+        if op.decomposition and (node.written or self._has_rule(node)):
             self._define_composite(node)
-        elif OPS[node.op].generic:
+        elif op.generic or op.decomposition:
             self._define_estimated(node)
         elif node.written:
             self._write(node)
         else:
             self._define(node)
+
+    def _has_rule(self, node: Node) -> bool:
+        return has_bounded_dtypes(node.op, operands_of(node, self._values))
 
     def expected(self, name: str) -> Expected:
         return _expected(self._values[name], self._shadows[name])
@@ -238,7 +243,10 @@ class ReferenceRun:
         if not result.numel():
             return point(result)
         bounds = self._operand_bounds(node, operands, result.device)
-        op = OPS[node.op]
+        op, name = OPS[node.op], node.target
+        if not self._has_rule(node):
+            run = partial(node_values, node, device=self._device)
+            return estimated_results(run, operands, bounds, {name: result})[name]
         apply = op_function(node, self._device)
         return RULES[op.rule](Step(op, node.keywords, apply, operands, result, bounds))
 

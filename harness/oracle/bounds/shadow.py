@@ -75,8 +75,8 @@ class Shadow:
             tensor, fresh = self._whole(tensor), False
             bounds = forget(self.read(tensor), marks[: len(tensor)])
         if self._flat is None:
-            if bounds.is_point and bool((bounds.lo == tensor).all()):
-                return
+            if bounds.is_point and bool((bounds.lo == point(tensor).lo).all()):
+                return None
             contents = point(self._whole(tensor)).lo
             widened = contents.dtype != self._dtype
             self._flat = Interval(contents if widened else contents.clone(), contents.clone())
