@@ -63,6 +63,7 @@ class Grower:
             case tasks.Drew(number, digest):
                 return self._programs.claim(number, digest)
             case tasks.Reached(signal):
+                self.corpus.hits.update(signal)
                 return frozenset(signal - self.corpus.holders.keys())
             case tasks.Keep(case, signal, source, kind):
                 self.mix.kept[source] += self.corpus.admit(case, signal, kind, passed_alone=False)

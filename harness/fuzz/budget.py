@@ -17,8 +17,10 @@ SHRINKING, PRESSING_SHRINKS = 0.25, 0.5
 TRIALS = 0.05
 # Of the time for programs in a guided run: the corpus, until each of its programs has had a turn.
 REPLAY, REPLAY_FOR_A_CHANGE = 0.7, 0.5
-# Of the rest: variations near the aim, if there is one. No other source gets less than the last.
-AIMED, AIMED_AT_A_CHANGE, LEAST_SOURCE = 0.3, 0.8, 0.15
+# Of the rest: variations near the aim, if there is one.
+AIMED, AIMED_AT_A_CHANGE = 0.3, 0.8
+# The other sources are weighted by their shares of the yield, but by no less than this.
+LEAST_SOURCE, LEAST_VARIED = 0.15, 0.7
 # Of a worker's time: comparing generated code with the baseline's.
 CONTRAST, CONTRAST_OF_A_CHANGE = 0.1, 0.35
 # A short run goes on trying known issues until they have had this long, and this many a turn.

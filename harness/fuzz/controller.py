@@ -96,6 +96,7 @@ class Controller:
                 campaign.note_replay(message)
             case tasks.Reached(reached) if campaign.corpus:
                 campaign.reach.add(reached, campaign.schedule.elapsed())
+                campaign.corpus.hits.update(reached)
                 return frozenset(reached - campaign.corpus.holders.keys())
             case tasks.Observable(names):
                 campaign.reach.observable |= names

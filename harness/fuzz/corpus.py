@@ -21,7 +21,8 @@ from fusecheck.store.defects import Stamp
 # Beyond this the oldest go, if they still pass.
 MAX_ENTRIES = 20_000
 MAX_CASE_BYTES = 32_000
-_TOURNAMENT = 3
+# The rarest of this many is varied.
+_TOURNAMENT = 4
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Corpus:
         self.holders = {name: key for key, entry in self.entries.items() for name in entry.signal}
         self._first_keys, self._varied = list(self.entries), Counter[str]()
         self._due = deque[list[str]]()
+        # How often this run has reached each piece of signal, up to a limit.
+        self.hits = Counter[str]()
 
     def add_shipped(self, shipped: Iterable[Shipped]) -> None:
         with self._database.transaction() as sql:
@@ -102,10 +105,14 @@ class Corpus:
         """Unless guided, one of those that the run began with, so that a run can be repeated."""
         if not (keys := list(self.entries) if is_guided else self._first_keys):
             return None
-        # Signal that came late is rare, and its holders have been varied least.
-        key = min(choose.choices(keys, k=_TOURNAMENT), key=self._varied.__getitem__)
+        if not is_guided:
+            return self.case(choose.choice(keys))
+        key = min(choose.choices(keys, k=_TOURNAMENT), key=self._commonness)
         self._varied[key] += 1
         return self.case(key)
+
+    def _commonness(self, key: str) -> int:
+        return self._varied[key] + min((self.hits[n] for n in self.entries[key].signal), default=0)
 
     def admit(self, case: Case, signal: Collection[str], kind: str, passed_alone: bool) -> bool:
         """Add a passing case, for the part of `signal` that no other has."""

@@ -1,6 +1,7 @@
 """Feedback: finding the programs of a compile that reached new signal, and keeping them small."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +21,8 @@ from fusecheck.triage.labels import label_signal
 
 # Dry runs get this share of the time, and more for each program that they bring.
 _SHARE, _SECONDS_EARNED = 0.1, 1.0
+# Signal that a worker has reached this often is common.
+_COMMON = 12
 _TRIMS, _SMALL = 4, 10
 
 
@@ -41,7 +44,8 @@ class Feedback:
         # Another process, whose caches have not seen the batch.
         self._dry = Executor(tested.target, tested.build, tested.worker)
         self._reads_python = bool(tested.target.observed and tested.driver.observed)
-        self._held: set[str] = set()
+        # Signal that the controller need hear no more of.
+        self._held, self._times = set[str](), Counter[str]()
         self._began, self._spent = time.monotonic(), 0.0
         self._compiles = 0
 
@@ -67,7 +71,8 @@ class Feedback:
     def novel(self, signal: frozenset[str]) -> frozenset[str]:
         asked = signal - self._held
         novel = self._send(Reached(asked)) if asked else asked
-        self._held |= asked - novel
+        self._times.update(asked - novel)
+        self._held.update(name for name in asked if self._times[name] >= _COMMON)
         return novel
 
     def _has_time(self) -> bool:

@@ -22,10 +22,15 @@ class Mix:
         """Sources share the time by the signal that each has brought for a second of it."""
         seconds = {s: self.spent.get(s, 0) + _PRIOR_SECONDS for s in sources}
         rates = {s: (self.kept[s] + 1) / seconds[s] for s in sources if s != tasks.AIMED}
-        shares = {s: max(r / sum(rates.values()), budget.LEAST_SOURCE) for s, r in rates.items()}
+        shares = {s: max(r / sum(rates.values()), _least(s)) for s, r in rates.items()}
         shares[tasks.AIMED] = sum(shares.values()) * self._aimed_share / (1 - self._aimed_share)
         weights = (shares[s] * (self.drawn[s] + _PRIOR_PROGRAMS) / seconds[s] for s in sources)
         return choose.choices(sources, list(weights))[0]
+
+
+def _least(source: str) -> float:
+    # Signal cannot tell one constant from another, so variations are worth more than they yield.
+    return budget.LEAST_VARIED if source == tasks.VARIED else budget.LEAST_SOURCE
 
 
 def in_turn(weights: Mapping[str, float], turns: Counter[str]) -> str:

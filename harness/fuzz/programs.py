@@ -89,7 +89,8 @@ class Programs:
             return (self._given[self._turns[source] % len(self._given)],)
         if not self._corpus or source not in (tasks.VARIED, tasks.AIMED):
             return ()
-        first, other = (self._corpus.parent(choose, self._is_guided) for _ in range(2))
+        first = self._corpus.parent(choose, self._is_guided)
+        other = self._corpus.parent(choose, is_guided=False)
         if self._aiming and source == tasks.AIMED:
             first = self._aiming.parent(choose) or first
         return (first, other) if first and other else (first,) if first else ()
