@@ -60,6 +60,10 @@ class Programs:
         # What went wrong in the test's strategy, which then is drawn from no more.
         self.error = ""
 
+    @property
+    def has_given(self) -> bool:
+        return self.opened < len(self._given)
+
     def next(self) -> Draw | None:
         is_spent = self.opened - self._wasted == self._budget
         if is_spent or self.error or self._wasted_in_a_row >= EXHAUSTED:
