@@ -160,6 +160,20 @@ def campaign(tmp_path, cli):
 
 
 @pytest.fixture
+def drawing(case_of, monkeypatch):
+    """Makes campaigns draw these bodies in turn, each time on vectors x and y of another length."""
+
+    def draw(*bodies, dtype="float32"):
+        def examples(_, seed, number):
+            x = f"torch.arange(1, {4 + number // len(bodies)}, dtype=torch.{dtype})"
+            return [case_of(bodies[number % len(bodies)], x=x, y=f"{x}.flip(0) * 2")]
+
+        monkeypatch.setattr("fusecheck.fuzz.sources.examples", examples)
+
+    return draw
+
+
+@pytest.fixture
 def corpus_of(tmp_path):
     """Saves cases in this order, and gives the argument of --corpus."""
 

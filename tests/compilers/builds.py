@@ -64,6 +64,11 @@ def declines(*_):
     raise Unsupported("no lowering")
 
 
+def neg_is_wrong_in_every_other_compile(function):
+    with Path("compiles").open("a") as tally:
+        return function if (tally.tell() + tally.write(".")) % 2 == 0 else neg_is_one_off(function)
+
+
 def takes_its_time(function):
     time.sleep(1.5)
     return function

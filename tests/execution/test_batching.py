@@ -7,16 +7,20 @@ from fusecheck.strategies.campaign import campaign_case
 
 
 @pytest.mark.parametrize(
-    "backend", ["planted:pad_ignores_its_value", "planted:slice_with_gather_raises"]
+    ("backend", "ops"),
+    [
+        ("planted:pad_ignores_its_value", "pad,neg,sum"),
+        ("unruly:meta_kernels_raise", "flip,neg,sum"),
+    ],
 )
-def test_batches_find_what_single_programs_find(campaign, monkeypatch, backend):
-    _, single, _ = campaign(backend, 96)
-    monkeypatch.setattr(driver_named(backend), "batch", 16)
-    _, batched, _ = campaign(backend, 96)
+def test_batches_find_what_single_programs_find(campaign, monkeypatch, backend, ops):
+    _, single, _ = campaign(backend, 32, ops=[ops])
+    monkeypatch.setattr(driver_named(backend), "batch", 8)
+    _, batched, _ = campaign(backend, 32, ops=[ops])
     assert single.findings
     assert [(f.id, f.hits) for f in batched.findings] == [(f.id, f.hits) for f in single.findings]
     assert batched.lanes[0].coverage == single.lanes[0].coverage
-    assert batched.lanes[0].programs == 96
+    assert batched.lanes[0].programs == 32
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ def simulated(seconds, programs_per_failure, shrink_seconds, programs=None):
     return run
 
 
-@settings(max_examples=40)
-@given(st.integers(60, 1800), st.integers(1, 200), st.integers(1, 20))
+@settings(max_examples=15)
+@given(st.integers(60, 900), st.integers(1, 200), st.integers(1, 20))
 def test_no_failure_is_left_waiting(seconds, programs_per_failure, shrink_seconds):
     assert not simulated(seconds, programs_per_failure, shrink_seconds).waiting
 

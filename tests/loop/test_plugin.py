@@ -12,14 +12,20 @@ CAMPAIGN = (
     "-p",
     "no:cacheprovider",
 )
-FAULTY = ("--fuzz-backend", "planted:pad_ignores_its_value", "--fuzz-programs", 40)
+FAULTY = (
+    "--fuzz-backend",
+    "planted:pad_ignores_its_value",
+    "--fuzz-programs",
+    12,
+    "--fuzz-ops=pad,neg",
+)
 
 
 def test_programs_do_not_depend_on_the_worker_count(shell):
     shell.environment["GITHUB_STEP_SUMMARY"] = str(shell.folder / "job.md")
     status, output = shell.run("pytest", *CAMPAIGN, *FAULTY, "-n", 2, "-rs", "--junitxml", "j.xml")
     assert status == 1
-    assert "fusecheck: seed 0, quick, 40 programs" in output
+    assert "fusecheck: seed 0, quick, 12 programs" in output
     assert "skipped" not in output
     assert "fusecheck replay reports/" in output
     assert "pad" in ElementTree.parse(shell.folder / "j.xml").find(".//failure").text

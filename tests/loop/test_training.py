@@ -39,9 +39,10 @@ def test_gradients_are_a_share_of_torch_compiles_programs(backend, asked, share)
     assert settle([backend], "cpu", gradients=asked).vocabulary(backend).gradient_share == share
 
 
-def test_a_wrong_backward_formula_is_a_gradient_finding(campaign):
+def test_a_wrong_backward_formula_is_a_gradient_finding(campaign, case_of, corpus_of):
+    case = case_of("return x.relu() + x", x="torch.tensor([-1.0, 2.0], requires_grad=True)")
     backend = "backward_faults:relu_passes_every_gradient"
-    status, summary, _ = campaign(backend, 30, gradients=True, ops=["relu,add"], dtypes=["float32"])
+    status, summary, _ = campaign(backend, 1, gradients=True, ops=["add"], corpus=corpus_of(case))
     assert status == 1
     assert [(f.kind, f.ops, f.repro_fails) for f in summary.findings] == [
         ("gradient", ("relu",), True)

@@ -2,27 +2,31 @@
 
 import os
 
+import pytest
+
 from fusecheck.backends import driver_named
-from fusecheck.fuzz import budget
 from fusecheck.ir.finding import Blame
 from fusecheck.triage import conclude, pipeline
 
 BACKEND = "builds:Compiler"
 PAD, CAT = "pad_ignores_its_value", "cat_reverses_its_parts"
+BODIES = {
+    "pad": "return torch.nn.functional.pad(x, (1, 1), value=3)",
+    "cat": "return torch.cat([x, y])",
+    "neg": "return -x",
+}
 
 
-def nights(campaign, tmp_path):
+@pytest.fixture
+def night(campaign, drawing, tmp_path):
     known = tmp_path / "known-issues.toml"
     known.write_text("format = 1\n")
-    seeds = iter(range(100))
 
-    def night(ops="pad", programs=6, **more):
-        more |= {"history": str(tmp_path / "history"), "fail_on": "regression"}
-        return campaign(
-            BACKEND, programs, known, seed=next(seeds), ops=[ops], dtypes=["float32"], **more
-        )
+    def run(*ops):
+        drawing(*(BODIES[op] for op in ops or ["pad"]))
+        return campaign(BACKEND, len(ops) or 2, known, history="history", fail_on="regression")
 
-    return night
+    return run
 
 
 def cut_off(*_):
@@ -34,8 +38,7 @@ def changes(summary):
     return [(finding.ops, finding.status, finding.change) for finding in summary.findings]
 
 
-def test_seen_accepted_fixed_and_back_again(campaign, cli, build, tmp_path):
-    night = nights(campaign, tmp_path)
+def test_seen_accepted_fixed_and_back_again(night, cli, build):
     build(PAD)
     status, summary, out = night()
     assert (status, changes(summary)) == (2, [(("pad",), "new", "unknown")])
@@ -65,52 +68,49 @@ def test_seen_accepted_fixed_and_back_again(campaign, cli, build, tmp_path):
     assert night("neg")[0] == 1
 
 
-def test_a_case_that_passed_before_is_a_regression_until_it_is_fixed(campaign, build, tmp_path):
-    night = nights(campaign, tmp_path)
+def test_a_case_that_passed_before_is_a_regression_until_it_is_fixed(night, build):
     build()
-    assert night("cat,neg", 10)[0] == 0
+    assert night("cat", "neg")[0] == 0
     build(CAT)
-    status, summary, _ = night("neg", 1)
+    status, summary, _ = night("neg")
     assert (status, changes(summary)) == (1, [(("cat",), "new", "regression")])
-    assert (summary.lanes[0].programs, summary.lanes[0].replayed > 1) == (1, True)
-    assert night("neg", 1)[0] == 1
+    assert (summary.lanes[0].programs, summary.lanes[0].replayed > 0) == (1, True)
+    assert night("neg")[0] == 1
     build()
-    status, summary, _ = night("neg", 1)
+    status, summary, _ = night("neg")
     assert (status, [issue.listed for issue in summary.fixed]) == (0, [False])
-    assert night("neg", 1)[1].fixed == ()
+    assert night("neg")[1].fixed == ()
 
 
-def test_a_shrink_that_was_cut_off_is_done_the_next_night(campaign, build, tmp_path, monkeypatch):
-    night = nights(campaign, tmp_path)
+def test_a_shrink_that_was_cut_off_is_done_the_next_night(night, build, monkeypatch):
     build(PAD)
     with monkeypatch.context() as patch:
         patch.setattr(pipeline, "minimised", cut_off)
         assert [finding.shrunk for finding in night()[1].findings] == [False]
-    summary = night("neg", 1)[1]
+    summary = night("neg")[1]
     assert (changes(summary), summary.findings[0].shrunk) == ([(("pad",), "new", "unknown")], True)
-    assert night("neg", 1)[1].findings == ()
+    assert night("neg")[1].findings == ()
 
 
-def test_a_regression_that_there_was_no_time_for_is_no_pass(campaign, build, tmp_path, monkeypatch):
-    night = nights(campaign, tmp_path)
+def test_a_regression_that_there_was_no_time_for_is_no_pass(night, build, monkeypatch):
     build()
-    night("cat", 3)
+    night("cat")
     build(CAT)
-    assert night("neg", 1)[0] == 1
+    assert night("neg")[0] == 1
     monkeypatch.setattr("fusecheck.store.issues.Issues.next_untried", lambda *_, **__: None)
-    monkeypatch.setattr(budget.Schedule, "is_within", lambda _, share: share == 1)
-    status, summary, _ = night("neg", 1)
+    monkeypatch.setattr("fusecheck.fuzz.corpus.Corpus.has_due", False)
+    status, summary, _ = night("neg")
     assert (status, "whether this regression is fixed" in summary.problems[0]) == (2, True)
 
 
-def test_blame_that_was_cut_off_is_done_the_next_night(campaign, build, tmp_path, monkeypatch):
-    night, driver = nights(campaign, tmp_path), driver_named(BACKEND)
+def test_blame_that_was_cut_off_is_done_the_next_night(night, build, monkeypatch):
+    driver = driver_named(BACKEND)
     build(PAD)
     with monkeypatch.context() as patch:
         patch.setattr(conclude, "blamed", cut_off)
         (finding,) = night()[1].findings
     assert (finding.shrunk, finding.blame, "cause" in finding.notes[-1]) == (True, None, True)
     monkeypatch.setattr(driver, "blame", lambda _: (Blame("middle"), "In the middle."))
-    (finding,) = night("neg", 1)[1].findings
+    (finding,) = night("neg")[1].findings
     assert (finding.blame.stage, finding.notes) == ("middle", ())
-    assert night("neg", 1)[1].findings == ()
+    assert night("neg")[1].findings == ()

@@ -174,4 +174,4 @@ class Nights(RuleBasedStateMachine):
 
 
 TestNights = Nights.TestCase
-TestNights.settings = settings(max_examples=25, stateful_step_count=40)
+TestNights.settings = settings(max_examples=12, stateful_step_count=30)

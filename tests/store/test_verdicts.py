@@ -14,18 +14,16 @@ WRONG, DECLINED, FLAKY = "neg_is_one_off", "neg_is_declined", "neg_is_wrong_in_s
 
 
 @pytest.fixture
-def night(campaign, build, case_of, monkeypatch):
+def night(campaign, build, drawing):
     """A night with these faults. Its programs negate a vector, or with `others` also flip one."""
 
     def run(*faults, others=0, programs=2, **more):
-        bodies = ["return -x"] * programs + ["return x.flip(0)"] * others
-        cases = [case_of(body, x=f"torch.arange(1.0, {3 + n})") for n, body in enumerate(bodies)]
-        monkeypatch.setattr(
-            sources, "examples", lambda _, seed, number: [cases[number % len(cases)]]
-        )
+        bodies = [f"return -x, y + {n}" for n in range(programs)]
+        bodies += [f"return x.flip(0), y + {n}" for n in range(others)]
+        drawing(*bodies)
         build(*faults)
         asked = {"fail_on": "regression", "ops": ["neg,flip"], **more}
-        budget = None if "seconds" in more else len(cases)
+        budget = None if "seconds" in more else len(bodies)
         status, summary, _ = campaign("builds:Compiler", budget, **asked)
         return status, " ".join((summary.verdict.headline, *summary.verdict.doubts))
 
@@ -52,8 +50,10 @@ def test_beside_a_baseline(night, baseline_with, tonight, before, status, said):
 
 
 def test_an_intermittent_failure_is_a_regression(night, baseline_with):
-    # It is missed once in 2 ** 16 runs.
-    assert night(FLAKY, programs=16, baseline=baseline_with(), shrink=False)[0] == RED
+    status, text = night(
+        "neg_is_wrong_in_every_other_compile", programs=1, baseline=baseline_with(), shrink=False
+    )
+    assert (status, "1 regression" in text) == (RED, True), text
 
 
 def test_failures_too_rare_to_tell_alone_are_weighed_together(night, baseline_with, monkeypatch):

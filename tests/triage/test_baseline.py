@@ -17,17 +17,18 @@ from fusecheck.triage.builds import Builds
 
 BACKEND = "builds:Compiler"
 PAD, CAT, INTEGERS = "pad_ignores_its_value", "cat_reverses_its_parts", "pad_of_integers_is_one_off"
-OPS = {"ops": ["pad,cat"], "dtypes": ["float32,int32"], "fail_on": "regression"}
+BODIES = ("return torch.nn.functional.pad(x, (1, 1), value=3)", "return torch.cat([x, y])")
 
 
 def changes(summary):
     return {(finding.ops, finding.status, finding.change) for finding in summary.findings}
 
 
-def test_only_a_new_fault_is_red_until_it_is_accepted(campaign, cli, build, baseline_with):
-    more = {"baseline": baseline_with(PAD), **OPS}
+def test_only_a_new_fault_is_red_until_it_is_accepted(campaign, cli, build, baseline_with, drawing):
+    drawing(*BODIES)
+    more = {"baseline": baseline_with(PAD), "fail_on": "regression"}
     build(PAD, CAT)
-    status, summary, out = campaign(BACKEND, 12, **more)
+    status, summary, out = campaign(BACKEND, 3, **more)
     assert (status, changes(summary)) == (
         1,
         {(("pad",), "new", "old"), (("cat",), "new", "regression")},
@@ -40,20 +41,22 @@ def test_only_a_new_fault_is_red_until_it_is_accepted(campaign, cli, build, base
     assert output.splitlines()[1].startswith("REGRESSION")
 
     assert cli("accept", out)[0] == 0
-    status, summary, _ = campaign(BACKEND, 12, "known-issues.toml", seed=1, **more)
+    status, summary, _ = campaign(BACKEND, 2, "known-issues.toml", **more)
     assert (status, changes(summary)) == (
         0,
         {(("pad",), "known", "old"), (("cat",), "known", "old")},
     )
 
 
-def test_a_known_issue_hides_no_regression(campaign, cli, build, baseline_with):
+def test_a_known_issue_hides_no_regression(campaign, cli, build, baseline_with, drawing):
+    drawing(*BODIES)
     build(PAD, CAT)
-    assert cli("accept", campaign(BACKEND, 12, ops=["pad,cat"], dtypes=["float32"])[2])[0] == 0
+    assert cli("accept", campaign(BACKEND, 2)[2])[0] == 0
     # The fault in cat was fixed on the baseline, and is back. No program of this run has a cat.
     build(PAD, CAT, INTEGERS)
-    more = {**OPS, "ops": ["pad,abs,neg"], "dtypes": ["int32"], "baseline": baseline_with(PAD)}
-    status, summary, out = campaign(BACKEND, 50, "known-issues.toml", **more)
+    drawing("return torch.nn.functional.pad(x, (1, 1))", dtype="int32")
+    more = {"fail_on": "regression", "baseline": baseline_with(PAD)}
+    status, summary, out = campaign(BACKEND, 1, "known-issues.toml", **more)
     regressions = {f.ops: f for f in summary.findings if f.change == "regression"}
     assert (status, set(regressions)) == (1, {("cat",), ("pad",)})
     assert '"int' in (out / regressions["pad",].path / "case.json").read_text()

@@ -40,19 +40,19 @@ def test_faults_that_reach_many_ops_are_one_finding_each(campaign, cli, build):
 
 
 def test_the_forms_of_a_cause_share_a_card_and_are_accepted_together(
-    campaign, cli, build, tmp_path, monkeypatch
+    campaign, cli, build, tmp_path, monkeypatch, drawing
 ):
     # Two faults stand for two forms of one, in a part that the backend blames for both.
     driver = driver_named(BACKEND)
     monkeypatch.setattr(driver, "blame", lambda _: (Blame("middle", ("joins",)), "In the middle."))
     monkeypatch.setattr(driver, "narrow_part", lambda blame: blame.cured_by[0])
     build("pad_ignores_its_value", "cat_reverses_its_parts")
-    floats = {"dtypes": ["float32"]}
-    _, both, out = campaign(BACKEND, 12, ops=["pad,cat"], **floats)
+    drawing("return torch.nn.functional.pad(x, (1, 1), value=3)", "return torch.cat([x, y])")
+    _, both, out = campaign(BACKEND, 2)
     (cause,) = {finding.cause for finding in both.findings}
     status, output = cli("report", out, "--out", "merged")
     first, card, where, also, *_ = output.splitlines()
-    assert (status, first, len(both.findings)) == (1, "1 new finding (12 programs checked)", 2)
+    assert (status, first, len(both.findings)) == (1, "1 new finding (2 programs checked)", 2)
     assert (card[:3], where.split(maxsplit=1), also.split()[0]) == (
         "NEW",
         [cause, "In the middle."],
@@ -68,8 +68,9 @@ def test_an_unknown_cause_is_an_error_that_says_where_it_looked(cli, campaign):
     assert (status, f"{out} has no finding of cause-0123456789" in output) == (2, True)
 
 
-def test_an_error_keeps_its_whole_traceback(campaign, cli, tmp_path):
-    _, summary, out = campaign("planted:slice_with_gather_raises", 20, ops=["slice,gather"])
+def test_an_error_keeps_its_whole_traceback(campaign, cli, tmp_path, drawing):
+    drawing("return x[1:].gather(0, y[1:].argsort())")
+    _, summary, out = campaign("planted:slice_with_gather_raises", 1)
     (finding,) = summary.findings
     assert cli("report", out, "--out", "merged")[0] == 1
     folder = tmp_path / "merged" / finding.path

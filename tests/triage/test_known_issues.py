@@ -11,8 +11,11 @@ def retarget(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
-def test_accepted_findings_are_expected_until_fixed_and_hide_nothing(campaign, cli, tmp_path):
-    status, summary, out = campaign("planted:pad_ignores_its_value", 60)
+def test_accepted_findings_are_expected_until_fixed_and_hide_nothing(
+    campaign, cli, tmp_path, drawing
+):
+    drawing("return torch.nn.functional.pad(-x, (1, 1), value=3).flip(0)", "return x * y")
+    status, summary, out = campaign("planted:pad_ignores_its_value", 2)
     (finding,) = summary.findings
     assert (status, finding.status) == (1, "new")
 
@@ -23,13 +26,13 @@ def test_accepted_findings_are_expected_until_fixed_and_hide_nothing(campaign, c
     assert "already in" in cli("accept", out, "--known", file)[1]
     assert file.read_text().startswith("# Keep me.")
 
-    status, summary, _ = campaign("planted:pad_ignores_its_value", 100, file, seed=1)
+    status, summary, _ = campaign("planted:pad_ignores_its_value", 4, file, history="history")
     (again,) = summary.findings
     assert (status, again.status, again.id, again.upstream) == (0, "known", finding.id, link)
     assert again.hits == summary.lanes[0].failed
 
     retarget(file, "planted:pad_ignores_its_value", "planted:five_at_once")
-    status, summary, _ = campaign("planted:five_at_once", 60, file)
+    status, summary, _ = campaign("planted:five_at_once", 2, file)
     assert status == 1
     assert {f.ops for f in summary.findings if f.status == "known"} == {("pad",)}
     assert ("mul",) in {f.ops for f in summary.findings if f.status == "new"}
@@ -65,16 +68,19 @@ def test_a_known_case_that_fails_in_another_way_is_a_new_finding(campaign, case_
     assert summary.fixed == ()
 
 
-def test_a_finding_is_accepted_beside_an_entry_whose_case_passes(campaign, cli, case_of, tmp_path):
+def test_a_finding_is_accepted_beside_an_entry_whose_case_passes(
+    campaign, cli, case_of, tmp_path, drawing
+):
+    drawing("return torch.nn.functional.pad(x, (1, 1), value=3)")
     file, backend = tmp_path / "known.toml", "planted:pad_ignores_its_value"
-    _, summary, out = campaign(backend, 3, ops=["pad"])
+    _, summary, out = campaign(backend, 3)
     (finding,) = summary.findings
     stale = case_of("return -x", x="torch.ones(2)")
     append_entry(file, entry_for(finding, True, "known-cases"), stale)
-    assert campaign(backend, 3, file, ops=["pad"])[0] == 1
+    assert campaign(backend, 3, file)[0] == 1
     assert "added to" in cli("accept", out, "--known", file)[1]
     assert "already in" in cli("accept", out, "--known", file)[1]
-    status, summary, _ = campaign(backend, 3, file, ops=["pad"])
+    status, summary, _ = campaign(backend, 3, file)
     assert (status, [f.status for f in summary.findings], summary.fixed) == (0, ["known"], ())
     assert load_known(file)[0].case == stale
 
@@ -127,12 +133,19 @@ def test_shipped_entries_are_distinct_and_have_cases():
     assert len({(issue.entry.signature, issue.case) for issue in issues}) == len(issues) > 0
 
 
-def test_errors_downstream_of_a_known_wrong_shape_are_known_too(campaign, cli, tmp_path):
-    _, summary, out = campaign("planted:mean_forgets_keepdim", 200)
+def test_errors_downstream_of_a_known_wrong_shape_are_known_too(campaign, cli, tmp_path, drawing):
+    mean = "m = x[:, None] + y[:2]; mean = m.mean(1, keepdim=True)"
+    drawing(
+        f"{mean}; return mean",
+        f"{mean}; return m - mean",
+        f"{mean}; return torch.cat([m, mean], 1)",
+    )
+    _, summary, out = campaign("planted:mean_forgets_keepdim", 3)
     (finding,) = summary.findings
-    assert (finding.kind, finding.hits) == ("shape", summary.lanes[0].failed)
+    assert (finding.kind, finding.hits) == ("shape", 3)
     assert cli("accept", out, "--known", tmp_path / "k.toml")[0] == 0
-    status, summary, _ = campaign("planted:mean_forgets_keepdim", 200, tmp_path / "k.toml", seed=1)
+    # Beside a history nothing is avoided.
+    status, summary, _ = campaign("planted:mean_forgets_keepdim", 6, "k.toml", history="history")
     assert (status, [f.status for f in summary.findings]) == (0, ["known"])
 
 
@@ -149,21 +162,24 @@ def test_shapes_do_not_split_an_error():
     assert normalised("size() got () and (2, 3)") == normalised("size() got (4,) and [5]")
 
 
-def test_an_entry_hides_only_the_error_that_it_wraps_unless_it_names_none(campaign, tmp_path):
-    backend, ops = "unruly:meta_kernels_raise", ["flip", "cumsum"]
-    _, summary, out = campaign(backend, 6, ops=ops)
+def test_an_entry_hides_only_the_error_that_it_wraps_unless_it_names_none(
+    campaign, tmp_path, drawing
+):
+    drawing("return x.flip(0)", "return x.cumsum(0)")
+    backend = "unruly:meta_kernels_raise"
+    _, summary, out = campaign(backend, 2)
     flip, _ = sorted(summary.findings, key=lambda finding: finding.ops, reverse=True)
     assert flip.title.startswith(f"{backend}: flip")
     assert flip.title.endswith("raises: bad flip")
     entry, case = entry_for(flip, True, "cases"), load_case(out / flip.path / "case.json")
     append_entry(tmp_path / "k.toml", entry, case)
-    _, summary, _ = campaign(backend, 6, tmp_path / "k.toml", ops=ops)
+    _, summary, _ = campaign(backend, 2, tmp_path / "k.toml")
     assert [f.ops for f in summary.findings if f.status == "new"] == [("cumsum",)]
 
     released = "unruly.py _raise: RuntimeError: when making fake tensor call"
     append_entry(tmp_path / "1.toml", Entry("t", backend, "error", released, case="c.json"), case)
     retarget(tmp_path / "1.toml", "format = 3", "format = 1")
-    status, summary, _ = campaign(backend, 6, tmp_path / "1.toml", ops=ops)
+    status, summary, _ = campaign(backend, 2, tmp_path / "1.toml")
     assert (status, [f.status for f in summary.findings]) == (0, ["known"])
 
 

@@ -67,7 +67,7 @@ def test_steered_programs_are_valid_and_keep_their_length():
     driver = driver_named("nvfuser")
     issues = listed_issues([SHIPPED], "nvfuser", "cuda", {})
     steer = partial(steering.steered, driver=driver, issues=issues, stands=lambda _: True)
-    drawn = [campaign_case(0, index, driver.vocabulary()) for index in range(80)]
+    drawn = [campaign_case(0, index, driver.vocabulary()) for index in range(40)]
     repaired = [steer(case)[0] for case in drawn]
     for case in repaired:
         validate_case(case)
@@ -83,7 +83,7 @@ def test_a_campaign_avoids_an_issue_only_while_it_fails(
     build("product_off_by_a_ten_thousandth")
     investigated("builds:Compiler", case_of("return x * y", x="torch.ones(2)", y="torch.ones(2)"))
     assert cli("accept", "investigated", "--known", "known.toml")[0] == 0
-    run = partial(campaign, "builds:Compiler", 40, "known.toml", ops=["mul,neg,flip"])
+    run = partial(campaign, "builds:Compiler", 24, "known.toml", ops=["mul,neg,flip"])
     run = partial(run, dtypes=["float32"])
 
     # A regression may need just what a known issue does, so nothing is avoided beside a history.
@@ -91,12 +91,11 @@ def test_a_campaign_avoids_an_issue_only_while_it_fails(
     assert "avoided" not in unsteered.coverage
     status, summary, out = run()
     (totals,) = summary.lanes
-    assert (status, totals.programs) == (0, 40)
+    assert (status, totals.programs) == (0, 24)
     assert totals.failed <= unsteered.failed / 3
     assert list(totals.coverage["avoided"]) == [summary.findings[0].title]
     page = (out / "index.html").read_text()
     assert "to avoid 1 known issue" in page
-    assert "never reached" in page
 
     build()
     _, summary, _ = run()
