@@ -23,9 +23,9 @@ from fusecheck.strategies.calls import CallDrawer, changeable_sizes, draw_calls,
 from fusecheck.strategies.choices import Details, Drawn
 from fusecheck.strategies.embedding import embed
 from fusecheck.strategies.forms import add_op
-from fusecheck.strategies.gradients import perhaps_with_extremum, with_gradients
+from fusecheck.strategies.gradients import with_gradients
 from fusecheck.strategies.kernel_motifs import KERNEL_MOTIFS
-from fusecheck.strategies.motifs import READ_MOTIFS, SLOW_MOTIFS, WRITE_MOTIFS
+from fusecheck.strategies.motifs import READ_MOTIFS, WRITE_MOTIFS
 from fusecheck.strategies.rewritable import REWRITABLE_MOTIFS
 from fusecheck.strategies.swarm import draw_swarm
 
@@ -72,8 +72,7 @@ def perhaps_with_gradients(choose: Drawn, vocabulary: Vocabulary, case: Case) ->
     if not choose.chance(vocabulary.gradient_share):
         return case
     if vocabulary.autograd:
-        details = choose.step()
-        return with_gradients(details, perhaps_with_extremum(details, vocabulary, case))
+        return with_gradients(choose.step(), case)
     return with_backward(choose.step(), vocabulary, case)
 
 
@@ -176,7 +175,6 @@ def _finished(choose: Details, b: Builder) -> Case:
 def _grow(choose: Drawn, b: Builder, limits: Limits, given: int) -> None:
     writes = any(OPS[name].writes for name in b.swarm.ops)
     motifs = {**READ_MOTIFS, **{m: 2 * weight for m, weight in WRITE_MOTIFS.items() if writes}}
-    motifs |= SLOW_MOTIFS if limits.slow else {}
     # A coin for each step, not a count up front, lets Hypothesis delete one step at a time.
     go_on = 1 - 2.5 / (limits.max_ops - limits.min_ops + 4)
     dead_ends, rewritable = 0, 0.3 * b.choose.chance(0.3)

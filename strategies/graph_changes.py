@@ -26,7 +26,12 @@ from fusecheck.rewrite.prune import pruned
 from fusecheck.rewrite.resize import resized_case
 from fusecheck.strategies.builder import Builder, DeadEnd
 from fusecheck.strategies.forms import add_op
-from fusecheck.strategies.parameters import drawn_value, overloads, schema_parameters
+from fusecheck.strategies.parameters import (
+    boundary_number,
+    drawn_value,
+    overloads,
+    schema_parameters,
+)
 from fusecheck.strategies.parent import Parent
 from fusecheck.strategies.swarm import draw_swarm
 
@@ -204,6 +209,22 @@ def operand(p: Parent) -> Case:
         later = {name for each in program.nodes[position:] for name in each.results}
         args[first] = p.pick(n for n in p.infos if n not in later and n not in p.constrained)
     return edits.with_node(p.case, position, replace(node, args=tuple(args)))
+
+
+def folded(p: Parent) -> Case:
+    """An input becomes a tensor that is known while compiling, so that other rules evaluate it."""
+    program = p.case.program
+    name = p.pick(e.name for e in program.inputs if e.name in p.infos.keys() - p.constrained)
+    info, new = p.infos[name], next(program.fresh_names("v"))
+    if info.shape and p.choose.chance(0.6):
+        start, step = p.choose.pick((0, 0, 1, -3)), p.choose.pick((1, 1, 2, -1))
+        stop = start + step * info.shape[-1]
+        made = make_node(new, "arange", start=start, stop=stop, step=step, dtype=info.dtype)
+    else:
+        value = boundary_number(p.choose, info.dtype)
+        made = make_node(new, "full", value, shape=info.shape, dtype=info.dtype)
+    program = program.with_uses_replaced({name: new})
+    return replace(p.case, program=replace(program, nodes=(made, *program.nodes)))
 
 
 def bypassed(p: Parent) -> Case:

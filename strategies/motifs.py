@@ -12,7 +12,6 @@ from fusecheck.strategies.operands import (
     apart_from,
     axis,
     index,
-    number,
     partner,
     subject,
     with_size,
@@ -139,30 +138,6 @@ def reshaped_then_consumed(b: Builder) -> None:
     add_op(b, of_family(b, "index", "movement", "reduction"), x)
 
 
-def two_aliases(b: Builder) -> None:
-    """A computed tensor leaves the graph as two outputs, which must share its memory."""
-    x = add_op(b, of_family(b, "pointwise", "movement"))
-    first = x if b.choose.chance(0.5) else add_op(b, of_family(b, "view"), x)
-    b.returned += [first, add_op(b, of_family(b, "view"), x)]
-
-
-def folded_constants(b: Builder) -> None:
-    """Ops on a tensor that is known while compiling, which a compiler evaluates by other rules."""
-    x = add_op(b, {name: b.swarm.vocabulary.weight(name) for name in ("arange", "full")})
-    arithmetic = ("fmod", "remainder", "floor_divide", "div", "add", "sub", "mul", "pow")
-    for _ in range(b.choose.integer(1, 3)):
-        route = b.choose.weighted({"cast": 3, "number": 3, "any": 3})
-        if route == "cast":
-            x = b.emit("to", x, dtype=b.choose.pick(sorted(b.swarm.vocabulary.dtypes)))
-        elif route == "number":
-            op = OPS[b.choose.pick(arithmetic)]
-            if x.dtype not in op.dtypes:
-                raise DeadEnd
-            x = b.emit(op.name, x, number(b, x.dtype, "nonzero"))
-        else:
-            x = add_op(b, of_family(b, "pointwise", "scan", "reduction"), x)
-
-
 def _activations(b: Builder, min_rank: int = 1) -> Value:
     return subject(b, OPS["softmax"], min_rank, lambda value: value.tensor.numel() > 1)
 
@@ -228,9 +203,7 @@ WRITE_MOTIFS: dict[Motif, float] = {
 READ_MOTIFS: dict[Motif, float] = {
     rejoin: 4,
     reshaped_then_consumed: 2,
-    two_aliases: 1.5,
     normalisation: 1,
     rotary: 1,
     cross_entropy: 1,
 }
-SLOW_MOTIFS: dict[Motif, float] = {folded_constants: 3}

@@ -11,7 +11,7 @@ from fusecheck.ops import OPS
 from fusecheck.strategies.builder import Builder, DeadEnd, Term, Value
 from fusecheck.strategies.forms import add_op
 from fusecheck.strategies.motifs import Motif, overwrite
-from fusecheck.strategies.operands import axis, mask, number, partner, subject, with_size
+from fusecheck.strategies.operands import axis, mask, subject, with_size
 from fusecheck.strategies.view_forms import window
 
 Emit = Callable[..., Value]
@@ -140,15 +140,6 @@ def _split_and_joined(b: Builder, emit: Emit, x: Value) -> None:
     emit("cat", front, emit("slice", x, dim=dim, start=cut or 1, stop=None, step=1), dim=dim)
 
 
-def _joined_and_split(b: Builder, emit: Emit, x: Value) -> None:
-    dim = axis(b, x)
-    other = x if b.choose.chance(0.3) else partner(b, x, {x.dtype}, shape=x.shape)
-    joined = emit("cat", x, other, dim=dim)
-    part = emit("slice", joined, dim=dim, start=0, stop=x.shape[dim], step=1)
-    if b.choose.chance(0.5):
-        emit("cat", joined, part, dim=dim)
-
-
 def _tiled(b: Builder, emit: Emit, x: Value) -> None:
     """A cat of one tensor is a repeat, which may be a mere view where the axis is a broadcast."""
     dim, kind = axis(b, x), b.choose.pick(("real", "size-1", "expanded"))
@@ -171,29 +162,6 @@ def _padded_late(b: Builder, emit: Emit, x: Value) -> None:
     emit("pad", y, 0, widths=(b.choose.integer(0, 2), 1))
 
 
-def _product_plus(b: Builder, emit: Emit, x: Value) -> None:
-    shape = (x.shape[-1], b.size())
-    y = emit("matmul", x, partner(b, x, {x.dtype}, shape=shape))
-    if b.choose.chance(0.3):
-        emit("add", y, emit("matmul", x, partner(b, x, {x.dtype}, shape=shape)))
-    else:
-        emit("add", y, partner(b, y, FLOAT))
-
-
-def _spelled_out_softmax(b: Builder, emit: Emit, x: Value) -> None:
-    along: dict[str, Any] = {"dims": (axis(b, x),), "keepdim": True}
-    x = b.emit("mul", x, number(b, x.dtype)) if b.choose.chance(0.5) else x
-    y = emit("exp", emit("sub", x, emit("amax", x, **along)))
-    emit("div", y, emit("sum", y, **along))
-
-
-def _scan_of_a_constant(b: Builder, emit: Emit, x: Value) -> None:
-    dim = axis(b, x)
-    shape = with_size(x.shape, dim, b.size())
-    ones = emit("full", number(b, x.dtype), shape=shape, dtype=x.dtype)
-    b.returned.append(emit("cumsum", ones, dim=dim))
-
-
 _PATTERNS: dict[Pattern, float] = {
     _neutral_constant: 3,
     _neutral_tensor: 2,
@@ -201,13 +169,9 @@ _PATTERNS: dict[Pattern, float] = {
     _undone: 3,
     _cast_chain: 1.5,
     _split_and_joined: 1.5,
-    _joined_and_split: 1,
     _tiled: 1.5,
     _put_back: 1,
     _padded_late: 1,
-    _product_plus: 1,
-    _spelled_out_softmax: 0.7,
-    _scan_of_a_constant: 0.3,
 }
 
 

@@ -31,6 +31,7 @@ CHANGES: dict[Change, float] = {
     graph_changes.interposed: 2.5,
     graph_changes.regrouped: 1,
     graph_changes.operand: 1.5,
+    graph_changes.folded: 1,
     graph_changes.bypassed: 0.7,
     graph_changes.twinned: 0.7,
     graph_changes.spliced: 2,
@@ -43,6 +44,7 @@ _FRESH: dict[Change, float] = {
     node_changes.spelling: 0.12,
     graph_changes.spelled_view: 0.06,
     graph_changes.regrouped: 0.06,
+    graph_changes.folded: 0.05,
 }
 _MOST_CALLS = 3
 

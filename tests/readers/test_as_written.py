@@ -336,10 +336,10 @@ def test_exact_results_get_no_tolerance(body):
 
 
 def test_inputs_that_a_case_cannot_hold_are_still_checked():
-    inputs = "torch.arange(6, dtype=torch.int16).view(2, 3).T"
-    assert check("x + 1", inputs, lambda f: f).status == "passed"
-    assert check("x + 1", inputs, lambda f: lambda x: (x + 2,)).failure.kind == "value"
-    assert check("x.view(torch.int16) + 1", "torch.ones(2)", lambda f: f).status == "passed"
+    inputs = "torch.arange(6).to(torch.uint16).view(2, 3).T"
+    assert check("x.int() + 1", inputs, lambda f: f).status == "passed"
+    assert check("x.int() + 1", inputs, lambda f: lambda x: (x.int() + 2,)).failure.kind == "value"
+    assert check("x.view(torch.uint16).int() + 1", "torch.ones(2)", lambda f: f).status == "passed"
     assert check("x * 2", "torch.ones(2, requires_grad=True)", lambda f: f).status == "passed"
 
 

@@ -15,7 +15,7 @@ from fusecheck.ir.layout import Layout
 from fusecheck.ops import OPS
 from fusecheck.ops.casefile import case_json, load_case
 from fusecheck.ops.source import function_source
-from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.ops.vocabulary import FEATURES, Vocabulary
 from fusecheck.readers.pytorch import inputs as pytorch_inputs
 from fusecheck.readers.pytorch.case import traced_case
 from fusecheck.readers.pytorch.module import user_file
@@ -105,7 +105,7 @@ def test_what_has_no_record_is_traced_too_and_survives_json(body, tmp_path):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("return x.short()", "int16"),
+        ("return x.to(torch.uint16)", "uint16"),
         ("z = x + 1; z.numpy()[0] = 0; return z", "without an ATen op"),
     ],
 )
@@ -163,7 +163,7 @@ def test_long_storages_become_recipes_but_indices_never_change(monkeypatch):
 
 
 # The tracer gives a generic node for a convolution, say, and matmul for a product of integers.
-TRACED = Vocabulary().restricted(
+TRACED = Vocabulary(features=FEATURES - {"spellings"}).restricted(
     name
     for name, op in OPS.items()
     if op.weight and not (op.decomposition or op.spatial_axes or op.cpu_only)

@@ -44,6 +44,7 @@ def test_functionalising_changes_no_bit(index):
     for got, expected in zip(results(pure, call), results(program, call), strict=True):
         torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
         if got.is_floating_point():
+            got, expected = got.double(), expected.double()
             assert torch.equal(got.signbit() | got.isnan(), expected.signbit() | expected.isnan())
 
 

@@ -83,13 +83,3 @@ def test_a_case_depends_on_its_seed_and_index_alone():
     first = campaign_case(5, 7, Vocabulary())
     assert campaign_case(5, 8, Vocabulary()) != first != campaign_case(6, 7, Vocabulary())
     assert campaign_case(5, 7, Vocabulary()) == first
-
-
-def test_nvfuser_programs_return_two_aliases_of_a_computed_tensor():
-    def has_aliases(case):
-        infos, inputs = trace(case.program, case.calls[0]), case.program.input_names
-        roots = [infos[name].root for name in set(case.program.outputs)]
-        return any(roots.count(root) > 1 for root in roots if root not in inputs)
-
-    vocabulary = driver_named("nvfuser").vocabulary()
-    assert sum(has_aliases(campaign_case(0, number, vocabulary)) for number in range(60)) >= 2

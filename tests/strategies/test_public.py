@@ -175,4 +175,4 @@ def test_tracing_leaves_the_inputs_alone_and_names_what_is_wrong():
     with pytest.raises(UsageError, match="cannot take"):
         trace_case(lambda a, b: a + b, x)
     with pytest.raises(UsageError, match="gives no case"):
-        trace_case(lambda a: a.short(), x)
+        trace_case(lambda a: a.to(torch.uint16), x)

@@ -66,7 +66,8 @@ class Shadow:
     def write(self, tensor: Tensor, bounds: Interval, *, fresh: bool = False) -> None:
         """Call after eager has written `tensor`. `fresh` says that it is a new result."""
         if stored := _as_stored(tensor):
-            return self.write(stored[0], stored[1](bounds), fresh=fresh)
+            self.write(stored[0], stored[1](bounds), fresh=fresh)
+            return
         self._signed_zeros &= bounds.signed_zeros
         if self._is_bitcast(tensor):
             marks = torch.zeros_like(whole_storage(tensor), dtype=torch.bool)
@@ -76,7 +77,7 @@ class Shadow:
             bounds = forget(self.read(tensor), marks[: len(tensor)])
         if self._flat is None:
             if bounds.is_point and bool((bounds.lo == point(tensor).lo).all()):
-                return None
+                return
             contents = point(self._whole(tensor)).lo
             widened = contents.dtype != self._dtype
             self._flat = Interval(contents if widened else contents.clone(), contents.clone())

@@ -1,0 +1,51 @@
+"""What seeds and variations give ops, and their own forms never do."""
+
+import pytest
+import torch
+
+from fusecheck import trace_case
+from fusecheck.backends import driver_for
+from fusecheck.errors import UsageError
+from fusecheck.execution.judge import judge
+from fusecheck.rewrite.input_edits import retyped
+
+X = torch.linspace(0.5, 2, 24).view(4, 6)
+F = torch.nn.functional
+
+
+def statuses(case):
+    """On eager, and on a compiler that negates the result."""
+
+    def wrong(function):
+        return lambda *inputs: tuple(
+            (-x.to(torch.complex128)).to(x.dtype) for x in function(*inputs)
+        )
+
+    return [judge(case, driver_for(each), "cpu").status for each in (lambda f: f, wrong)]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.fft.ifft(x, dim=0),
+        lambda x: torch.complex(x.sin(), x.cos()).conj() * 2,
+        lambda x: torch.complex(x.sin(), x.cos()).conj().imag + 1,
+        lambda x: x.view(torch.bfloat16).t(),
+        lambda x: x.view(torch.float64).t(),
+        lambda x: torch.cat([x.to(torch.float8_e5m2)] * 2),
+        lambda x: F.scaled_dot_product_attention(x, x.expand(3, 4, 6), x),
+    ],
+)
+def test_eager_passes_and_a_wrong_result_does_not(function):
+    assert statuses(trace_case(function, X)) == ["passed", "failed"]
+
+
+@pytest.mark.parametrize("body", ["return x.mean(0)", "x.add_(1); return x.clone()"])
+def test_a_record_on_a_dtype_that_its_rule_may_not_cover(case_of, body):
+    case = retyped(case_of(body, x="torch.ones(4, 6)"), {"float32": "complex128"})
+    assert statuses(case) == ["passed", "failed"]
+
+
+def test_two_statistics_in_one_tensor_have_no_one_answer():
+    with pytest.raises(UsageError, match="overlaps a target"):
+        trace_case(lambda x, s: F.batch_norm(x, s, s, training=True), X, torch.ones(6))

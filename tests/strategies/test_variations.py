@@ -1,0 +1,92 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fusecheck import trace_case
+from fusecheck.backends import driver_for, driver_named
+from fusecheck.execution.judge import judge
+from fusecheck.ops.casefile import case_json, parse_case
+from fusecheck.ops.source import function_source
+from fusecheck.strategies import graph_changes, input_changes, node_changes
+from fusecheck.strategies.campaign import campaign_case, varied_cases
+from fusecheck.strategies.choices import Details
+from fusecheck.strategies.parent import MAX_OPS, Parent
+from fusecheck.strategies.variations import CHANGES
+
+INDUCTOR, NVFUSER = (driver_named(name).vocabulary() for name in ("inductor", "nvfuser"))
+EAGER = driver_for(lambda function: function)
+
+
+def varied(case, change, count=150, vocabulary=INDUCTOR):
+    parents = (Parent(Details(str(i)), vocabulary, case, case) for i in range(count))
+    return [each for parent in parents if (each := parent.changed(change))]
+
+
+def texts(case, change, count=150):
+    return "\n".join(function_source(each.program) for each in varied(case, change, count))
+
+
+@pytest.mark.parametrize("change", CHANGES, ids=lambda change: change.__name__)
+def test_each_change_gives_another_case_that_eager_passes(case_of, change):
+    body = "return (x * 0.125 + y).sum(1)[1:]"
+    case = case_of(body, x="torch.ones(4, 6)", y="torch.ones(4, 6)")
+    found = varied(case, change, 4)
+    assert found
+    for each in found:
+        assert each != case
+        assert parse_case(case_json(each), "case.json") == each
+        assert judge(each, EAGER, "cpu").status == "passed"
+
+
+def test_constants_take_boundary_values(case_of):
+    def constants(case):
+        return {each.program.nodes[0].args[1] for each in varied(case, node_changes.constant, 300)}
+
+    assert {-0.125, 0, 0.25} <= constants(case_of("return x * 0.125", x="torch.ones(3)"))
+    whole = constants(case_of("return x * 2", x="torch.arange(3)"))
+    assert min(whole) < -2
+    assert max(whole) > 2**32
+
+
+def test_a_scatter_gets_a_step_and_a_source_that_fits(case_of):
+    case = case_of("return x.slice_scatter(y, 0, 0, 4)", x="torch.ones(8)", y="torch.ones(4)")
+    found = varied(case, node_changes.attribute)
+    assert max(each.program.nodes[-1].keywords["step"] for each in found) > 1
+
+
+def test_a_spelled_call_gets_other_arguments_and_those_left_at_their_default():
+    case = trace_case(lambda x: torch.nn.functional.max_pool1d(x, 2), torch.ones(2, 9))
+    assert "max_pool1d(x, 3" in texts(case, node_changes.attribute, 60)
+    added = texts(case, node_changes.keyword, 60)
+    assert "ceil_mode=True" in added
+    assert "stride=" in added
+
+
+def test_a_call_is_spelled_in_other_ways(case_of):
+    text = texts(case_of("return x.cumsum(1)", x="torch.ones(2, 3)"), node_changes.spelling)
+    assert all(words in text for words in ("torch.cumsum(x", "x.cumsum(-1)", "dim="))
+
+
+def test_parts_of_a_split_are_joined_again(case_of):
+    text = texts(case_of("return -x", x="torch.ones(4, 6)"), graph_changes.regrouped, 60)
+    assert all(f"{word}(" in text for word in ("split", "chunk", "unbind", "cat", "stack"))
+
+
+def test_a_pass_that_is_off_is_tried_only_where_it_may_act(case_of):
+    def switches(body):
+        found = varied(case_of(body, x="torch.ones(4, 4)"), input_changes.switch, 300)
+        return {name for each in found for name in each.options.switches}
+
+    assert "permute_fusion" in switches("return x @ x") - switches("return -x")
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**9), st.data())
+def test_a_variation_stays_small_and_within_the_vocabulary(index, data):
+    case, other = (campaign_case(seed, index, NVFUSER) for seed in (0, 1))
+    longest = max(MAX_OPS, len(case.program.nodes))
+    case = data.draw(varied_cases(NVFUSER, case, other))
+    assert len(case.program.nodes) <= longest
+    assert {parameter.dtype for parameter in case.program.inputs} <= NVFUSER.dtypes
+    assert not any("." in node.op for node in case.program.nodes)
