@@ -230,4 +230,7 @@ def fill(b: Builder, op: Op) -> Value:
 def arange(b: Builder, op: Op) -> Value:
     start, step = b.choose.pick((0, 1, -3)), b.choose.pick((1, 2))
     stop = start + step * b.size()
-    return b.emit(op.name, start=start, stop=stop, step=step, dtype=b.dtype(op.dtypes))
+    # Without a dtype, torch counts in int64.
+    counts = "int64" in b.swarm.vocabulary.dtypes and b.choose.chance(0.5)
+    dtype = "int64" if counts else b.dtype(op.dtypes)
+    return b.emit(op.name, start=start, stop=stop, step=step, dtype=dtype)

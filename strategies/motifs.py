@@ -12,6 +12,7 @@ from fusecheck.strategies.operands import (
     apart_from,
     axis,
     index,
+    number,
     partner,
     subject,
     with_size,
@@ -138,6 +139,23 @@ def reshaped_then_consumed(b: Builder) -> None:
     add_op(b, of_family(b, "index", "movement", "reduction"), x)
 
 
+def folded_constants(b: Builder) -> None:
+    """Ops on a tensor that is known while compiling, which a compiler evaluates by other rules."""
+    x = add_op(b, {name: b.swarm.vocabulary.weight(name) for name in ("arange", "full")})
+    arithmetic = ("fmod", "remainder", "floor_divide", "div", "add", "sub", "mul", "pow")
+    for _ in range(b.choose.integer(1, 3)):
+        route = b.choose.weighted({"cast": 3, "number": 3, "any": 3})
+        if route == "cast":
+            x = b.emit("to", x, dtype=b.choose.pick(sorted(b.swarm.vocabulary.dtypes)))
+        elif route == "number":
+            op = OPS[b.choose.pick(arithmetic)]
+            if x.dtype not in op.dtypes:
+                raise DeadEnd
+            x = b.emit(op.name, x, number(b, x.dtype, "nonzero"))
+        else:
+            x = add_op(b, of_family(b, "pointwise", "scan", "reduction"), x)
+
+
 def _activations(b: Builder, min_rank: int = 1) -> Value:
     return subject(b, OPS["softmax"], min_rank, lambda value: value.tensor.numel() > 1)
 
@@ -206,4 +224,5 @@ READ_MOTIFS: dict[Motif, float] = {
     normalisation: 1,
     rotary: 1,
     cross_entropy: 1,
+    folded_constants: 1.5,
 }

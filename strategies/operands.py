@@ -11,6 +11,7 @@ from fusecheck.ir.dtypes import COMPLEX, FLOAT, INT
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ops.record import Domain, Op
 from fusecheck.strategies.builder import Builder, DeadEnd, Term, Value
+from fusecheck.strategies.parameters import boundary_number
 
 _DOMAIN_VALUES: dict[Domain, Values] = {
     "positive": Values("real", low=1, high=8),
@@ -53,6 +54,12 @@ def number(b: Builder, dtype: str, domain: Domain = "any") -> Number:
     """A constant that `dtype` can hold."""
     if dtype == "bool" and domain == "any":
         return b.choose.chance(0.5)
+    if domain in ("any", "nonzero") and b.choose.chance(0.3 if dtype in INT else 0.1):
+        boundary = boundary_number(b.choose, dtype)
+        # Dividing the least integer by -1 overflows.
+        is_usable = domain == "any" or boundary not in (0, -1)
+        if is_usable and (dtype in FLOAT or type(boundary) is int):
+            return boundary
     numbers: list[Number] = [2, 1, 3]
     if domain in ("any", "shift"):
         numbers.append(0)

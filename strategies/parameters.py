@@ -12,7 +12,7 @@ import torch
 from fusecheck.ir.case import Number
 from fusecheck.ir.dtypes import FLOAT, INT, integer_range
 from fusecheck.ops.arguments import Symbol
-from fusecheck.ops.callees import callee
+from fusecheck.ops.callees import callee, python_parameters
 from fusecheck.ops.generic import base_name, is_aten
 from fusecheck.strategies.builder import DeadEnd
 from fusecheck.strategies.choices import Choices
@@ -78,7 +78,7 @@ def signatures(op: str) -> tuple[tuple[Parameter, ...], ...]:
     if not inspect.isfunction(callee(op)):
         return native
     types = {p.name: p.type for signature in native for p in signature}
-    own = inspect.signature(callee(op)).parameters.values()
+    own = python_parameters(callee(op)).values()
 
     def typed(p: inspect.Parameter, twin: Parameter | None) -> Parameter:
         is_optional = p.default is not p.empty

@@ -1,7 +1,9 @@
 """What a generic node may call in the installed torch, which is imported only when asked."""
 
 import functools
+import inspect
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 from fusecheck.ops.generic import NAMESPACES, is_aten, is_generic
@@ -48,3 +50,15 @@ def _members(owner: Any) -> list[tuple[str, Any]]:
     # A module's dir() lists what it imports on demand, and what warns when it is read.
     words = dir(owner) if isinstance(owner, type) else vars(owner)
     return [(word, member) for word in sorted(words) if callable(member := getattr(owner, word))]
+
+
+@functools.cache
+def python_parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    """Those of a function that is written in Python, and none of any other."""
+    from torch._jit_internal import boolean_dispatched
+
+    if not inspect.isfunction(function):
+        return {}
+    # Such as max_pool2d, which picks one of two functions by a flag.
+    picked = boolean_dispatched.get(function)
+    return inspect.signature(picked["if_false"] if picked else function).parameters

@@ -7,6 +7,7 @@ from fusecheck import trace_case
 from fusecheck.backends import driver_for
 from fusecheck.errors import UsageError
 from fusecheck.execution.judge import judge
+from fusecheck.rewrite.edits import with_node
 from fusecheck.rewrite.input_edits import retyped
 
 X = torch.linspace(0.5, 2, 24).view(4, 6)
@@ -30,8 +31,6 @@ def statuses(case):
         lambda x: torch.fft.ifft(x, dim=0),
         lambda x: torch.complex(x.sin(), x.cos()).conj() * 2,
         lambda x: torch.complex(x.sin(), x.cos()).conj().imag + 1,
-        lambda x: x.view(torch.bfloat16).t(),
-        lambda x: x.view(torch.float64).t(),
         lambda x: torch.cat([x.to(torch.float8_e5m2)] * 2),
         lambda x: F.scaled_dot_product_attention(x, x.expand(3, 4, 6), x),
     ],
@@ -43,6 +42,13 @@ def test_eager_passes_and_a_wrong_result_does_not(function):
 @pytest.mark.parametrize("body", ["return x.mean(0)", "x.add_(1); return x.clone()"])
 def test_a_record_on_a_dtype_that_its_rule_may_not_cover(case_of, body):
     case = retyped(case_of(body, x="torch.ones(4, 6)"), {"float32": "complex128"})
+    assert statuses(case) == ["passed", "failed"]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_a_bit_cast_to_another_size(case_of, dtype):
+    case = case_of("return x.view(torch.int32).t()", x="torch.arange(1.0, 25).view(4, 6)")
+    case = with_node(case, 0, case.program.nodes[0].with_attrs(dtype=dtype))
     assert statuses(case) == ["passed", "failed"]
 
 

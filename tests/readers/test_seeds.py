@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +40,7 @@ def harvest():
         "other seed": [seed_case(1, turn, INDUCTOR) for turn in range(16)],
         "nvfuser": [seed_case(0, turn, driver_named("nvfuser").vocabulary()) for turn in range(32)],
         "embedding": samples("nn.Embedding", 4) + samples("nn.functional.embedding", 12),
-        "pool": samples("nn.MaxPool2d", 3),
+        "pool": samples("nn.functional.max_pool2d", 12),
         "attention": samples("_sfdp_pattern_1 ", 1),
         "split": samples("merge_getitem_cat", 3),
         "wanted switches": {seed.switch for seed in seeds.values()},
@@ -76,7 +77,7 @@ def test_a_case_depends_on_its_seed_and_turn_alone(drawn):
 
 def test_seeds_keep_their_spelling_and_options(drawn):
     assert any("padding_idx=" in text for text in drawn["embedding"])
-    assert any("ceil_mode=" in text for text in drawn["pool"])
+    assert any("ceil_mode=True" in text for text in drawn["pool"])
     assert "softmax(dim=-1)" in drawn["attention"][0]
     assert drawn["split"]
     assert all("torch.split(" in text and "torch.cat(" in text for text in drawn["split"])
@@ -109,5 +110,4 @@ def test_the_switches_are_those_of_the_installed_torch(drawn):
 
 
 if __name__ == "__main__":
-    with open(sys.argv[1], "wb") as file:
-        pickle.dump(harvest(), file)
+    Path(sys.argv[1]).write_bytes(pickle.dumps(harvest()))

@@ -16,7 +16,7 @@ from fusecheck.eager.tracing.generic import constant_arguments, picked_results
 from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.eager.tracing.recorder import Recorder
 from fusecheck.ir.case import Attribute, Node, make_node
-from fusecheck.ops.callees import tensor_functions
+from fusecheck.ops.callees import python_parameters, tensor_functions
 from fusecheck.ops.generic import base_name, is_generic
 
 _OPERATORS = ("BINARY_OP", "COMPARE_OP", "UNARY_")
@@ -40,6 +40,12 @@ def callee_name(function: Any) -> str | None:
     if isinstance(function, torch._ops.OpOverload):
         return str(function) if is_generic(str(function)) else None
     return _names().get(function)
+
+
+def given_keywords(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A function in Python hands all of its defaults to a mode, though no caller wrote them."""
+    defaults = {name: each.default for name, each in python_parameters(function).items()}
+    return {key: x for key, x in kwargs.items() if key not in defaults or x is not defaults[key]}
 
 
 def is_operator(caller: FrameType | None) -> bool:

@@ -27,7 +27,7 @@ from fusecheck.eager.tracing import (  # noqa: F401  Importing them fills SPELLI
 from fusecheck.eager.tracing.generic import record_generic, without_gradient_paths
 from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.eager.tracing.recorder import SPELLINGS, Declined, Recorder, Spelling
-from fusecheck.eager.tracing.spelled import SpelledCall, callee_name, is_operator
+from fusecheck.eager.tracing.spelled import SpelledCall, callee_name, given_keywords, is_operator
 from fusecheck.ops import BUILT_IN_OPS, OPS
 
 # spelled: the user's own calls stay as they are, in generic nodes.
@@ -112,7 +112,7 @@ class _SpelledCalls(TorchFunctionMode):
         # The records of operators are spelled as operators.
         if (op := callee_name(function)) and not is_operator(sys._getframe(1)):
             with contextlib.suppress(Untraceable):
-                call = SpelledCall(r, op, args, kwargs)
+                call = SpelledCall(r, op, args, given_keywords(function, kwargs))
         with _AtenCalls(r, "verbatim" if call else "aten"):
             result = function(*args, **kwargs)
         if call:
