@@ -6,9 +6,16 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fusecheck.eager.autocast import autocast_nodes
-from fusecheck.eager.trace import Trace, is_small, largest_value, runs_in_eager, trace
+from fusecheck.eager.trace import (
+    Trace,
+    is_small,
+    largest_value,
+    runs_in_eager,
+    trace,
+    written_inputs,
+)
 from fusecheck.errors import InvalidCase, UsageError
-from fusecheck.ir.case import Case, Node
+from fusecheck.ir.case import Case, Node, Program
 from fusecheck.ir.layout import layout_traits
 from fusecheck.ops import OPS
 from fusecheck.ops.validation import validate_case
@@ -102,6 +109,7 @@ class Parent:
                     for i in infos.values()
                 )
             )
+            _require("shared-writes" in vocabulary.features or not _writes_shared(program, infos))
             _require(is_small(call) or runs_in_eager(case.program, call))
             _require(not case.options.autocast or autocast_nodes(case.program, call))
         _require(program.outputs or program.writes)
@@ -121,6 +129,11 @@ def fits(vocabulary: Vocabulary, case: Case) -> bool:
         return False
     # An op that was named is wanted with whatever it comes down to.
     return bool(vocabulary.seeded_ops) or all(vocabulary.allows(n.op) for n in plain_nodes(case))
+
+
+def _writes_shared(program: Program, infos: Trace) -> bool:
+    written = written_inputs(program, infos)
+    return len({infos[name].root for name in written}) < len(written)
 
 
 def _require(condition: object) -> None:

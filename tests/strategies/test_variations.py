@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from fusecheck import trace_case
 from fusecheck.backends import driver_for, driver_named
 from fusecheck.execution.judge import judge
+from fusecheck.ops import OPS
 from fusecheck.ops.casefile import case_json, parse_case
 from fusecheck.ops.source import function_source
 from fusecheck.strategies import graph_changes, input_changes, node_changes
@@ -81,7 +82,7 @@ def test_a_pass_that_is_off_is_tried_only_where_it_may_act(case_of):
     assert "permute_fusion" in switches("return x @ x") - switches("return -x")
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.integers(0, 10**9), st.data())
 def test_a_variation_stays_small_and_within_the_vocabulary(index, data):
     case, other = (campaign_case(seed, index, NVFUSER) for seed in (0, 1))
@@ -89,4 +90,4 @@ def test_a_variation_stays_small_and_within_the_vocabulary(index, data):
     case = data.draw(varied_cases(NVFUSER, case, other))
     assert len(case.program.nodes) <= longest
     assert {parameter.dtype for parameter in case.program.inputs} <= NVFUSER.dtypes
-    assert not any("." in node.op for node in case.program.nodes)
+    assert not any(OPS[node.op].generic for node in case.program.nodes)

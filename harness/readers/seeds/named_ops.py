@@ -17,7 +17,7 @@ from fusecheck.readers.seeds.calls import drawn_case
 from fusecheck.readers.seeds.seed import Seed, Turn, case_of_call
 from fusecheck.strategies.parameters import overloads
 
-_SAMPLES_SEEN = 6
+_SAMPLES_SEEN = 4
 
 
 @functools.cache
