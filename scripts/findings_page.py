@@ -1,4 +1,4 @@
-"""Print docs/findings.md from the shipped known issues."""
+"""Print harness/known/README.md from the shipped known issues."""
 
 import sys
 
@@ -17,7 +17,7 @@ INTRODUCTION = """\
 The shipped known issues, with a row for each root cause. A row describes its smallest case, which
 is its first link. A *stated limit* is a gap that the compiler's source already admits, and is not
 counted as a defect. Cases whose cause is not known share a compiler's last row.
-[Benchmarks](benchmarks.md#findings) has the counts.
+[Results](../../docs/results.md#findings) has the counts.
 
 Titles, notes and causes are model-labelled, from the cases and the compilers' source; no cause has
 been confirmed by a patch. nvFuser and Thunder ran on NVIDIA H100 and H200 GPUs with torch 2.11,
@@ -26,7 +26,7 @@ GPUs. Thunder also ran on that CPU, with torch 2.10.
 
 To run a case, pass it to `fusecheck replay --backend NAME`. For a script to file, pass it to
 `fusecheck check --backend NAME --known none`. Each case's title, note and wrong result are in
-[issues.toml](../harness/known/issues.toml), from which `python scripts/findings_page.py` prints
+[issues.toml](issues.toml), from which `python scripts/findings_page.py` prints
 this page.
 
 | Compiler | Cause | Smallest case | Cases |
@@ -45,7 +45,7 @@ def _row(issues: list[KnownIssue]) -> str:
     smallest = entries[0]
     versions = sorted({version for entry in entries for version in entry.versions})
     cases = [entry.case for entry in entries if entry.case]
-    links = [f"[{n}](../harness/known/{case})" for n, case in enumerate(cases, start=1)]
+    links = [f"[{n}]({case})" for n, case in enumerate(cases, start=1)]
     links += [f"[upstream]({url})" for url in sorted({entry.upstream for entry in entries}) if url]
     cells = (
         f"{COMPILERS[smallest.backend]} {', '.join(versions)}",

@@ -26,7 +26,7 @@ from fusecheck.triage.known import Entry, Form, KnownIssue, load_known
 HEADER = """\
 # Defects of the compiler versions that fusecheck is tested on. Titles, notes and the labels in
 # `cause` are model-labelled. scripts/regroup_known.py writes `cause_id` and `covers`.
-# After an edit, run: python scripts/findings_page.py > docs/findings.md
+# After an edit, run: python scripts/findings_page.py > harness/known/README.md
 format = 3
 """
 Measured = tuple[KnownIssue, str]

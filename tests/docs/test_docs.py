@@ -18,7 +18,7 @@ from fusecheck.readers.pytorch.module import user_file
 from fusecheck.triage.known import read_entries
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^(<!-- needs a GPU -->\n+)?```(\w*)\n(.*?)^```$", re.M | re.S)
 # A block whose first line is such a comment is saved under that name.
 FILE_NAME = re.compile(r"# (\w+\.py)\n")

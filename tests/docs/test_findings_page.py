@@ -6,7 +6,7 @@ from fusecheck.settings import SHIPPED
 from fusecheck.triage.known import read_entries
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/findings.md").read_text()
+PAGE = (ROOT / "harness/known/README.md").read_text()
 
 
 def test_the_page_matches_the_shipped_known_issues():
