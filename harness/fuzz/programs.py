@@ -60,6 +60,10 @@ class Programs:
         # What went wrong in the test's strategy, which then is drawn from no more.
         self.error = ""
 
+    @property
+    def has_given(self) -> bool:
+        return self.opened < len(self._given)
+
     def next(self) -> Draw | None:
         is_spent = self.opened - self._wasted == self._budget
         if is_spent or self.error or self._wasted_in_a_row >= EXHAUSTED:
@@ -89,7 +93,8 @@ class Programs:
             return (self._given[self._turns[source] % len(self._given)],)
         if not self._corpus or source not in (tasks.VARIED, tasks.AIMED):
             return ()
-        first, other = (self._corpus.parent(choose, self._is_guided) for _ in range(2))
+        first = self._corpus.parent(choose, self._is_guided)
+        other = self._corpus.parent(choose, is_guided=False)
         if self._aiming and source == tasks.AIMED:
             first = self._aiming.parent(choose) or first
         return (first, other) if first and other else (first,) if first else ()
