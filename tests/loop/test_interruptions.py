@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+import weakref
 from functools import partial
 
 import psutil
@@ -97,3 +98,14 @@ def test_a_signal_while_a_lost_worker_is_replaced_ends_the_run_cleanly(shell):
     assert "Traceback" not in output
     assert "incomplete" in output
     assert (shell.folder / "out/index.html").exists()
+
+
+def test_a_signal_while_a_worker_is_forked_is_not_lost(campaign, monkeypatch):
+    def fork(usual=os.fork):
+        # As in a hook of fork, Python drops what a finalizer raises.
+        weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+        return usual()
+
+    monkeypatch.setattr(os, "fork", fork)
+    status, summary, _ = campaign("correct:identity", 1000)
+    assert (status, summary.complete) == (2, False)

@@ -58,19 +58,20 @@ def test_each_test_runs_the_campaign_on_its_own_strategy(shell, case_of):
     assert [(f["ops"], f["hits"], f["shrunk"]) for f in summary["findings"]] == [(["pad"], 6, True)]
 
 
-def test_a_corpus_is_run_and_varied(shell, case_of):
+def test_a_corpus_is_run_and_varied(shell, cli, case_of):
     (corpus := shell.folder / "corpus").mkdir()
     save_case(case_of("return x.cumsum(0)", x="torch.ones(5)"), corpus / "scan.JSON")
     (corpus / "pad.py").write_text(
         f"import torch\ndef f(x):\n    {PAD}\ndef make_inputs():\n    return [torch.ones(2, 3)]\n"
     )
     options = ("--backend", "planted:pad_ignores_its_value", "--ops", "neg,add", "--workers", 1)
-    status, output = shell.run("fusecheck", "run", *options, "--programs", 20, "--corpus", "corpus")
+    status, output = cli("run", *options, "--programs", 10, "--corpus", "corpus")
     summary = shell.summary("reports/latest")
     coverage = summary["lanes"][0]["coverage"]
     assert status == 1, output
     assert coverage["drawn"]["from --corpus"] == 2
-    assert min(coverage["op"]["pad"], coverage["op"]["cumsum"]) > 1
+    assert coverage["drawn"]["as a variation of --corpus"] > 1
+    assert [finding["ops"] for finding in summary["findings"]] == [["pad"]]
     assert "--corpus corpus" in summary["commands"][0]
 
 

@@ -78,21 +78,21 @@ def test_steered_programs_are_valid_and_keep_their_length():
 
 
 def test_a_campaign_avoids_an_issue_only_while_it_fails(
-    campaign, investigated, case_of, cli, build
+    campaign, investigated, case_of, cli, build, drawing
 ):
     build("product_off_by_a_ten_thousandth")
     investigated("builds:Compiler", case_of("return x * y", x="torch.ones(2)", y="torch.ones(2)"))
     assert cli("accept", "investigated", "--known", "known.toml")[0] == 0
-    run = partial(campaign, "builds:Compiler", 24, "known.toml", ops=["mul,neg,flip"])
-    run = partial(run, dtypes=["float32"])
+    drawing("return (x * y).flip(0)", "return -x * y.cumsum(0)")
+    run = partial(campaign, "builds:Compiler", 4, "known.toml")
 
     # A regression may need just what a known issue does, so nothing is avoided beside a history.
     (unsteered,) = run(history="history")[1].lanes
     assert "avoided" not in unsteered.coverage
     status, summary, out = run()
     (totals,) = summary.lanes
-    assert (status, totals.programs) == (0, 24)
-    assert totals.failed <= unsteered.failed / 3
+    # The first is left as it was drawn.
+    assert (status, totals.programs, totals.failed, unsteered.failed) == (0, 4, 1, 4)
     assert list(totals.coverage["avoided"]) == [summary.findings[0].title]
     page = (out / "index.html").read_text()
     assert "to avoid 1 known issue" in page
