@@ -63,9 +63,11 @@ def test_an_error_that_leaves_the_gpu_poisoned_is_a_crash(case_of, monkeypatch):
 
 
 @pytest.mark.parametrize("more", [(), ("--no-shrink",)])
-def test_a_reference_that_dies_in_a_used_process_is_no_finding(shell, more):
+def test_a_reference_that_dies_in_a_used_process_is_no_finding(shell, case_of, corpus_of, more):
+    bodies = ("return -x", "return torch.cat([x, x])")
+    (corpus,) = corpus_of(*(case_of(body, x="torch.ones(2)") for body in bodies))
     arguments = ("--backend", "correct:identity", "--import", "aborting_reference", "--out", "out")
-    budget = ("--ops", "cat,neg,add,mul,sum,sub", "--programs", 8, "--workers", 1)
+    budget = ("--ops", "neg", "--corpus", corpus, "--programs", 1, "--workers", 1)
     status, output = shell.run("fusecheck", "run", *arguments, *budget, *more)
     summary = shell.summary("out")
     assert summary["lanes"][0]["failed"] > 0, "no child died after another program"

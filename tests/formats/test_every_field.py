@@ -37,7 +37,8 @@ def test_a_run_opens_whole():
     assert holds({"format": 2, **codec.encode(summary)}, stored)
     assert (record.finding,) == summary.findings
     assert record.artifacts == {"kernel.cu": "// The kernel.\n"}
-    assert left_at_default(record.finding.blame) == left_at_default(summary.unfinished[0]) == []
+    assert left_at_default(record.finding.blame) == ["change"]
+    assert left_at_default(summary.unfinished[0]) == []
 
 
 def test_known_issues_open_whole():
