@@ -14,7 +14,8 @@ def test_inductor_has_each_setting_and_the_switch_changes_it():
     from torch._inductor import config
 
     defaults = config.get_config_copy()
-    assert [s.option for s in SWITCHES if defaults[s.option] == s.value] == []
+    settings = [each for s in SWITCHES for each in (s.entries or {s.option: s.value}).items()]
+    assert [name for name, value in settings if defaults[name] == value] == []
 
 
 def test_options_override_what_was_drawn_and_reach_only_their_own_backend(case_of):

@@ -27,7 +27,7 @@ def script_for(case_of, with_options):
     storage = replace(storage, values=replace(storage.values, kind="whole", literal=()))
     cases = {
         (symbolic, ordinary): with_options(
-            plain, symbolic_sizes=symbolic, stride_zero_as_ordinary_axis=ordinary
+            plain, symbolic_sizes=symbolic, switches=["ordinary-stride-0"] * ordinary
         )
         for symbolic in (False, True)
         for ordinary in (False, True)

@@ -22,7 +22,7 @@ def f(x, y):
 def make_inputs():
     return [torch.arange(12.0, device="cuda").view(3, 4), torch.ones(4)]
 """
-UNTRACEABLE = PADDED.replace("(x + y).relu()", "(x + y).short().float()")
+UNTRACEABLE = PADDED.replace("(x + y).relu()", "(x + y).to(torch.uint16).float()")
 FAULTY = ("--backend", "planted:pad_ignores_its_value")
 
 
@@ -58,7 +58,7 @@ def test_a_dtype_that_no_case_holds_is_checked_as_written(cli, tmp_path):
     status, output = cli("check", "case.py", *FAULTY, "--out", "out")
     (finding,) = findings(tmp_path / "out")
     assert (status, finding["shrunk"], finding["repro_fails"]) == (1, False, True)
-    assert "int16" in finding["notes"][0]
+    assert "uint16" in finding["notes"][0]
     assert "not shrunk" in output
     assert json.loads((tmp_path / "out/summary.json").read_text())["lanes"][0]["seconds"] > 0
     assert f"fusecheck replay out/{finding['path']}" in output
@@ -183,12 +183,16 @@ def test_a_finding_with_a_registered_op_is_merged_and_accepted(cli, tmp_path, fo
         "def compiler(f):\n    assert 'hypot' not in f.__code__.co_names, 'no hypot'\n"
         "    return f\n"
     )
-    (tmp_path / "case.py").write_text(
-        "import torch\ndef f(x):\n    return torch.hypot(x, x)\n"
-        "def make_inputs():\n    return [torch.ones(2)]\n"
-    )
     own = ("--import", "own_ops")
-    _, checked = cli("check", "case.py", "--backend", "own_ops:compiler", *own, "--out", "out")
+    _, checked = cli(
+        "run",
+        "--backend=own_ops:compiler",
+        "--ops=hypot",
+        "--programs=1",
+        "--workers=1",
+        *own,
+        "--out=out",
+    )
     (finding,) = findings(tmp_path / "out")
     assert finding["ops"] == ["hypot"]
     assert finding["signature"]["error"] == "own_ops.py compiler: AssertionError: no hypot"
