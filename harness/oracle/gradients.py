@@ -89,7 +89,8 @@ class GradientReference:
             wrong = wrong_elements(got, expected)
             if wrong.any() and self._meets_a_pole:
                 # There, scattered samples say nothing of how far the next one may lie.
-                wrong &= decided(expected)
+                # An infinity takes its sign from a zero's, which no sample changes.
+                wrong &= decided(expected) & ~(expected.eager.isinf() & got.isinf())
             if wrong.any():
                 failure = Failure("gradient", f"the gradient of input {name}", value=name)
                 yield explained(failure, got, expected, wrong)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from correct import reordered_sums
 
 from fusecheck import trace_case
 from fusecheck.backends import driver_for
@@ -55,3 +56,9 @@ def test_a_bit_cast_to_another_size(case_of, dtype):
 def test_two_statistics_in_one_tensor_have_no_one_answer():
     with pytest.raises(UsageError, match="overlaps a target"):
         trace_case(lambda x, s: F.batch_norm(x, s, s, training=True), X, torch.ones(6))
+
+
+def test_the_sign_of_a_summed_zero_does_not_decide_a_gradient_at_a_pole(case_of):
+    case = case_of("return torch.rsqrt(x.mean(1))", x="torch.full((2, 3), -0.0).requires_grad_()")
+    assert case.program.has_gradients
+    assert judge(case, driver_for(reordered_sums), "cpu").status == "passed"
