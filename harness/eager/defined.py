@@ -22,7 +22,9 @@ _UNIT_STRIDE = {
     "aten._scaled_dot_product_flash_attention_for_cpu.default": (0, 1, 2),
     "aten.native_group_norm.default": (1, 2),
 }
-_UNCHECKED = re.compile(r"searchsorted|bucketize|as_strided\w+|max_unpool\dd|(index_)?put")
+_UNCHECKED = re.compile(
+    r"searchsorted|bucketize|as_strided\w+|max_unpool\dd|(index_)?put|fractional_max_pool\dd"
+)
 
 
 def require_defined(node: Node, operands: Sequence[Any]) -> None:
@@ -92,6 +94,8 @@ def _require_one_answer(node: Node, operands: Sequence[Any]) -> None:
     elif name.startswith("max_unpool"):
         places = given["indices"].flatten(-int(name[-2])).sort().values
         is_defined = bool(places.diff().all())
+    elif (samples := given.get("random_samples")) is not None:
+        is_defined = bool(((samples >= 0) & (samples < 1)).all())
     elif given.get("accumulate"):
         is_defined = True
     else:
@@ -102,7 +106,7 @@ def _require_one_answer(node: Node, operands: Sequence[Any]) -> None:
             counts = torch.ops.aten.index_put(counts, index, counts.new_ones(()), True)
         is_defined = bool((counts <= 1).all())
     if not is_defined:
-        raise InvalidCase(f"{node.op}: an index repeats, or an operand is unsorted or a view")
+        raise InvalidCase(f"{node.op}: an operand repeats, or is unsorted, out of range or a view")
 
 
 def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:

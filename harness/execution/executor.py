@@ -90,6 +90,11 @@ class Executor:
     def __exit__(self, *_: object) -> None:
         self.restart()
 
+    def seeking_hangs(self) -> "Executor":
+        """Another on the same build, with the shorter limit."""
+        timeout = self.target.timeout_when_seeking("timeout")
+        return Executor(replace(self.target, timeout=timeout), self.build, self.worker)
+
     def restart(self) -> None:
         self._sandbox.stop()
         self._cases_run = []

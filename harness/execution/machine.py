@@ -64,6 +64,9 @@ def without_context(question: Callable[[], Answer]) -> Answer:
     try:
         return fork.connection.recv()  # type: ignore[no-any-return]
     except EOFError:
+        # Loading the driver without a context is enough to spoil forks, so nothing is lost.
+        with contextlib.suppress(RuntimeError):
+            return question()
         raise UsageError("CUDA does not start here. Run `fusecheck doctor`.") from None
     finally:
         fork.stop()

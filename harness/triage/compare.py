@@ -33,7 +33,7 @@ _HANG_MARGIN = 4
 # Relative errors: one that is slight, and one that is gross beside any such.
 _SLIGHT, _GROSS = 0.01, 0.25
 # Repeats end at these limits, or once a failure has stayed away for so many rounds.
-_MOST_ROUNDS, _MOST_SECONDS, _QUIET_ROUNDS = 80, 180.0, 16
+_MOST_ROUNDS, _MOST_SECONDS, _QUIET_ROUNDS = 80, 300.0, 16
 # Against a history there is one pass to go by, so the failure must come every time.
 _STEADY_ROUNDS = 8
 _NUMBER = re.compile(r"-?(?:nan|inf|\d[\d.]*(?:e[-+]?\d+)?)")
@@ -130,18 +130,30 @@ def weighed(failed: FailedCase, run: Run, builds: Builds) -> Weighed:
         return Weighed(failed)
     confirmed = replace(failed, evidence=replace(evidence, weighed=True))
     if failed.failure.kind == "timeout":
-        # Each round would take the whole time limit.
-        return Weighed(confirmed if _fails_afresh(builds.tested, failed, run) else _unknown(failed))
-    if builds.baseline and evidence.on_baseline:
-        return _against_baseline(confirmed, run, builds.tested, builds.baseline)
+        return _weighed_hang(confirmed, run, builds)
+    return _repeated(confirmed, run, builds)
+
+
+def _weighed_hang(failed: FailedCase, run: Run, builds: Builds) -> Weighed:
+    """Hangs come and go like any race, so they too are repeated, with a shorter limit."""
+    with contextlib.ExitStack() as stack:
+        tested = stack.enter_context(builds.tested.seeking_hangs())
+        baseline = stack.enter_context(builds.baseline.seeking_hangs()) if builds.baseline else None
+        return _repeated(failed, run, Builds(tested, baseline), builds.tested.target.timeout)
+
+
+def _repeated(failed: FailedCase, run: Run, builds: Builds, timeout: float = 0) -> Weighed:
+    if builds.baseline and failed.evidence.on_baseline:
+        limit = timeout or builds.tested.target.timeout
+        return _against_baseline(failed, run, builds.tested, builds.baseline, limit)
     is_steady = not failed.failure.race and all(
         _fails_afresh(builds.tested, failed, run) for _ in range(_STEADY_ROUNDS)
     )
-    return Weighed(confirmed if is_steady else _unknown(failed))
+    return Weighed(failed if is_steady else _unknown(failed))
 
 
 def _against_baseline(
-    failed: FailedCase, run: Run, tested: Executor, baseline: Executor
+    failed: FailedCase, run: Run, tested: Executor, baseline: Executor, timeout: float
 ) -> Weighed:
     failure, end = failed.failure, time.monotonic() + _MOST_SECONDS
     failures = latest = 0
@@ -149,7 +161,7 @@ def _against_baseline(
         if _fails_afresh(tested, failed, run):
             failures, latest = failures + 1, rounds
         baseline.restart_elsewhere()
-        outcome = comparison(failure, run(baseline), tested.target.timeout)
+        outcome = comparison(failure, run(baseline), timeout)
         if outcome not in ("worse", "quieter"):
             evidence = Evidence("old" if outcome == "same" else "unknown", on_baseline=False)
             return Weighed(replace(failed, evidence=evidence), failures, 1)

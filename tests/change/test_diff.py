@@ -47,7 +47,7 @@ def checkout(shell):
 def test_the_hunk_that_breaks_it_is_named_and_the_others_are_accounted_for(
     shell, checkout, case_of, corpus_of
 ):
-    passing = corpus_of(case_of("return x.abs()", x="torch.tensor(2.0)"))
+    passing = corpus_of(*(case_of("return x.abs()", x=f"torch.ones({s})") for s in ("()", 2)))
     checkout("return ()", "return []")
     checkout("        return output", "        return output + 1  # </pre>")
     checkout("count = 1", "count = 2")

@@ -1,5 +1,6 @@
 """A night is red only for what passes on the baseline."""
 
+import contextlib
 import itertools
 import json
 import pickle
@@ -91,7 +92,9 @@ def change_of(failure, here, there, seconds=0.0):
     def build(letters):
         results = (Result(VERDICTS[letter], seconds) for letter in itertools.cycle(letters))
         target = SimpleNamespace(timeout=100)
-        return SimpleNamespace(results=results, target=target, restart_elsewhere=lambda: None)
+        executor = SimpleNamespace(results=results, target=target, restart_elsewhere=lambda: None)
+        executor.seeking_hangs = lambda: contextlib.nullcontext(executor)
+        return executor
 
     def run(executor):
         return next(executor.results)
@@ -115,6 +118,10 @@ def change_of(failure, here, there, seconds=0.0):
 )
 def test_a_regression_fails_often_here_and_never_on_the_baseline(here, there, change):
     assert change_of(WRONG, here, there) == change
+
+
+def test_a_hang_that_comes_and_goes_on_both_builds_is_old():
+    assert change_of(HANG, "T", "PPPT") == "old"
 
 
 @pytest.mark.parametrize(("seconds", "change"), [(5, "regression"), (90, "unknown")])
