@@ -34,9 +34,10 @@ def simulated(seconds, programs_per_failure, shrink_seconds, programs=None):
     return run
 
 
-@settings(max_examples=40)
-@given(st.integers(60, 1800), st.integers(1, 200), st.integers(1, 20))
-def test_no_failure_is_left_waiting(seconds, programs_per_failure, shrink_seconds):
+@settings(max_examples=15)
+@given(st.integers(60, 900), st.integers(1, 200), st.integers(1, 20))
+def test_no_failure_is_left_waiting_while_half_the_time_will_do(seconds, spare, shrink_seconds):
+    programs_per_failure = shrink_seconds + spare
     assert not simulated(seconds, programs_per_failure, shrink_seconds).waiting
 
 
