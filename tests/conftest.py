@@ -202,9 +202,7 @@ def investigated(tmp_path, _own_process):
         with targets.open_triage(settings, backend, None, "", send) as triage:
             for index, case in enumerate(cases):
                 if failures := triage.builds.tested.check(case).failures:
-                    triage.examine(FailedCase(case, failures, index))
-                while waiting := store.suspects.get(0):
-                    triage.investigate(waiting.popleft())
+                    triage.settle(FailedCase(case, failures, index))
         whole.finish()
         return read_run(out)[0]
 

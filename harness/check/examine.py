@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,7 +28,6 @@ from fusecheck.rewrite.candidate import valid_case, without_ops
 from fusecheck.rewrite.differentiate import differentiated
 from fusecheck.rewrite.input_edits import without_gradients
 from fusecheck.store.messages import Judged, Said
-from fusecheck.store.store import Store
 from fusecheck.triage.labels import coverage_labels
 from fusecheck.triage.pipeline import Triage
 
@@ -49,23 +48,16 @@ _ONLY_RESPELLED = (
 class Examiner:
     """Checks one file on one backend, with a campaign's triage."""
 
-    def __init__(
-        self,
-        triage: Triage,
-        store: Store,
-        send: Send,
-        fixed: dict[str, bool],
-        say: Callable[[str], None],
-    ) -> None:
+    def __init__(self, triage: Triage, send: Send, fixed: dict[str, bool]) -> None:
         """`fixed` holds the backend's settings that --option gives."""
-        self._triage, self._store, self._send, self._say = triage, store, send, say
+        self._triage, self._send = triage, send
         self._executor, self._fixed = triage.builds.tested, fixed
         self._own_code = OwnCodeFindings(triage, send, fixed)
         self._verdicts: dict[Case, Verdict] = {}
 
     def examine(self, submission: Submission) -> None:
         for note in submission.notes:
-            self._say(f"note: {note}")
+            self._send(Said(f"note: {note}"))
         cases, pieces = submission.traced.cases, submission.traced.pieces
         cases, pieces = (self._configured(submission, each) for each in (cases, pieces))
         traced = replace(submission.traced, cases=cases, pieces=pieces)
@@ -153,12 +145,12 @@ class Examiner:
             script = executor.driver.script_as_written(cases[0], submission.definition)
             fails = self._verdict(cases[0]).failure
             if fails and executor.check(cases[0], script=script).status == "passed":
-                self._say(_ONLY_RESPELLED)
+                self._send(Said(_ONLY_RESPELLED))
         if self._finds_failure(cases):
             return
         verdict = _total(map(self._verdict, cases))
         if declined := next((case for case in cases if self._verdict(case).shortfalls), None):
-            self._triage_of(declined, self._verdict(declined).shortfalls)
+            self._triage.settle(FailedCase(declined, self._verdict(declined).shortfalls))
         if script:
             verdict = executor.check(cases[0], script=script)
         if script and (failure := verdict.failure):
@@ -192,13 +184,8 @@ class Examiner:
             parts = (valid_case(partial(failing_part, case, f)) for f in failures(case)[:8])
             part = min(filter(None, parts), key=lambda c: len(c.program.nodes), default=case)
             case = part if failures(part) else case
-        self._triage_of(case, failures(case))
+        self._triage.settle(FailedCase(case, failures(case)))
         return True
-
-    def _triage_of(self, case: Case, failures: tuple[Failure, ...]) -> None:
-        self._triage.examine(FailedCase(case, failures))
-        while waiting := self._store.suspects.get(0):
-            self._triage.investigate(waiting.popleft())
 
     def _tally(self, case: Case | None, verdict: Verdict) -> None:
         labels = (*(coverage_labels(case) if case else ()), *verdict.facts)
@@ -229,7 +216,7 @@ class Examiner:
                 self._send(Said(warning, doubt=True))
             verdict = scope.counted()
         elif verdict.status != "failed":
-            self._say(f"not checked ({verdict.status}): {verdict.reason}")
+            self._send(Said(f"not checked ({verdict.status}): {verdict.reason}"))
         self._tally(case or next(iter(traced.cases), None), verdict)
 
     def _why_not_shrunk(self, submission: Submission) -> str:

@@ -1,17 +1,21 @@
 """fusecheck check: a user's own function or script, an exported program or a case.json."""
 
 import argparse
+import sys
 import time
 import zipfile
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fusecheck.backends import driver_named
 from fusecheck.check.examine import Examiner
 from fusecheck.check.submission import Submission, read_submission, require_runnable
 from fusecheck.errors import UsageError
 from fusecheck.execution.executor import Executor
+from fusecheck.execution.workers import Lost, Message, Send, Worker, supervise
+from fusecheck.fuzz.engine import guarded
+from fusecheck.fuzz.tasks import Stop
 from fusecheck.ops.casefile import load_case
 from fusecheck.options import given
 from fusecheck.readers.nvfuser.script import is_nvfuser_script
@@ -38,7 +42,7 @@ def main(options: argparse.Namespace) -> int:
         _default_to_the_findings(options, path.parent)
     settings = _settings(options, is_script=is_nvfuser_script(text))
     (backend,), run = settings.backends, Run(settings, Progress(print))
-    settings.target(backend).own_build()
+    build, desk = settings.target(backend).own_build(), Desk()
     with baseline_build(settings, backend) as baseline:
         if is_data:
             submission = Submission(str(path), Traced((load_case(path),)))
@@ -50,17 +54,34 @@ def main(options: argparse.Namespace) -> int:
         totals = blank_totals(settings, backend, baseline)
         listed = listed_issues(settings.known, backend, settings.device, totals.environment)
         store = run.open(totals, listed, lambda: time.time() - options.began)
-        send = partial(store.handle, desk=Desk())
         run.begin()
         print(*header_lines(settings, [totals])[1:], sep="\n", flush=True)
 
-        def work() -> None:
+        def examine(send: Send) -> None:
             with open_triage(settings, backend, baseline, totals.baseline, send) as triage:
-                try:
-                    Examiner(triage, store, send, dict(settings.options), print).examine(submission)
-                finally:
-                    triage.let_go()
-                    totals.seconds = round(time.time() - options.began, 2)
+                Examiner(triage, send, dict(settings.options)).examine(submission)
+
+        def answer(message: Message[Any]) -> Any:
+            match message:
+                case Stop(error):
+                    run.error = error
+                case Lost(code):
+                    run.say(
+                        f"The check ended early, as its worker died with code {code}.", doubt=True
+                    )
+                    # A second try would end in the same way.
+                    return sys.maxsize
+                case _:
+                    return store.handle(message, desk)
+            return None
+
+        def work() -> None:
+            try:
+                # Shrinking rearranges operands, which some eager kernels do not survive.
+                supervise([Worker(guarded(examine, build), answer)], lambda: True)
+            finally:
+                store.clear(desk)
+                totals.seconds = round(time.time() - options.began, 2)
 
         return run.report_after(work)
 

@@ -49,22 +49,32 @@ def run_workers(
     cut_off = time.monotonic() + min(welcome.seconds for welcome in welcomes.values())
 
     def work(number: int, send: Send) -> None:
-        # A worker that is cut off cannot remove its own folders.
-        tempfile.tempdir = build.folder
-        try:
-            name = welcomes[number].baseline
-            with open_triage(settings, backend, baseline, name, send, number) as triage:
-                Loop(settings, triage, strategy, send).run()
-        except UsageError as error:
-            send(Stop(str(error)))
-        except Exception as error:
-            reason = f"a worker stopped: {error!r}\n{traceback.format_exc()}"
-            send(Judged(Verdict("fault", reason=reason)))
+        name = welcomes[number].baseline
+        with open_triage(settings, backend, baseline, name, send, number) as triage:
+            Loop(settings, triage, strategy, send).run()
 
     def goes_on() -> bool:
         tick()
         return time.monotonic() < cut_off
 
     sends = {number: partial(connection, welcome.worker) for number, welcome in welcomes.items()}
-    supervise([Worker(partial(work, number), send) for number, send in sends.items()], goes_on)
+    team = [Worker(guarded(partial(work, number), build), send) for number, send in sends.items()]
+    supervise(team, goes_on)
     return [send(Leave()) for send in sends.values()]
+
+
+def guarded(work: Callable[[Send], None], build: Build) -> Callable[[Send], None]:
+    """A worker's main function, which tells the controller whatever stops it."""
+
+    def main(send: Send) -> None:
+        # A worker that is cut off cannot remove its own folders.
+        tempfile.tempdir = build.folder
+        try:
+            work(send)
+        except UsageError as error:
+            send(Stop(str(error)))
+        except Exception as error:
+            reason = f"a worker stopped: {error!r}\n{traceback.format_exc()}"
+            send(Judged(Verdict("fault", reason=reason)))
+
+    return main

@@ -32,6 +32,11 @@ class News(Message[list[Standing]]):
 
 
 @dataclass(frozen=True)
+class NextSuspect(Message[Suspect | None]):
+    """Asks for a failure to shrink, outside a campaign, which hands them out by its budget."""
+
+
+@dataclass(frozen=True)
 class Judged(Message[None]):
     """Programs have a verdict. `case` is kept if that is a fault, or want of memory."""
 

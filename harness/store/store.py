@@ -73,6 +73,8 @@ class Store:
         match message:
             case told.News(after):
                 return self.issues.log[after:]
+            case told.NextSuspect():
+                return queue.popleft() if (queue := self.suspects.get(desk.turn)) else None
             case told.Judged():
                 self._tally(message)
             case told.Counted(labels):

@@ -91,6 +91,12 @@ class Triage:
             self.examine(found.rest, depth + 1)
         return identity
 
+    def settle(self, failed: FailedCase) -> None:
+        """Take a failure through every step at once."""
+        self.examine(failed)
+        while suspect := self._send(tell.NextSuspect()):
+            self.investigate(suspect)
+
     def investigate(self, suspect: Suspect) -> None:
         """Put a duplicate's hit, or a finding with its cause, in place of the suspect."""
         failed, self.builds.compiles = suspect.failed, 0

@@ -239,3 +239,15 @@ def test_a_plain_copy_has_an_unknown_version(monkeypatch):
 
     monkeypatch.setattr(importlib.metadata, "version", missing)
     assert fusecheck_version() == "unknown"
+
+
+def test_a_crash_of_eager_while_shrinking_leaves_the_finding_and_a_report(
+    cli, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        "fusecheck.triage.minimise.shrink", lambda *_, **__: os.kill(os.getpid(), 9)
+    )
+    (tmp_path / "case.py").write_text(PADDED)
+    status, output = cli("check", "case.py", *FAULTY, "--out", "out")
+    assert (status, "ended early" in output) == (1, True), output
+    assert [finding["shrunk"] for finding in findings(tmp_path / "out")] == [False]

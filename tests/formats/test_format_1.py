@@ -194,3 +194,10 @@ def test_an_entry_for_a_file_as_written_still_matches_now_that_the_file_has_a_tr
     )
     status, output = cli("check", "sinc.py", "--backend", backend, "--known", "known.toml")
     assert (status, "by a known issue: Accepted" in output) == (0, True)
+
+
+@pytest.mark.parametrize("backend", ["unruly:raises", "planted:pad_ignores_its_value"])
+def test_known_issues_still_match_their_own_defects(investigated, case_of, backend):
+    case = case_of("return torch.nn.functional.pad(-x, (2, 0), value=1.5)", x="torch.ones(3, 2)")
+    (finding,) = investigated(backend, case, known=[STORED / "known-issues.toml"]).findings
+    assert (finding.id in IDS, finding.status, finding.hits) == (True, "known", 1)

@@ -104,5 +104,5 @@ def test_a_run_that_checked_nothing_is_no_pass(campaign):
 def test_a_hang_that_shrinks_to_a_slow_case_is_reported_whole(case_of, investigated, monkeypatch):
     monkeypatch.setattr("fusecheck.execution.executor._HANG_SECONDS", 1)
     case = case_of("return torch.cat([torch.cat([x, x]), x])", x="torch.ones(2)")
-    (finding,) = investigated("unruly:slower_with_each_cat", case, timeout=5).findings
+    (finding,) = investigated("unruly:slower_with_each_cat", case, timeout=4).findings
     assert (finding.ops, finding.confirmed, finding.repro_fails) == (("cat", "cat"), True, True)

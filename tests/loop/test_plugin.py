@@ -21,7 +21,7 @@ FAULTY = (
 )
 
 
-def test_programs_do_not_depend_on_the_worker_count(shell):
+def test_programs_do_not_depend_on_the_worker_count(shell, cli):
     shell.environment["GITHUB_STEP_SUMMARY"] = str(shell.folder / "job.md")
     status, output = shell.run("pytest", *CAMPAIGN, *FAULTY, "-n", 2, "-rs", "--junitxml", "j.xml")
     assert status == 1
@@ -32,7 +32,7 @@ def test_programs_do_not_depend_on_the_worker_count(shell):
     assert "pad" in (shell.folder / "job.md").read_text()
     two = shell.summary("reports/latest")
 
-    assert shell.run("pytest", *CAMPAIGN, *FAULTY)[0] == 1
+    assert cli("run", "--workers=1", *(str(word).replace("fuzz-", "") for word in FAULTY))[0] == 1
     one = shell.summary("reports/latest")
     assert len(list(shell.folder.glob("reports/2*"))) == 2
     assert one["lanes"][0]["coverage"] == two["lanes"][0]["coverage"]
@@ -109,15 +109,12 @@ def test_a_campaign_that_cannot_start_fails_alone(shell):
     )
 
 
-def test_slow_takes_a_fresh_printed_seed(shell):
-    shell.environment["PYTORCH_TEST_WITH_SLOW"] = "1"
-    _, output = shell.run(
-        "pytest", *CAMPAIGN, "--fuzz-backend", "correct:identity", "--fuzz-programs", 1
-    )
+def test_slow_takes_a_fresh_printed_seed(cli, shell, monkeypatch):
+    monkeypatch.setenv("PYTORCH_TEST_WITH_SLOW", "1")
+    _, output = cli("run", "--backend=correct:identity", "--programs=1", "--workers=1", "--ops=neg")
     summary = shell.summary("reports/latest")
-    assert (summary["slow"], summary["seed"] != 0, f"seed {summary['seed']}, slow" in output) == (
-        True,
-    ) * 3
+    assert (summary["slow"], summary["seed"] != 0) == (True, True)
+    assert f"seed {summary['seed']}, slow" in output
 
 
 def test_other_projects_pytest_runs_are_untouched(shell):

@@ -4,6 +4,7 @@ from fusecheck import UsageError, load_case, save_case
 from fusecheck.backends.messages import normalised
 from fusecheck.settings import SHIPPED
 from fusecheck.triage.accepting import append_entry, entry_for
+from fusecheck.triage.features import present_features
 from fusecheck.triage.known import Entry, load_known, read_entries
 
 
@@ -149,13 +150,10 @@ def test_errors_downstream_of_a_known_wrong_shape_are_known_too(campaign, cli, t
     assert (status, [f.status for f in summary.findings]) == (0, ["known"])
 
 
-def test_a_worker_process_reports_a_fixed_issue(shell, case_of):
-    entry = Entry("Gone", "correct:identity", "error", "e", case="gone.json")
-    append_entry(shell.folder / "known-issues.toml", entry, case_of("return -x", x="torch.ones(2)"))
-    arguments = ("--backend", "correct:identity", "--programs", 2, "--workers", 1, "--out", "out")
-    status, output = shell.run("fusecheck", "run", *arguments)
-    assert (status, [issue["title"] for issue in shell.summary("out")["fixed"]]) == (0, ["Gone"])
-    assert "Gone" in output
+def test_a_shipped_error_that_is_narrowed_still_matches_its_own_case():
+    narrowed = [i for i in load_known(SHIPPED) if i.entry.kind == "error" and i.entry.features]
+    assert narrowed
+    assert all(present_features(i.case) >= {*i.entry.features} for i in narrowed if i.case)
 
 
 def test_shapes_do_not_split_an_error():
