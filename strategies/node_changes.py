@@ -188,7 +188,7 @@ def keyword(p: Parent) -> Case:
     position, node = _call(p)
     positional, keywords = arguments_of(node)
     if p.choose.chance(0.25):
-        dropped = p.pick([*keywords, *[""] * (len(positional) > 1)])
+        dropped = p.pick([*(k for k in keywords if k != "device"), *[""] * (len(positional) > 1)])
         rest = {name: value for name, value in keywords.items() if name != dropped}
         arguments = Arguments(positional if dropped else positional[:-1], rest)
     else:

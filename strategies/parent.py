@@ -112,7 +112,7 @@ class Parent:
             _require("shared-writes" in vocabulary.features or not _writes_shared(program, infos))
             _require(is_small(call) or runs_in_eager(case.program, call))
             _require(not case.options.autocast or autocast_nodes(case.program, call))
-        _require(program.outputs or program.writes)
+        _require(program.outputs or written_inputs(case.program, infos))
         known = {node.op for node in plain_nodes(self.case)}
         _require(all(node.op in known or vocabulary.allows(node.op) for node in plain_nodes(case)))
         _require(not program.has_gradients or is_differentiable(case))

@@ -1,5 +1,6 @@
 """Running generated source, whole or one op at a time."""
 
+import contextlib
 import functools
 import hashlib
 import linecache
@@ -71,7 +72,10 @@ def node_values(node: Node, operands: Sequence[Any], device: str) -> dict[str, t
     try:
         if device != "meta":
             require_defined(node, operands)
-        result = op_function(node, device)(*operands)
+        # A spelled factory may name no device, and would then allocate whatever size it is asked.
+        is_placed = device == "meta" and OPS[node.op].generic
+        with torch.device(device) if is_placed else contextlib.nullcontext():
+            result = op_function(node, device)(*operands)
         if len(node.results) > 1:
             result = dict(zip(node.results, result, strict=True))
     except (torch.OutOfMemoryError, InvalidCase):

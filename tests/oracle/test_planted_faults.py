@@ -41,7 +41,7 @@ def test_an_ordinary_campaign_catches_it(name):
     compiler, kinds = FAULTS[name]
     driver = driver_for(compiler)
     op = OP_OF_RARE_FAULT.get(name, "")
-    cases = (c for c in map(program, range(2000)) if any(op in n.op for n in c.program.nodes))
+    cases = (c for c in map(program, range(8000)) if any(op in n.op for n in c.program.nodes))
     verdicts = (judge(case, driver, "cpu") for case in cases)
     verdict = next((verdict for verdict in verdicts if verdict.status != "passed"), None)
     assert verdict is not None

@@ -5,10 +5,12 @@ from hypothesis import strategies as st
 
 from fusecheck import trace_case
 from fusecheck.backends import driver_for, driver_named
+from fusecheck.eager.trace import largest_value, trace
 from fusecheck.execution.judge import judge
 from fusecheck.ops import OPS
 from fusecheck.ops.casefile import case_json, parse_case
 from fusecheck.ops.source import function_source
+from fusecheck.rewrite.edits import with_node
 from fusecheck.strategies import graph_changes, input_changes, node_changes
 from fusecheck.strategies.campaign import campaign_case, varied_cases
 from fusecheck.strategies.choices import Details
@@ -91,3 +93,10 @@ def test_a_variation_stays_small_and_within_the_vocabulary(index, data):
     assert len(case.program.nodes) <= longest
     assert {parameter.dtype for parameter in case.program.inputs} <= NVFUSER.dtypes
     assert not any(OPS[node.op].generic for node in case.program.nodes)
+
+
+def test_a_factory_that_names_no_device_is_sized_without_allocating():
+    case = trace_case(lambda x: x + torch.arange(9).sum(), torch.ones(1))
+    node = case.program.nodes[0].with_attrs(arguments=str(2**50))
+    huge = with_node(case, 0, node)
+    assert largest_value(trace(huge.program, huge.calls[0], shapes_only=True)) == 2**50
