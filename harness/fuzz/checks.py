@@ -38,8 +38,9 @@ class Checks:
         verdict = result.verdict
         if len(batch) == 1:
             if result.signal and verdict.shortfalls and self._tested.target.observed:
-                # No finding may rest on a compiler with probes in it.
-                result = replace(self._execute(together), signal=result.signal, code=result.code)
+                # No finding may rest on a compiler with probes in it. The failure may be flaky.
+                again = self._execute(together, 3 * batch[0].evidence.tries)
+                result = replace(again, signal=result.signal, code=result.code)
                 verdict = result.verdict
             self._take(batch[0], result)
             self._learn(together, batch, result)
