@@ -87,7 +87,8 @@ class Grower:
 
 
 def failing(tested: Executor, batch: Sequence[tasks.Saved]) -> list[str]:
-    if not batch or tested.check(combined([each.case for each in batch])).status == "passed":
+    together = batch and combined([each.case for each in batch])
+    if not together or tested.check(together, timeout=TIMEOUT * len(batch)).status == "passed":
         return []
     if len(batch) == 1:
         return [batch[0].key]

@@ -17,6 +17,7 @@ from fusecheck.store.messages import Judged, Said, Sampled
 from fusecheck.triage.labels import coverage_labels
 from fusecheck.triage.pipeline import Triage
 
+_NOT_BUILT = "drawn:and not built, since the baseline generates the same code"
 # Programs that pass are run on the baseline too, for its pace: a few, and then in this share.
 _FIRST_SAMPLES, _SAMPLES_SHARE = 4, 0.02
 
@@ -29,6 +30,18 @@ class Checks:
         self._triage, self._send, self._feedback, self._contrast = triage, send, feedback, contrast
         self._tested, self._baseline = triage.builds.tested, triage.builds.baseline
         self._began, self._samples, self._sample_seconds = time.monotonic(), 0, 0.0
+
+    def screen(self, batch: Sequence[Program]) -> bool:
+        """Pass a batch for which the change makes no difference. False if it needs a check."""
+        together = combined([program.case for program in batch])
+        self._send(Checking(together))
+        result = self._contrast.screened(together) if self._contrast else None
+        self._send(Checking(None))
+        if result:
+            self._count(batch, replace(result.verdict, facts=(_NOT_BUILT,) * len(batch)), None)
+            if self._feedback:
+                self._feedback.take(batch, result, alone=False)
+        return bool(result)
 
     def check(self, batch: Sequence[Program]) -> tuple[Failure, ...]:
         """Check a batch, in halves if it raises. Returns what went wrong in it as a whole."""
@@ -114,7 +127,7 @@ class Checks:
             failed = FailedCase(program.case, verdict.shortfalls, program.number, program.evidence)
             self._triage.examine(failed)
 
-    def _count(self, programs: Sequence[Program], verdict: Verdict, seconds: float) -> None:
+    def _count(self, programs: Sequence[Program], verdict: Verdict, seconds: float | None) -> None:
         """A batch's facts count once, since they belong to no one program."""
         for program in programs:
             program.status = verdict.status

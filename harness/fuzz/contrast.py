@@ -15,6 +15,8 @@ from fusecheck.report.text import clipped
 from fusecheck.store.messages import Said
 
 _MAX_DIFF = 6000
+# A change may lie in what builds or runs the code.
+_BUILT_ONE_IN = 6
 
 
 class Contrast:
@@ -25,6 +27,24 @@ class Contrast:
         self._aim, self._tested, self._send, self._share = aim, tested, send, share
         self._baseline = baseline if aim.hunks else None
         self._began, self._spent = time.monotonic(), 0.0
+        self._screens = 0
+
+    def screened(self, compiled: Case) -> Result | None:
+        """Its dry run, if that passes with the baseline's very code. Then it need not be built."""
+        self._screens += 1
+        if not self._baseline or not self._screens % _BUILT_ONE_IN:
+            return None
+        here = _dry(self._tested, compiled)
+        try:
+            there = _dry(self._baseline, compiled)
+        except BuildLost:
+            # The check that follows meets this too, and reports it.
+            return None
+        if here.verdict.status != "passed" or not here.code or here.code != there.code:
+            return None
+        if places := self._reached(here, there):
+            self._send(Touched(places))
+        return here
 
     def take(self, compiled: Case, members: Sequence[Case], here: Result) -> None:
         """`members` have passed within `compiled`, which gave `here`."""
