@@ -13,7 +13,7 @@ Member = TypeVar("Member")
 # A small first batch gives an early first result.
 _FIRST_BATCH = 4
 # A rare kind of program waits for others through at most this many batches' worth of programs.
-_PATIENCE = 6
+_PATIENCE = 4
 
 
 class Batcher(Generic[Member]):

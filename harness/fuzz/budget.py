@@ -16,7 +16,9 @@ _CUT_OFF_SHARE = 3 / 4
 SHRINKING, PRESSING_SHRINKS = 0.25, 0.5
 TRIALS = 0.05
 # Of the time for programs in a guided run: the corpus, until each of its programs has had a turn.
-REPLAY, REPLAY_FOR_A_CHANGE = 0.7, 0.5
+REPLAY, REPLAY_FOR_A_CHANGE = 0.7, 0.35
+# At most this many of its batches go first, for being nearest to the aim.
+NEAREST_BATCHES = 30
 # Of the rest: variations near the aim, if there is one.
 AIMED, AIMED_AT_A_CHANGE = 0.3, 0.8
 # The other sources are weighted by their shares of the yield, but by no less than this.

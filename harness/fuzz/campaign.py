@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fusecheck.backends import driver_named
 from fusecheck.change.aim import aim_of
 from fusecheck.fuzz import budget, tasks
 from fusecheck.fuzz.aiming import Aiming
@@ -61,6 +60,7 @@ class Campaign:
         self.reach = ReachLog(store.totals.reach)
         is_pointed = settings.is_diff or bool(settings.focus)
         self.mix = Mix(budget.AIMED_AT_A_CHANGE if is_pointed else budget.AIMED)
+        self._near_batches = min(2 * len(aim.places), budget.NEAREST_BATCHES) * is_pointed
         self._replay_share = budget.REPLAY_FOR_A_CHANGE if is_pointed else budget.REPLAY
         self._unsettled = {each.key: each for each in (history.backlog() if history else ())}
         self._backlog = deque(self._unsettled.values())
@@ -70,7 +70,7 @@ class Campaign:
         self.stalled_seconds = 0.0
 
     def _open_corpus(self) -> Corpus | None:
-        history, batch = self.store.history, driver_named(self._backend).batch
+        history, batch = self.store.history, self._settings.batch(self._backend)
         if history:
             return Corpus(history.database, history.lane, history.stamp, batch)
         if not self._settings.is_guided:
@@ -141,7 +141,8 @@ class Campaign:
             return False
         drawing = sum(self.spent.get(source, 0) for source in self.mix.drawn)
         replaying = self.spent.get(tasks.SAVED, 0)
-        is_due = replaying <= self._replay_share * (replaying + drawing)
+        # What lies nearest to the aim waits for nothing.
+        is_due = self._near_batches > 0 or replaying <= self._replay_share * (replaying + drawing)
         return is_due and self.schedule.is_within(1)
 
     def _unfinished(self) -> Task | None:
@@ -155,6 +156,7 @@ class Campaign:
 
     def _replay(self) -> Replay | None:
         while self.corpus and self.corpus.has_due:
+            self._near_batches -= 1
             if batch := self.corpus.next_batch():
                 return Replay(batch)
         return None

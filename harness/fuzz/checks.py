@@ -19,7 +19,7 @@ from fusecheck.triage.pipeline import Triage
 
 _NOT_BUILT = "drawn:and not built, since the baseline generates the same code"
 # Programs that pass are run on the baseline too, for its pace: a few, and then in this share.
-_FIRST_SAMPLES, _SAMPLES_SHARE = 4, 0.02
+_FIRST_SAMPLES, _FIRST_SECONDS, _SAMPLES_SHARE = 4, 5.0, 0.02
 
 
 class Checks:
@@ -52,8 +52,8 @@ class Checks:
         if len(batch) == 1:
             if result.signal and verdict.shortfalls and self._tested.target.observed:
                 # No finding may rest on a compiler with probes in it. The failure may be flaky.
-                again = self._execute(together, 3 * batch[0].evidence.tries)
-                result = replace(again, signal=result.signal, code=result.code)
+                unprobed = self._execute(together, 3 * batch[0].evidence.tries)
+                result = replace(unprobed, signal=result.signal, code=result.code)
                 verdict = result.verdict
             self._take(batch[0], result)
             self._learn(together, batch, result)
@@ -109,7 +109,8 @@ class Checks:
     def _sample(self, case: Case, survey: bool) -> Result | None:
         began = time.monotonic()
         is_due = self._sample_seconds < _SAMPLES_SHARE * (began - self._began)
-        if not self._baseline or not (is_due or self._samples < _FIRST_SAMPLES):
+        is_first = self._samples < _FIRST_SAMPLES and self._sample_seconds < _FIRST_SECONDS
+        if not self._baseline or not (is_due or is_first):
             return None
         try:
             return self._baseline.execute(case, survey=survey)

@@ -44,7 +44,7 @@ class Loop:
         # A dry run says nothing of old defects, and is no evidence for a later night.
         is_only_diff = triage.builds.seeks_only_regressions and not settings.history
         self._screens = is_only_diff and tested.driver.has_dry_run
-        self._batcher = Batcher[Program](tested.driver.batch)
+        self._batcher = Batcher[Program](settings.batch(tested.target.backend))
         self._spent: dict[str, float] = {}
 
     def run(self) -> None:

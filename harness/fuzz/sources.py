@@ -54,7 +54,8 @@ class Sources:
             Target(target.backend, "cpu", max(target.timeout, 120)), tested.build
         )
         # Steering saves time, and a regression may need just what a known issue does.
-        self._steers = bool(settings.seconds or not (settings.baseline or settings.history))
+        is_compared = settings.baseline or settings.history
+        self._steers = bool(settings.seconds or not is_compared) and not settings.is_diff
 
     def program(self, task: Draw) -> Case | None:
         """None if nothing new came of it."""
