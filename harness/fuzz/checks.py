@@ -17,8 +17,9 @@ from fusecheck.store.messages import Judged, Said, Sampled
 from fusecheck.triage.labels import coverage_labels
 from fusecheck.triage.pipeline import Triage
 
+_NOT_BUILT = "drawn:and not built, since the baseline generates the same code"
 # Programs that pass are run on the baseline too, for its pace: a few, and then in this share.
-_FIRST_SAMPLES, _SAMPLES_SHARE = 4, 0.02
+_FIRST_SAMPLES, _FIRST_SECONDS, _SAMPLES_SHARE = 4, 5.0, 0.02
 
 
 class Checks:
@@ -30,6 +31,18 @@ class Checks:
         self._tested, self._baseline = triage.builds.tested, triage.builds.baseline
         self._began, self._samples, self._sample_seconds = time.monotonic(), 0, 0.0
 
+    def screen(self, batch: Sequence[Program]) -> bool:
+        """Pass a batch for which the change makes no difference. False if it needs a check."""
+        together = combined([program.case for program in batch])
+        self._send(Checking(together))
+        result = self._contrast.screened(together) if self._contrast else None
+        self._send(Checking(None))
+        if result:
+            self._count(batch, replace(result.verdict, facts=(_NOT_BUILT,) * len(batch)), None)
+            if self._feedback:
+                self._feedback.take(batch, result, alone=False)
+        return bool(result)
+
     def check(self, batch: Sequence[Program]) -> tuple[Failure, ...]:
         """Check a batch, in halves if it raises. Returns what went wrong in it as a whole."""
         together = combined([program.case for program in batch])
@@ -38,8 +51,9 @@ class Checks:
         verdict = result.verdict
         if len(batch) == 1:
             if result.signal and verdict.shortfalls and self._tested.target.observed:
-                # No finding may rest on a compiler with probes in it.
-                result = replace(self._execute(together), signal=result.signal, code=result.code)
+                # No finding may rest on a compiler with probes in it. The failure may be flaky.
+                unprobed = self._execute(together, 3 * batch[0].evidence.tries)
+                result = replace(unprobed, signal=result.signal, code=result.code)
                 verdict = result.verdict
             self._take(batch[0], result)
             self._learn(together, batch, result)
@@ -95,7 +109,8 @@ class Checks:
     def _sample(self, case: Case, survey: bool) -> Result | None:
         began = time.monotonic()
         is_due = self._sample_seconds < _SAMPLES_SHARE * (began - self._began)
-        if not self._baseline or not (is_due or self._samples < _FIRST_SAMPLES):
+        is_first = self._samples < _FIRST_SAMPLES and self._sample_seconds < _FIRST_SECONDS
+        if not self._baseline or not (is_due or is_first):
             return None
         try:
             return self._baseline.execute(case, survey=survey)
@@ -113,7 +128,7 @@ class Checks:
             failed = FailedCase(program.case, verdict.shortfalls, program.number, program.evidence)
             self._triage.examine(failed)
 
-    def _count(self, programs: Sequence[Program], verdict: Verdict, seconds: float) -> None:
+    def _count(self, programs: Sequence[Program], verdict: Verdict, seconds: float | None) -> None:
         """A batch's facts count once, since they belong to no one program."""
         for program in programs:
             program.status = verdict.status
