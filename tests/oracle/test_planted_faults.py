@@ -5,12 +5,13 @@ from planted import FAULTS, SEED_FAULTS
 
 from fusecheck.backends import driver_for
 from fusecheck.execution.judge import judge
+from fusecheck.ops import OPS
 from fusecheck.strategies.campaign import campaign_case
 
 # Only slow runs make tensors that large; test_explanations.py has its test.
 QUICK = [name for name in FAULTS if name != "one_wrong_element_in_a_million"]
 
-# Judging a program costs more than drawing it, so for a rare fault only those with its op are run.
+# Thousands of programs may pass before one meets these, so they are aimed at as --ops would.
 OP_OF_RARE_FAULT = {
     "float64_in_float32": "sub",
     "round_half_away": "round",
@@ -22,8 +23,10 @@ OP_OF_RARE_FAULT = {
 
 
 @functools.cache
-def program(index):
-    return campaign_case(4, index, driver_for(lambda function: function).vocabulary())
+def program(index, op=""):
+    vocabulary = driver_for(lambda function: function).vocabulary()
+    names = [name for name in OPS if op in name or name in ("add", "mul", "slice")]
+    return campaign_case(4, index, vocabulary.restricted(names) if op else vocabulary)
 
 
 def test_every_seed_has_a_planted_fault():
@@ -41,7 +44,7 @@ def test_an_ordinary_campaign_catches_it(name):
     compiler, kinds = FAULTS[name]
     driver = driver_for(compiler)
     op = OP_OF_RARE_FAULT.get(name, "")
-    cases = (c for c in map(program, range(8000)) if any(op in n.op for n in c.program.nodes))
+    cases = (program(index, op) for index in range(2000))
     verdicts = (judge(case, driver, "cpu") for case in cases)
     verdict = next((verdict for verdict in verdicts if verdict.status != "passed"), None)
     assert verdict is not None
