@@ -306,7 +306,7 @@ def test_every_unreadable_op_is_named():
         ("axes=", "over=", r"line 19: fd.ops.sum has an unknown .* 'over'. Give it: arg, dims"),
         ("mul(T4, S1)", "mul(T9, S1)", r"line 19: the script raised NameError: name 'T9'"),
         ("mul(T4, S1)", "mul(T4, 'a')", r"line 19: a definition cannot take a str"),
-        ("mul(T4, S1)", "cast(T4, DataType.Float8_e5m2)", r"line 19: cast: .*Float8_e5m2"),
+        ("mul(T4, S1)", "cast(T4, DataType.Float8_e8m0fnu)", r"line 19: cast: .*Float8_e8m0fnu"),
         ("(6, 1)", "(7, 1)", r"line 18: broadcast_in_dim does not fit its operands"),
         ("torch.float16", "torch.int32", r"line 14: .*declared float16 \[-1, 1\] .* int32"),
         ("    0.5,\n", "", r"the definition has 2 inputs and is given 1"),
