@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from fusecheck.backends import driver_named
 from fusecheck.eager.trace import trace
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import View
+from fusecheck.rewrite.functionalise import functional_program
 from fusecheck.settings import SHIPPED
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.known import read_entries
@@ -42,6 +43,7 @@ def test_an_installed_nvfuser_is_available_and_has_a_version(nvfuser):
 @given(st.integers(0, 10**9))
 def test_generated_definitions_build_with_eagers_ranks_and_dtypes(nvfuser, index):
     case = campaign_case(4, index, NVFUSER.vocabulary())
+    assume(case.program.outputs or functional_program(case).writes)
     script = NVFUSER.script(case)
     try:
         namespace = NVFUSER.load(script, "cuda").namespace

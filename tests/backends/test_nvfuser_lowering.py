@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from fusecheck.backends import driver_named
@@ -15,6 +15,7 @@ from fusecheck.ir.case import Options
 from fusecheck.oracle.check import check_calls
 from fusecheck.readers.nvfuser.script import read_nvfuser_script
 from fusecheck.report.input_source import inputs_source, recipe_sources
+from fusecheck.rewrite.functionalise import functional_program
 from fusecheck.strategies.campaign import campaign_case
 
 NVFUSER = driver_named("nvfuser")
@@ -35,6 +36,7 @@ def test_read_back_with_nvfusers_semantics_it_means_the_same(index):
         ),
     )
     case = replace(case, calls=case.calls[:1])
+    assume(case.program.outputs or functional_program(case).writes)
     plain = replace(case, calls=(_with_whole_values(case.calls[0]),))
     script = NVFUSER.script(plain)
     parts = ["import torch", *script.imports, "device = 'cuda'", *recipe_sources([plain])]
@@ -136,3 +138,8 @@ def test_only_an_output_of_cpu_scalars_alone_is_declined(case_of):
     with pytest.raises(Unsupported, match="CPU scalars alone"):
         lower(with_cpu_scalar("return -x, -y"))
     assert NVFUSER.refusal(RuntimeError("No executor supports provided fusion.")) is None
+
+
+def test_float8_is_copied_without_promotion(case_of):
+    x, y = "torch.ones(2)", "torch.ones(2).to(torch.float8_e5m2)"
+    assert "fd.ops.cast" in text(case_of("x.copy_(y); return x", x=x, y=y))

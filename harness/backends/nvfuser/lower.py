@@ -18,7 +18,7 @@ from fusecheck.eager.promotion import Promotable, promoted_dtype
 from fusecheck.eager.trace import Trace, trace
 from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Call, Case, Node, Number, Options, Program, View
-from fusecheck.ir.dtypes import COMPLEX, FLOAT
+from fusecheck.ir.dtypes import COMPLEX, FLOAT, FLOAT8
 from fusecheck.ir.layout import memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
@@ -154,7 +154,9 @@ class _Lowerer:
 
     def _common(self, node: Node) -> str:
         op, result = OPS[node.op], self._infos[node.target].dtype
-        if not node.args or not (op.elementwise or op.is_view):
+        # Eager only moves float8, and has no promotion for it.
+        has_float8 = any(self._infos[n].dtype in FLOAT8 for n in node.reads if n in self._infos)
+        if not node.args or not (op.elementwise or op.is_view) or (has_float8 and node.args[1:]):
             return result
         common = dtype_name(promoted_dtype([self._promotable(arg) for arg in node.args]))
         return result if result in FLOAT and common not in COMPLEX else common
