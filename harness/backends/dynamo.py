@@ -1,7 +1,9 @@
 """What Dynamo did with a program: compiled it, refused it, or silently ran it in eager."""
 
 import os
+import re
 import sys
+from pathlib import Path
 
 import torch
 
@@ -31,7 +33,19 @@ _REFUSALS = {
     "mutated in the graph you are trying to export": "mutated aliases in an exported graph",
     "does not yet handle input mutations on views with different dtypes": "mixed-dtype aliases",
 }
+_STUMP = re.compile(r"Error: (/.+\.so): (?:file too short|invalid ELF header)")
 DYNAMO_REFUSALS = ("exc.FailOnRecompileLimitHit", "exc.Unsupported", "exc.UserError", *_REFUSALS)
+
+
+def removed_cut_off_library(traceback: str) -> bool:
+    """A compile that was killed leaves a stump in Inductor's cache, which spoils later ones."""
+    if not (stump := _STUMP.search(traceback)) or "torch._inductor.codecache" not in sys.modules:
+        return False
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    if is_cached := Path(stump[1]).resolve().is_relative_to(Path(cache_dir()).resolve()):
+        Path(stump[1]).unlink(missing_ok=True)
+    return is_cached
 
 
 def is_dynamo_wrapper(function: object) -> bool:

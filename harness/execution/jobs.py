@@ -18,6 +18,7 @@ import torch
 from fusecheck.backends import driver_named, usable_driver
 from fusecheck.backends.base import Script
 from fusecheck.backends.custom import import_user_module
+from fusecheck.backends.dynamo import removed_cut_off_library
 from fusecheck.errors import CANNOT_RUN
 from fusecheck.execution import child
 from fusecheck.execution.judge import judge
@@ -106,6 +107,11 @@ def environment(device: str) -> dict[str, str]:
 
 
 def execute(request: Request) -> Result:
+    result = _executed(request)
+    return _executed(request) if removed_cut_off_library(result.verdict.traceback) else result
+
+
+def _executed(request: Request) -> Result:
     driver, device = driver_named(request.backend), request.device
     for earlier in request.case.history:
         judge(earlier, driver, device, entering=lambda _: child.entering(0))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TypeVar
 
@@ -60,7 +61,12 @@ def without_context(question: Callable[[], Answer]) -> Answer:
     """Ask in a fork, since a process that has a CUDA context can fork no worker that uses CUDA."""
     if not gpu_count() or torch.cuda.is_initialized():
         return question()
-    fork = Fork(lambda connection: connection.send(question()))
+
+    def answer(connection: Connection) -> None:
+        with contextlib.suppress(RuntimeError):
+            connection.send(question())
+
+    fork = Fork(answer)
     try:
         return fork.connection.recv()  # type: ignore[no-any-return]
     except EOFError:

@@ -1,11 +1,13 @@
 """Dynamo's refusals, each from a real program, since their types differ between torch versions."""
 
+import importlib
+
 import pytest
 import torch
 from torch._functorch.aot_autograd import aot_export_module
 from torch.testing._internal.two_tensor import TwoTensor
 
-from fusecheck.backends.dynamo import dynamo_refusal
+from fusecheck.backends.dynamo import dynamo_refusal, removed_cut_off_library
 from fusecheck.backends.messages import python_error_identity
 
 BASE = torch.ones(8)
@@ -87,3 +89,13 @@ def test_errors_of_meta_kernels_are_told_apart_but_not_by_sizes():
 
     first, second = (identity(lambda x: x.view(7), size) for size in (5, 6))
     assert first == second != identity(lambda x: x.expand(3, 3), 5)
+
+
+def test_only_a_stump_in_inductors_cache_is_removed(tmp_path, monkeypatch):
+    importlib.import_module("torch._inductor.codecache")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    for folder in ("cache", "own"):
+        (stump := tmp_path / folder / "kernel.so").parent.mkdir()
+        stump.touch()
+        removed = removed_cut_off_library(f"ImportError: {stump}: file too short")
+        assert removed == (not stump.exists()) == (folder == "cache")

@@ -11,7 +11,7 @@ from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
 from fusecheck.backends.nvfuser.lower import lower
 from fusecheck.eager.execute import eager_function
 from fusecheck.errors import Unsupported
-from fusecheck.ir.case import Options
+from fusecheck.ir.case import Options, make_node
 from fusecheck.oracle.check import check_calls
 from fusecheck.readers.nvfuser.script import read_nvfuser_script
 from fusecheck.report.input_source import inputs_source, recipe_sources
@@ -141,5 +141,6 @@ def test_only_an_output_of_cpu_scalars_alone_is_declined(case_of):
 
 
 def test_float8_is_copied_without_promotion(case_of):
-    x, y = "torch.ones(2)", "torch.ones(2).to(torch.float8_e5m2)"
-    assert "fd.ops.cast" in text(case_of("x.copy_(y); return x", x=x, y=y))
+    case = case_of("return x, y", x="torch.ones(2)", y="torch.ones(2).to(torch.float8_e5m2)")
+    copy = make_node("", "copy_", *case.program.input_names)
+    assert "fd.ops.cast" in text(replace(case, program=replace(case.program, nodes=(copy,))))

@@ -81,7 +81,7 @@ class NvfuserDriver(Driver):
         return wanted if lacks_headers() else ""
 
     def preload(self, device: str) -> tuple[str, ...]:
-        return ("nvfuser_direct",)
+        return ("fusecheck.backends.nvfuser.warmup",)
 
     def vocabulary(self) -> Vocabulary:
         return nvfuser_vocabulary()
