@@ -10,9 +10,8 @@ if not (trial := os.fork()):
     try:
         importlib.import_module("nvfuser_direct")
         # This fails as long as the driver has not been started.
-        is_harmless = (
-            ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != 0
-        )
+        count_devices = ctypes.CDLL("libcuda.so.1").cuDeviceGetCount
+        is_harmless = count_devices(ctypes.byref(ctypes.c_int())) != 0
     finally:
         os._exit(not is_harmless)
 if not os.waitpid(trial, 0)[1]:
