@@ -37,3 +37,16 @@ jobs:
           path: |
             reports/
             !reports/latest
+
+  lengthy:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: PYTEST_ADDOPTS="-m lengthy" make test

@@ -52,6 +52,7 @@ def test_a_repro_of_format_1_is_written_afresh(cli, tmp_path):
     assert cli("bisect", stored, f"{sys.executable} -S")[0] == 2
 
 
+@pytest.mark.lengthy
 def test_git_bisect_run_finds_a_planted_crash(shell, finding):
     def git(*arguments):
         identity = ("-c", "user.name=test", "-c", "user.email=test@example.org")

@@ -36,6 +36,7 @@ def test_replay_and_check_use_the_findings_backend_and_time_limit(cli, tmp_path)
     assert cli("check", case, "--no-shrink")[0] == 1
 
 
+@pytest.mark.lengthy
 def test_the_recorded_command_repeats_the_run(campaign, shell):
     _, summary, _ = campaign("correct:identity", 5, ops=["neg,sum"], dtypes=["int32"], seed=7)
     (command,) = summary.commands

@@ -101,6 +101,7 @@ def test_a_run_that_checked_nothing_is_no_pass(campaign):
     assert (status, summary.lanes[0].coverage["unsupported"]) == (2, {"nothing at all": 3})
 
 
+@pytest.mark.lengthy
 def test_a_hang_that_shrinks_to_a_slow_case_is_reported_whole(case_of, investigated, monkeypatch):
     monkeypatch.setattr("fusecheck.execution.executor._HANG_SECONDS", 1)
     case = case_of("return torch.cat([torch.cat([x, x]), x])", x="torch.ones(2)")

@@ -75,6 +75,7 @@ def test_a_hung_compiler_and_its_children_die_with_the_run(shell):
     wait_for(lambda: all(map(is_gone, family)), 30)
 
 
+@pytest.mark.lengthy
 def test_a_signal_while_a_lost_worker_is_replaced_ends_the_run_cleanly(shell):
     # The second worker's process exists by then, but has not been sent its start-up code.
     (shell.folder / "signals_at_restart.py").write_text(

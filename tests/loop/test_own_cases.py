@@ -92,6 +92,7 @@ def test_a_corpus_has_its_gradients_compared_where_the_run_compares_any(
     assert [[finding.kind for finding in run.findings] for run in runs] == [["gradient"], []]
 
 
+@pytest.mark.lengthy
 def test_a_declined_strategy_and_an_unused_corpus_fail_beside_a_test_that_passes(
     shell, case_of, corpus_of
 ):

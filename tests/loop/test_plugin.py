@@ -21,6 +21,7 @@ FAULTY = (
 )
 
 
+@pytest.mark.lengthy
 def test_programs_do_not_depend_on_the_worker_count(shell, cli):
     shell.environment["GITHUB_STEP_SUMMARY"] = str(shell.folder / "job.md")
     status, output = shell.run("pytest", *CAMPAIGN, *FAULTY, "-n", 2, "-rs", "--junitxml", "j.xml")
@@ -41,6 +42,7 @@ def test_programs_do_not_depend_on_the_worker_count(shell, cli):
     ]
 
 
+@pytest.mark.lengthy
 def test_the_output_folder_may_lie_outside_the_project(shell, tmp_path_factory):
     (shell.folder / "conftest.py").write_text('pytest_plugins = ["fusecheck.plugin"]\n')
     (shell.folder / "test_fuzz.py").write_text("from fusecheck.campaign_tests import *\n")
@@ -51,6 +53,7 @@ def test_the_output_folder_may_lie_outside_the_project(shell, tmp_path_factory):
 
 
 @pytest.mark.parametrize("has_baseline", [True, False])
+@pytest.mark.lengthy
 def test_a_remote_worker_probes_its_own_baseline_and_sends_findings_back(
     shell, tmp_path_factory, has_baseline
 ):

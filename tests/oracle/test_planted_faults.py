@@ -20,13 +20,15 @@ OP_OF_RARE_FAULT = {
     "abs_ignores_storage_offset": "abs",
     "amax_drops_nan": "amax",
 }
+DTYPES_OF_RARE_FAULT = {"cumsum": ["int32", "int64"], "sub": ["float64"]}
 
 
 @functools.cache
 def program(index, op=""):
     vocabulary = driver_for(lambda function: function).vocabulary()
     names = [name for name in OPS if op in name or name in ("add", "mul", "slice")]
-    return campaign_case(4, index, vocabulary.restricted(names) if op else vocabulary)
+    aimed = vocabulary.restricted(names, DTYPES_OF_RARE_FAULT.get(op))
+    return campaign_case(4, index, aimed if op else vocabulary)
 
 
 def test_every_seed_has_a_planted_fault():

@@ -1,11 +1,9 @@
-"""Seeds are drawn in a process of their own, so one script draws all that these tests look at."""
+"""Seeds are drawn in a process of their own, which is slow to start, so one test looks at all."""
 
 import pickle
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
 
 from fusecheck.backends import driver_for, driver_named
 from fusecheck.execution.judge import judge
@@ -56,14 +54,20 @@ def harvest():
     return found | {"broken": seed_case(0, 0, INDUCTOR.restricted(NAMED))}
 
 
-@pytest.fixture(scope="module")
-def drawn(tmp_path_factory):
-    path = tmp_path_factory.mktemp("seeds") / "drawn"
+def test_seeds(tmp_path):
+    path = tmp_path / "drawn"
     subprocess.run([sys.executable, __file__, path], check=True)
-    return pickle.loads(path.read_bytes())
+    drawn = pickle.loads(path.read_bytes())
+    most_turns_give_a_case_that_eager_passes(drawn)
+    a_case_depends_on_its_seed_and_turn_alone(drawn)
+    seeds_keep_their_spelling_and_options(drawn)
+    a_backend_without_generic_nodes_gets_records(drawn)
+    any_aten_op_can_be_named(drawn)
+    a_seed_that_raises_costs_its_turn_alone(drawn)
+    the_switches_are_those_of_the_installed_torch(drawn)
 
 
-def test_most_turns_give_a_case_that_eager_passes(drawn):
+def most_turns_give_a_case_that_eager_passes(drawn):
     cases = list(filter(None, drawn["mixed"]))
     assert len(cases) >= 48
     for case in cases:
@@ -71,11 +75,11 @@ def test_most_turns_give_a_case_that_eager_passes(drawn):
         assert judge(case, driver_for(lambda function: function), "cpu").status == "passed"
 
 
-def test_a_case_depends_on_its_seed_and_turn_alone(drawn):
+def a_case_depends_on_its_seed_and_turn_alone(drawn):
     assert drawn["again"] == drawn["mixed"][:16] != drawn["other seed"]
 
 
-def test_seeds_keep_their_spelling_and_options(drawn):
+def seeds_keep_their_spelling_and_options(drawn):
     assert any("padding_idx=" in text for text in drawn["embedding"])
     assert any("ceil_mode=True" in text for text in drawn["pool"])
     assert "softmax(dim=-1)" in drawn["attention"][0]
@@ -83,23 +87,23 @@ def test_seeds_keep_their_spelling_and_options(drawn):
     assert all("torch.split(" in text and "torch.cat(" in text for text in drawn["split"])
 
 
-def test_a_backend_without_generic_nodes_gets_records(drawn):
+def a_backend_without_generic_nodes_gets_records(drawn):
     ops = {node.op for case in filter(None, drawn["nvfuser"]) for node in case.program.nodes}
     assert ops
     assert not any(OPS[op].generic for op in ops)
 
 
-@pytest.mark.parametrize("op", NAMED)
-def test_any_aten_op_can_be_named(drawn, op):
-    called = {base_name(n.op) for case in filter(None, drawn[op]) for n in case.program.nodes}
-    assert op.removeprefix("aten.") in called
+def any_aten_op_can_be_named(drawn):
+    for op in NAMED:
+        called = {base_name(n.op) for case in filter(None, drawn[op]) for n in case.program.nodes}
+        assert op.removeprefix("aten.") in called
 
 
-def test_a_seed_that_raises_costs_its_turn_alone(drawn):
+def a_seed_that_raises_costs_its_turn_alone(drawn):
     assert drawn["broken"] is None
 
 
-def test_the_switches_are_those_of_the_installed_torch(drawn):
+def the_switches_are_those_of_the_installed_torch(drawn):
     names = {switch.name for switch in INDUCTOR.switches} - {"autocast"}
     settings = settings_of(INDUCTOR.switches, names)
     assert settings.keys() <= drawn["settings"]

@@ -24,6 +24,7 @@ def test_every_record_has_a_form_and_a_rule():
 
 
 @pytest.mark.parametrize("backend", ["inductor", "nvfuser"])
+@pytest.mark.lengthy
 def test_what_a_campaign_reaches(backend):
     vocabulary = driver_named(backend).vocabulary()
     cases = [campaign_case(0, index, vocabulary) for index in range(SAMPLE)]
@@ -68,6 +69,7 @@ def test_what_a_campaign_reaches(backend):
         assert any(label in each for each in more)
 
 
+@pytest.mark.lengthy
 def test_what_slow_runs_add():
     vocabulary = driver_named("nvfuser").vocabulary()
     cases = [campaign_case(0, index, vocabulary, slow=True) for index in range(400)]
