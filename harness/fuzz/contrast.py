@@ -17,6 +17,7 @@ from fusecheck.store.messages import Said
 _MAX_DIFF = 6000
 # A change may lie in what builds or runs the code.
 _BUILT_ONE_IN = 6
+_STEADY_COMPILES = 3
 
 
 class Contrast:
@@ -28,6 +29,8 @@ class Contrast:
         self._baseline = baseline if aim.hunks else None
         self._began, self._spent = time.monotonic(), 0.0
         self._screens = 0
+        # The baseline's side of the latest screen, for the check that follows it.
+        self._last: dict[Case, Result] = {}
 
     def screened(self, compiled: Case) -> Result | None:
         """Its dry run, if that passes with the baseline's very code. Then it need not be built."""
@@ -37,6 +40,7 @@ class Contrast:
         here = _dry(self._tested, compiled)
         try:
             there = _dry(self._baseline, compiled)
+            self._last = {compiled: there}
         except BuildLost:
             # The check that follows meets this too, and reports it.
             return None
@@ -50,8 +54,8 @@ class Contrast:
         """`members` have passed within `compiled`, which gave `here`."""
         began, there = time.monotonic(), Result(here.verdict)
         try:
-            if self._baseline and self._has_time(0):
-                there = _dry(self._baseline, compiled)
+            if self._baseline and (compiled in self._last or self._has_time(0)):
+                there = self._last.get(compiled) or _dry(self._baseline, compiled)
                 if _differ(here, there):
                     self._attribute(self._baseline, members, began, (compiled, here, there))
         except BuildLost as lost:
@@ -75,16 +79,18 @@ class Contrast:
             builds = (self._tested, baseline)
             here, there = whole[1:] if case is whole[0] else (_dry(b, case) for b in builds)
             if _differ(here, there):
-                self._report(case, here, there)
+                self._report(baseline, case, here, there)
                 if not self._has_time(time.monotonic() - began):
                     return
 
-    def _report(self, case: Case, here: Result, there: Result) -> None:
+    def _report(self, baseline: Executor, case: Case, here: Result, there: Result) -> None:
         hunks = self._aim.hunks
         if not (places := tuple(n for n in self._reached(here, there) if n < len(hunks))):
-            # With no hunk to explain it, the difference may be the compiler's own whim.
-            if _dry(self._tested, case).code != here.code:
-                return
+            # With no hunk to explain it, the difference may follow only where objects lie.
+            for build, result in ((self._tested, here), (baseline, there)) * _STEADY_COMPILES:
+                build.restart_elsewhere()
+                if _dry(build, case).code != result.code:
+                    return
             places = tuple(n for n, h in enumerate(hunks) if not (h.old_probes or h.new_probes))
         old, new = there.code.splitlines(), here.code.splitlines()
         lines = list(difflib.unified_diff(old, new, n=2, lineterm=""))[2:]

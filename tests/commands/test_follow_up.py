@@ -5,6 +5,8 @@ import shlex
 import signal
 import time
 
+import pytest
+
 CAT = """\
 import torch
 def f(x):

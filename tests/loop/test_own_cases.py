@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from fusecheck import save_case
 from fusecheck.check.case_files import read_corpus
 from fusecheck.settings import settle
