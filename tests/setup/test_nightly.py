@@ -96,6 +96,7 @@ def runner(shell):
     return Runner(shell.folder, shell.environment)
 
 
+@pytest.mark.lengthy
 def test_four_nights_good_regressed_state_lost_and_fixed(runner):
     campaign_test = (ROOT / "tests/fuzz/test_campaign.py").read_text()
     runner.write({"work/tests/fuzz/test_campaign.py": campaign_test})
