@@ -111,6 +111,8 @@ class Driver:
 
     name: str
     promises_aliasing = True
+    # Whether a custom op gets its operands in the layouts that its tag asks for.
+    promises_strides = False
     # The language of the files that it can run as their users wrote them.
     language: Language = "pytorch"
     # In the order in which they are tried.
@@ -175,7 +177,8 @@ class Driver:
     def script(self, case: Case) -> Script:
         """The text that compiles and calls a case. Raises Unsupported."""
         compiling = self.compile_script(case.options)
-        body = f"{function_source(case.program, case.options.autocast)}\n\n{compiling.body}"
+        autocast, strict = case.options.autocast, self.promises_strides
+        body = f"{function_source(case.program, autocast, checks_strides=strict)}\n\n{compiling.body}"
         calls = ("compiled(*inputs)",) * len(case.calls)
         return replace(compiling, body=body, calls=calls)
 

@@ -37,6 +37,19 @@ def storage_id(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def copies_of(operands: Sequence[Any]) -> list[Any]:
+    """The same layouts and sharing, over storages of their own."""
+    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    storages = {storage_id(x): x.untyped_storage().clone() for x in tensors}
+
+    def copy(x: torch.Tensor) -> torch.Tensor:
+        storage = storages[storage_id(x)]
+        plain = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
+        return plain.conj() if x.is_conj() else plain
+
+    return [copy(x) if isinstance(x, torch.Tensor) else x for x in operands]
+
+
 @dataclass(frozen=True)
 class Recipe:
     """A call to one of the functions in `recipes`. A complex storage is drawn as real pairs."""

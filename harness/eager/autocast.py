@@ -10,6 +10,7 @@ from fusecheck.eager.aten import EagerMode, tensors_of
 from fusecheck.eager.execute import node_values, operands_of
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Node, Program
+from fusecheck.ops import OPS
 
 
 class _Steps(EagerMode):
@@ -29,6 +30,8 @@ class _Steps(EagerMode):
 
 def is_autocast(node: Node, operands: Sequence[Any], device: str) -> bool:
     """Whether autocast changes how the node runs. Raises InvalidCase if it cannot run under it."""
+    if OPS[node.op].is_construct:
+        raise InvalidCase(f"{node.op}: it is not checked under autocast")
     if node.written:
         return False
     with torch.autocast(device), _Steps() as cast:

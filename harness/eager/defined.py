@@ -34,6 +34,10 @@ def require_defined(node: Node, operands: Sequence[Any]) -> None:
     if op.generic and is_aten(node.op) and not node.written:
         _require_pure(node, operands)
         _require_one_answer(node, operands)
+    if op.sizing and op.masks and operands[op.masks[0]].dtype != torch.bool:
+        raise InvalidCase(f"{op.name}: the mask must be bool")
+    if op.is_random and not 0 < node.keywords.get("p", 0.5) < 1:
+        raise InvalidCase(f"{op.name}: p must lie between 0 and 1")
     if op.writes:
         _require_safe_write(node, operands)
     for position in op.updates:

@@ -8,10 +8,12 @@ import torch
 
 from fusecheck.eager.arguments import dtype_name, layout_of, make_arguments, storage_id
 from fusecheck.eager.execute import node_values, operands_of
+from fusecheck.eager.foresight import require_one_meaning
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Program, Values
 from fusecheck.ir.dtypes import FLOAT, ITEM_SIZES
 from fusecheck.ir.layout import Layout
+from fusecheck.ops import OPS
 
 # Real tensors are quicker than meta tensors up to about here, and their values get checked too.
 SMALL_ELEMENTS = 2**17
@@ -39,7 +41,13 @@ def evaluate(program: Program, call: Call, device: str) -> dict[str, Any]:
     values = dict(zip(program.input_names, make_arguments(program, call, device), strict=True))
     for node in program.nodes:
         values |= node_values(node, operands_of(node, values), device)
+    if has_constructs(program):
+        require_one_meaning(program, values)
     return values
+
+
+def has_constructs(program: Program) -> bool:
+    return any(OPS[node.op].is_construct for node in program.nodes)
 
 
 def runs_in_eager(program: Program, call: Call) -> bool:

@@ -36,5 +36,5 @@ class _Guard(TorchFunctionMode):
 
 def guarding_norms(program: Program) -> contextlib.AbstractContextManager[Any]:
     """For the forward pass. That or the backward one then raises RuntimeError."""
-    has_one = any(re.search("(batch|group|instance)_norm", node.op) for node in program.nodes)
+    has_one = any(re.search("(batch|group|instance)_norm", node.op) for node in program.all_nodes)
     return _Guard() if has_one else contextlib.nullcontext()

@@ -19,6 +19,8 @@ GradientLayout = Literal["contiguous", "expanded", "permuted", "gapped"]
 
 # The one switch that changes the right answer, so that the reference runs under it too.
 AUTOCAST = "autocast"
+# The switch under which a compiler promises eager's random numbers.
+FALLBACK_RANDOM = "fallback_random"
 
 
 def _same_numbers(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
@@ -41,6 +43,27 @@ class Input:
     dtype: str
     kind: InputKind = "tensor"
     requires_grad: bool = False
+    # Whether it is a parameter or optimiser state, which one call leaves for the next.
+    persistent: bool = False
+
+
+@dataclass(frozen=True)
+class Body:
+    """A function that a region runs. It has names of its own, and reads only its inputs."""
+
+    inputs: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def program(self) -> Program:
+        """For edits and look-ups. Its inputs have no dtypes."""
+        return Program(tuple(Input(name, "") for name in self.inputs), self.nodes, self.outputs)
+
+    @classmethod
+    def of(cls, program: Program) -> Body:
+        named = program.canonically_named()
+        return cls(tuple(named.input_names), named.nodes, named.outputs)
 
 
 @dataclass(frozen=True)
@@ -53,6 +76,8 @@ class Node:
     attrs: tuple[tuple[str, Attribute], ...] = ()
     # The position in `args` of the tensor that it writes, or the positions of several.
     written_operand: int | tuple[int, ...] | None = None
+    # A region's functions, such as the two branches of a cond.
+    bodies: tuple[Body, ...] = ()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and _same_numbers(self._flat(), other._flat())
@@ -62,7 +87,7 @@ class Node:
 
     def _flat(self) -> tuple[object, ...]:
         attrs = itertools.chain(*self.attrs)
-        return (self.results, self.op, self.written_operand, *self.args, None, *attrs)
+        return (self.results, self.op, self.written_operand, self.bodies, *self.args, None, *attrs)
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -120,6 +145,15 @@ class Program:
     @property
     def results(self) -> list[str]:
         return [name for node in self.nodes for name in node.results]
+
+    @property
+    def all_nodes(self) -> list[Node]:
+        """With those within regions."""
+        return [
+            each
+            for node in self.nodes
+            for each in (node, *(n for body in node.bodies for n in body.program.all_nodes))
+        ]
 
     @property
     def writes(self) -> list[Node]:

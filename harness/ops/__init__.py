@@ -3,12 +3,15 @@
 from fusecheck.ops import (
     attention,
     composite,
+    dynamic,
     foreach,
     losses,
     movement,
     norms,
     pointwise,
+    random,
     reductions,
+    regions,
     spatial,
     views,
     writes,
@@ -26,9 +29,10 @@ class _Records(dict[str, Op]):
 
 _PRIMITIVE = (pointwise, reductions, views, movement, writes)
 _LAYERS = (norms, spatial, attention, losses, foreach)
+_CONSTRUCTS = (regions, dynamic, random)
 
 OPS: dict[str, Op] = _Records(
-    (op.name, op) for family in (*_PRIMITIVE, composite, *_LAYERS) for op in family.OPS
+    (op.name, op) for family in (*_PRIMITIVE, composite, *_LAYERS, *_CONSTRUCTS) for op in family.OPS
 )
 BUILT_IN_OPS = frozenset(OPS)
 # A registered op with a built-in one's name is listed under this, since rewrites still need ours.

@@ -25,7 +25,16 @@ _Typed = TypeVar("_Typed", Input, Storage)
 
 
 def case_json(case: Case) -> str:
-    return codec.dumps({"format": FORMAT, **codec.encode(case)}) + "\n"
+    return codec.dumps({"format": FORMAT, **_without_unused(codec.encode(case))}) + "\n"
+
+
+def _without_unused(data: Any) -> Any:
+    """Without the fields that few nodes and inputs need, so that most fit on one line."""
+    if isinstance(data, dict):
+        kept = (key for key, item in data.items() if item or key not in ("bodies", "persistent"))
+        return {key: _without_unused(data[key]) for key in kept}
+    is_of_records = isinstance(data, list) and data and isinstance(data[0], dict)
+    return list(map(_without_unused, data)) if is_of_records else data
 
 
 def case_digest(case: Case) -> str:
@@ -93,7 +102,8 @@ def _respelled(case: Case) -> Case:
             (k, listed_spelling(v, ITEM_SIZES) if k == "dtype" and type(v) is str else v)
             for k, v in node.attrs
         )
-        return replace(node, op=op, attrs=tuple(attrs))
+        bodies = (replace(body, nodes=tuple(map(respelled, body.nodes))) for body in node.bodies)
+        return replace(node, op=op, attrs=tuple(attrs), bodies=tuple(bodies))
 
     inputs, nodes = map(typed, case.program.inputs), map(respelled, case.program.nodes)
     return Case(

@@ -19,7 +19,14 @@ Family = Literal[
     "matmul",
     "layer",
     "generic",
+    "region",
+    "custom",
+    "dynamic",
+    "random",
 ]
+# What only a compiler of whole PyTorch programs takes: control flow, opaque calls, sizes that
+# depend on data, and random numbers.
+CONSTRUCTS: tuple[Family, ...] = ("region", "custom", "dynamic", "random")
 # Where the last operand should lie, so that results are defined and NaN stays rare.
 Domain = Literal["any", "positive", "unit", "small", "nonzero", "shift"]
 AttributeType = Literal[
@@ -32,7 +39,7 @@ ATTRIBUTE_TYPES: dict[str, AttributeType] = {
     **dict.fromkeys(("dim", "dim0", "dim1"), "axis"),
     **dict.fromkeys(("dims", "shape", "strides", "widths", "counts"), "integers"),
     **dict.fromkeys(("kernel", "stride", "padding", "dilation", "output_size"), "integers"),
-    **dict.fromkeys(("keepdim", "largest", "descending", "is_causal"), "flag"),
+    **dict.fromkeys(("keepdim", "largest", "descending", "is_causal", "reverse"), "flag"),
     **dict.fromkeys(("ceil_mode", "count_include_pad", "align_corners"), "flag"),
     "stop": "optional integer",
     "dtype": "dtype",
@@ -89,8 +96,16 @@ class Op:
     undifferentiated: tuple[int, ...] = ()
     # Whether eager has no CUDA kernel for it.
     cpu_only: bool = False
+    cuda_only: bool = False
     # Whether it is a generic node's, whose call is in the node.
     generic: bool = False
+    # For a region: what each of its bodies is called. Its `source` only names its attributes, and
+    # `optional` counts bodies.
+    bodies: tuple[str, ...] = ()
+    # Whether its bodies may hold regions and random ops.
+    nests: bool = False
+    # The positions of the operands whose data decides the size of its result.
+    sizing: tuple[int, ...] = ()
 
     # Positions of the operands that hold indices, that hold masks, and that give only a shape.
     indices: tuple[int, ...] = ()
@@ -140,6 +155,14 @@ class Op:
     @property
     def is_view(self) -> bool:
         return self.family == "view"
+
+    @property
+    def is_construct(self) -> bool:
+        return self.family in CONSTRUCTS
+
+    @property
+    def is_random(self) -> bool:
+        return self.family == "random"
 
     @property
     def elementwise(self) -> bool:

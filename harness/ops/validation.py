@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from fusecheck.errors import UsageError
 from fusecheck.ir.case import Attribute, Call, Case, Input, Node, Program, Storage, View
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, FLOAT8, INT, ITEM_SIZES, integer_range
-from fusecheck.ops import OPS, generic
+from fusecheck.ops import OPS, generic, regions
 from fusecheck.ops.arguments import Field, parsed_arguments
 from fusecheck.ops.callees import callee, tensor_functions
 
@@ -18,6 +18,7 @@ MAX_NODES = 5000
 MAX_CALLS = 1000
 MAX_RANK = 12
 MAX_THREADS = 64
+MAX_REGION_DEPTH = 4
 MAX_ELEMENTS = 2**32
 MAX_CALL_BYTES = 32 * 2**30
 
@@ -59,8 +60,8 @@ def _require_dtype(dtype: object) -> None:
     _require(dtype in ITEM_SIZES, f"{str(dtype)[:40]!r} is not one of {', '.join(ITEM_SIZES)}")
 
 
-def _validate_program(program: Program) -> None:
-    size = len(program.nodes) + len(program.inputs) + len(program.outputs)
+def _validate_program(program: Program, depth: int = 0) -> None:
+    size = len(program.all_nodes) + len(program.inputs) + len(program.outputs)
     _require(size <= MAX_NODES, f"a program may have at most {MAX_NODES} ops, inputs and outputs")
     defined: set[str] = set()
 
@@ -73,12 +74,19 @@ def _validate_program(program: Program) -> None:
 
     for parameter in program.inputs:
         define(parameter.name)
+        if depth:
+            continue
         _require_dtype(parameter.dtype)
+        _require(parameter.kind == "tensor" or not parameter.persistent, "only a tensor can persist")
         is_float = parameter.kind != "number" and parameter.dtype in FLOAT | FLOAT8 | COMPLEX
         _require(is_float or not parameter.requires_grad, "only a float tensor can require grad")
     for node in program.nodes:
         (_validate_generic_node if generic.is_generic(node.op) else _validate_node)(node)
         _require_64_bits(node.args, node.op)
+        _require(bool(OPS[node.op].bodies) or not node.bodies, f"{node.op} has no bodies")
+        for body in node.bodies:
+            _require(depth < MAX_REGION_DEPTH, f"regions may nest at most {MAX_REGION_DEPTH} deep")
+            _validate_program(body.program, depth + 1)
         for name in node.reads:
             _require(
                 name in defined, f"{node.op} reads {name[:40]!r}, which is not defined before it"
@@ -135,6 +143,13 @@ def _fits(op: str, text: object, count: int) -> bool:
 def _validate_node(node: Node) -> None:
     _require(node.op in OPS, f"unknown op {node.op[:40]!r}. If it is your own, pass --import")
     op = OPS[node.op]
+    wanted = sorted(op.attributes)
+    _require(sorted(key for key, _ in node.attrs) == wanted, f"{op.name} takes attrs {wanted}")
+    for key, value in node.attrs:
+        _validate_attribute(op.name, key, value)
+    if op.bodies:
+        _validate_region(node)
+        return
     count = op.arity if op.arity is not None else max(len(node.args), 1)
     counts = f"{count - op.optional} to {count}" if op.optional else count
     _require(0 <= count - len(node.args) <= op.optional, f"{op.name} takes {counts} operands")
@@ -148,10 +163,37 @@ def _validate_node(node: Node) -> None:
     )
     for position in node.written_positions:
         _require(isinstance(node.args[position], str), f"{op.name} needs a tensor to write to")
-    wanted = sorted(op.attributes)
-    _require(sorted(key for key, _ in node.attrs) == wanted, f"{op.name} takes attrs {wanted}")
-    for key, value in node.attrs:
-        _validate_attribute(op.name, key, value)
+
+
+def _validate_region(node: Node) -> None:
+    op, attrs, results = OPS[node.op], node.keywords, len(node.results)
+    _require(
+        0 <= len(op.bodies) - len(node.bodies) <= op.optional,
+        f"{op.name} needs the bodies {', '.join(op.bodies)}",
+    )
+    captured = len(node.args) - regions.own_operands(node)
+    _require(
+        captured >= 0 and len(node.reads) == len(node.args),
+        f"{op.name} has too few operands, or one that is a constant",
+    )
+    _require(
+        all(position in range(len(node.args)) for position in node.written_positions),
+        f"written_operand of {op.name} must be positions of its operands",
+    )
+    has_results = {
+        "scan": 0 < attrs.get("carried", 0) <= results and attrs.get("scanned", 0) > 0,
+        "flex_attention": results == 1,
+        "triton_kernel": not results and node.written_positions == (0,),
+        **dict.fromkeys(("custom_op", "no_grad", "item"), bool(results or node.written)),
+    }
+    _require(has_results.get(op.name, results > 0), f"{op.name} has the wrong number of results")
+    for name, body, (own, outputs) in zip(
+        op.bodies, node.bodies, regions.signatures(node), strict=False
+    ):
+        _require(
+            (len(body.inputs), len(body.outputs)) == (own + captured, outputs),
+            f"the body {name} of {op.name} needs {own + captured} inputs and {outputs} outputs",
+        )
 
 
 def _validate_attribute(op: str, key: str, value: Attribute) -> None:

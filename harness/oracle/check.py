@@ -15,7 +15,7 @@ from fusecheck.eager.arguments import (
 )
 from fusecheck.eager.backward import input_gradients
 from fusecheck.eager.execute import eager_function
-from fusecheck.eager.trace import is_small
+from fusecheck.eager.trace import has_constructs, is_small, trace
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Failure, Status, Verdict
 from fusecheck.oracle import compare
@@ -53,6 +53,9 @@ class Trial:
         self._call, self._index = case.calls[index], index
         self._device, self._aliasing, self._options = device, aliasing, case.options
         self._is_final = device == "cpu"
+        if has_constructs(self._program):
+            # The bounds follow a region's course, and do not ask whether it is valid.
+            trace(self._program, self._call)
         # Workers take turns on a GPU, so small references are far quicker on the CPU.
         # But each device has autocast rules of its own.
         home = "cpu" if is_small(self._call) and not case.options.autocast else device

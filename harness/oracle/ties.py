@@ -30,7 +30,7 @@ Differentiate = Callable[[contextlib.AbstractContextManager[Any]], Mapping[str, 
 
 
 def may_have_ties(program: Program) -> bool:
-    return any(_SELECTING.fullmatch(base_name(node.op)) for node in program.nodes)
+    return any(_SELECTING.fullmatch(base_name(node.op)) for node in program.all_nodes)
 
 
 class Subgradients:

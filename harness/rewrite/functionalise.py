@@ -49,6 +49,8 @@ class _Rewriter:
         for node in program.nodes:
             if OPS[node.op].reads_storage and infos[node.target].root in written:
                 raise Unsupported(f"{node.op} on a tensor that is written")
+            if node.bodies and not self._views.keys().isdisjoint(node.results):
+                raise Unsupported(f"{node.op} gives a view")
             if node.written and not OPS[node.op].writes:
                 raise Unsupported(f"{node.op} has no functional twin")
             if len(node.results) > 1 and self._views.keys() & node.results:

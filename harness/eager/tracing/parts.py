@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusecheck.eager.arguments import layout_of, storage_id
+from fusecheck.eager.arguments import copies_of, layout_of, storage_id
 from fusecheck.eager.aten import UNINITIALISED, tensors_of
 from fusecheck.eager.execute import REFUSALS, op_function
 from fusecheck.eager.tracing.inputs import Untraceable
@@ -31,7 +31,7 @@ def traced_parts(
     """
     if base_name(node.op) in UNINITIALISED:
         raise InvalidCase(f"{node.op}: its result is uninitialised")
-    operands = _copies(operands)
+    operands = copies_of(operands)
     tensors = {str(a): x for a, x in zip(node.args, operands, strict=True) if isinstance(x, Tensor)}
     layouts = [*map(layout_of, tensors.values())]
     r = Recorder.over(tensors, names, device)
@@ -60,15 +60,3 @@ def traced_parts(
             renamed[name] = own
     parts = Program((), (*r.program(inner).nodes, *aliases), ())
     return parts.renamed(lambda name: renamed.get(name, name)).nodes
-
-
-def _copies(operands: Sequence[Any]) -> list[Any]:
-    """The same layouts and sharing, over storages of their own."""
-    storages = {storage_id(x): x.untyped_storage().clone() for x in tensors_of(list(operands))}
-
-    def copy(x: Tensor) -> Tensor:
-        storage = storages[storage_id(x)]
-        plain = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
-        return plain.conj() if x.is_conj() else plain
-
-    return [copy(x) if isinstance(x, Tensor) else x for x in operands]

@@ -14,6 +14,8 @@ from fusecheck.eager.execute import node_values, op_function, operands_of, run_n
 from fusecheck.eager.trace import TensorInfo
 from fusecheck.eager.tracing.parts import traced_parts
 from fusecheck.eager.tracing.recorder import has_bounded_dtypes
+from fusecheck.eager.unroll import Unrolling
+from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Node, Number, Program, View, make_node
 from fusecheck.ir.layout import may_self_overlap
 from fusecheck.ops import OPS
@@ -80,10 +82,29 @@ class ReferenceRun:
         )
 
     def step(self, node: Node) -> None:
-        if OPS[node.op].generic:
+        for position in OPS[node.op].sizing:
+            self._require_known(str(node.args[position]))
+        if node.bodies:
+            self._define_region(node)
+        elif OPS[node.op].generic:
             self._define_by_parts(node)
         else:
             self._step_part(node)
+
+    def _require_known(self, name: str) -> None:
+        bounds = self._bounds_of(name)
+        # Of a float, it matters only whether it is zero.
+        may_vanish = bounds.lo.is_floating_point() and bounds.inexact() & bounds.unsure_of_sign()
+        if (bounds.unknown() | may_vanish).any():
+            raise InvalidCase("rounding may decide a branch or a size")
+
+    def _define_region(self, node: Node) -> None:
+        before, names = set(self._values), self._program.fresh_names("r")
+        results = Unrolling(self._values, self.step, names, self._require_known).region(node)
+        for own, name in zip(node.results, results, strict=True):
+            self._values[own], self._shadows[own] = self._values[name], self._shadows[name]
+        for name in self._values.keys() - before.union(node.results):
+            del self._values[name], self._shadows[name]
 
     def _step_part(self, node: Node) -> None:
         op = OPS[node.op]

@@ -47,6 +47,10 @@ def _arange(step: Step) -> Interval:
     return rounded(point(exact.double()), step.result.dtype)
 
 
+def _masked(step: Step) -> Interval:
+    return step.bounds[0].map(lambda ends: step.apply(ends, step.operands[1]))
+
+
 RULES: dict[str, Rule] = {
     **pointwise_rules.RULES,
     **reduction_rules.RULES,
@@ -55,4 +59,6 @@ RULES: dict[str, Rule] = {
     "copy": _last_operand,
     "fill": _last_operand,
     "arange": _arange,
+    "masked": _masked,
+    "positions": lambda step: point(step.result),
 }

@@ -1,0 +1,47 @@
+"""What a compiler may assume of sizes and branches that it cannot know while it compiles."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from fusecheck.eager.arguments import storage_id
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import Node, Program
+from fusecheck.ops import OPS
+from fusecheck.ops.generic import base_name
+
+# Whether these copy depends on sizes, so of an unknown one they may always do so.
+_MAY_COPY = ("reshape", "reshape_as", "flatten", "contiguous")
+
+
+def require_one_meaning(program: Program, values: Mapping[str, Any]) -> None:
+    """Raises InvalidCase. `values` has every value of one call."""
+    # The values whose sizes depend on data, those where such a size is 1, and the drawn storages.
+    sized, single, drawn = set[str](), set[str](), set[int]()
+    for node in program.nodes:
+        op, tensors = OPS[node.op], [n for n in node.reads if isinstance(values[n], Tensor)]
+        reads_draws = any(storage_id(values[name]) in drawn for name in tensors)
+        if reads_draws and (op.sizing or node.op in ("cond", "while_loop")):
+            raise InvalidCase(f"{node.op}: random numbers may decide its course")
+        if reads_draws or any(OPS[n.op].is_random for n in Program((), (node,), ()).all_nodes):
+            drawn.update(storage_id(values[name]) for name in (*node.results, *node.written))
+        for name in sized.intersection(tensors):
+            _require_any_size(node, values, name, name in single)
+        if op.sizing or sized.intersection(tensors):
+            sized.update(name for name in node.results if values[name].ndim)
+        if op.sizing or single.intersection(tensors):
+            # The first axis counts a mask's elements. An item may be any axis.
+            axes = slice(1) if op.sizing and not node.bodies else slice(None)
+            single.update(name for name in node.results if 1 in values[name].shape[axes])
+
+
+def _require_any_size(node: Node, values: Mapping[str, Any], name: str, is_single: bool) -> None:
+    op, x, result = OPS[node.op], values[name], values[node.target]
+    if op.reads_storage or base_name(node.op) in _MAY_COPY and storage_id(x) == storage_id(result):
+        raise InvalidCase(f"{node.op}: its meaning depends on a size that depends on data")
+    # A compiler takes such a size to be neither broadcast nor squeezed, and asserts as much.
+    combines = len(set(node.reads)) > 1 and op.family not in ("index", "movement")
+    if is_single and (combines or op.broadcasts or "squeeze" == base_name(node.op)):
+        if result.shape != x.shape:
+            raise InvalidCase(f"{node.op}: a size that depends on data is 1 here")
