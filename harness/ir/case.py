@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fusecheck.ir.dtypes import COMPLEX
@@ -44,6 +44,15 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Source:
+    """Where a user wrote an op. `module` is a path as `named_modules` gives it."""
+
+    file: str
+    line: int
+    module: str = ""
+
+
+@dataclass(frozen=True)
 class Node:
     """One op applied to operands. It defines results, writes operands in place, or both."""
 
@@ -53,6 +62,8 @@ class Node:
     attrs: tuple[tuple[str, Attribute], ...] = ()
     # The position in `args` of the tensor that it writes, or the positions of several.
     written_operand: int | tuple[int, ...] | None = None
+    # Only in the trace of a user's file. It is no part of the node's identity.
+    source: Source | None = field(default=None, repr=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and _same_numbers(self._flat(), other._flat())
@@ -88,6 +99,9 @@ class Node:
 
     def with_attrs(self, **changes: Attribute) -> Node:
         return replace(self, attrs=tuple(sorted((self.keywords | changes).items())))
+
+    def in_place_of(self, other: Node) -> Node:
+        return replace(self, source=other.source)
 
     def writing(self, positions: Sequence[int]) -> Node:
         written = positions[0] if len(positions) == 1 else tuple(positions) or None

@@ -84,4 +84,5 @@ def _negations(case: Case) -> Iterator[tuple[Case, Node]]:
 
 
 def _only(case: Case, node: Node) -> Case:
+    node = node.in_place_of(case.program.nodes[-1])
     return edits.with_program(case, nodes=(node,), outputs=node.results)

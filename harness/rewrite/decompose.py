@@ -80,9 +80,10 @@ def decomposed(case: Case, chosen: Callable[[Node], bool] = lambda _: True) -> C
     nodes: list[Node] = []
     for position, node in enumerate(program.nodes):
         if OPS[node.op].decomposition and chosen(node):
-            nodes += parts(node, trace(program, case.calls[0]), names)
+            new = parts(node, trace(program, case.calls[0]), names)
         else:
-            nodes += traced[position] if position in traced and chosen(node) else [node]
+            new = traced[position] if position in traced and chosen(node) else (node,)
+        nodes += [part.in_place_of(node) for part in new]
     return replace(case, program=replace(program, nodes=tuple(nodes)))
 
 

@@ -34,6 +34,7 @@ def with_program(case: Case, **changes: Any) -> Case:
 
 def with_node(case: Case, position: int, *nodes: Node) -> Case:
     old = case.program.nodes
+    nodes = tuple(node.in_place_of(old[position]) for node in nodes)
     return with_program(case, nodes=(*old[:position], *nodes, *old[position + 1 :]))
 
 

@@ -55,7 +55,11 @@ class _Rewriter:
                 raise Unsupported(f"{node.op} gives several views")
         for node in program.nodes:
             if node.written:
+                start = len(self._nodes)
                 self._write(node)
+                self._nodes[start:] = [
+                    new if new.source else new.in_place_of(node) for new in self._nodes[start:]
+                ]
             elif node.target not in self._views:
                 self._current.update(zip(node.results, self._replay(node), strict=True))
         outputs = tuple(name if name in inputs else self._read(name) for name in program.outputs)

@@ -55,7 +55,8 @@ def settled(case: Case) -> Case:
         nodes[position] = make_node(node.results, node.op, *node.args, **attrs).writing(
             node.written_positions
         )
-    return replace(case, program=replace(program, nodes=tuple(nodes)))
+    placed = tuple(map(Node.in_place_of, nodes, program.nodes))
+    return replace(case, program=replace(program, nodes=placed))
 
 
 def _text(node: Node) -> str:

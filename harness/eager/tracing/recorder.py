@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from fusecheck.eager.arguments import dtype_name, layout_of, storage_id
 from fusecheck.eager.execute import run_node
 from fusecheck.eager.tracing.inputs import Inputs, Untraceable
-from fusecheck.ir.case import Attribute, Input, Node, Operand, Program, make_node
+from fusecheck.ir.case import Attribute, Input, Node, Operand, Program, Source, make_node
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, FLOAT8, ITEM_SIZES
 from fusecheck.ops import OPS
 from fusecheck.ops.generic import base_name
@@ -67,6 +68,8 @@ class Recorder:
         self.read_in_python: list[str] = []
         # The values that a gradient can flow through.
         self.tracked: set[str] = set()
+        # Gives the source of the op that is being recorded.
+        self.locate: Callable[[], Source | None] = lambda: None
         self._labels = {id(tensor): label for label, tensor in state.items()}
         self._names: dict[int, tuple[str, Tensor]] = {}
         self._in_storage: dict[int, list[str]] = {}
@@ -116,7 +119,7 @@ class Recorder:
         return next(self._fresh)
 
     def record(self, node: Node, results: Sequence[Tensor]) -> None:
-        self.nodes.append(node)
+        self.nodes.append(replace(node, source=self.locate()))
         for name, result in zip(node.results, results, strict=True):
             self.bind(name, result)
         ends_path = base_name(node.op) == "detach" or "_like" in node.op

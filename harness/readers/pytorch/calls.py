@@ -18,6 +18,7 @@ from fusecheck.eager.execute import eager_function
 from fusecheck.eager.gradients import gradients_of
 from fusecheck.eager.observe import copy_of
 from fusecheck.eager.reachable import leaves_of, named_arguments, reachable_tensors
+from fusecheck.eager.sources import Locator
 from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.eager.tracing.recorder import Recorder
 from fusecheck.eager.tracing.tracer import Level, Tracing
@@ -86,6 +87,7 @@ def _traced_call(
     }
     before = _state(roots | {"f": site.function})
     r = Recorder(arguments, before)
+    r.locate = Locator()
     with Tracing(r, level) as tracing:
         result = site.function(*args, **kwargs)
     made = [x for n, x in _state(roots | {"f": site.function}).items() if x is not before.get(n)]

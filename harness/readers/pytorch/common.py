@@ -108,7 +108,7 @@ class CommonProgram:
 
         text = re.sub(_NUMBER, field, texts[0])
         node = make_node(first.results, op, *args, arguments=text, **kept[0])
-        return node.writing(first.written_positions)
+        return node.writing(first.written_positions).in_place_of(first)
 
 
 def _arguments(node: Node) -> str:
