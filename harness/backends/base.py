@@ -129,6 +129,10 @@ class Driver:
     observed = ""
     # Whether `generating` can leave the code unbuilt.
     has_dry_run = False
+    # The settings with which it draws eager's random numbers. None if it makes no such promise.
+    random_settings: Mapping[str, bool] | None = None
+    # Whether its code stands alone: it has no backward pass, and keeps a model's state to itself.
+    exports = False
 
     @property
     def own_package(self) -> str:

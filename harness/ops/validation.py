@@ -23,7 +23,8 @@ MAX_CALL_BYTES = 32 * 2**30
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
 _RESERVED = frozenset({"torch", "device", "float", "complex", "f"})
-_SWITCH = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+# A name, or a setting of a user's script with its value.
+_SWITCH = re.compile(r"[a-z][a-z0-9_-]{0,39}|[a-z][a-zA-Z0-9_.]{0,79}=[a-zA-Z0-9_,.-]{1,60}")
 
 
 def require_case(case: object) -> None:
