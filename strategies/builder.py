@@ -45,6 +45,8 @@ class Value:
     base: Value | None = None
     is_input: bool = False
     writable: bool = True
+    # Whether only the form that made it may read it, as when its size depends on data.
+    hidden: bool = False
 
     @property
     def root(self) -> Value:
@@ -89,6 +91,8 @@ class Builder:
         self.max_elements = MAX_VALUE_ELEMENTS
         # The value that the next op must take first, while a motif is being built.
         self.focus: Value | None = None
+        # How many regions are open.
+        self.depth = 0
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
@@ -134,9 +138,10 @@ class Builder:
             return tensors[0]
         for name, result in results.items():
             value = Value(name, result)
-            if tensors and storage_id(result) == storage_id(tensors[0].tensor):
-                value.base = tensors[0].root
-                value.writable = tensors[0].writable and self._can_write_through(record, result)
+            if source := next((t for t in tensors if storage_id(t.tensor) == storage_id(result)), None):
+                value.base = source.root
+                value.writable = source.writable and self._can_write_through(record, result)
+            value.writable &= not may_self_overlap(layout_of(result))
             self.values.append(value)
         return self.values[-len(results)]
 
@@ -219,7 +224,7 @@ class Builder:
         self, accept: Callable[[Value], bool], favour: Callable[[Value], bool] | None = None
     ) -> Value | None:
         """A value that fits, likelier an unread one, so that programs grow deep and narrow."""
-        fitting = [value for value in reversed(self.values) if accept(value)]
+        fitting = [value for value in reversed(self.values) if not value.hidden and accept(value)]
         if not fitting:
             return None
         favoured = [v for v in fitting if favour(v)] if favour else self.unread()

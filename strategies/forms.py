@@ -2,20 +2,29 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from types import ModuleType
 
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
 from fusecheck.strategies import compute_forms, layer_forms, movement_forms, view_forms
 from fusecheck.strategies.builder import Builder, DeadEnd, Value
 
-# A record's `form` is the name of a function in one of these modules.
-FORMS: dict[str, Callable[[Builder, Op], Value]] = {
-    name: function
-    for module in (compute_forms, view_forms, movement_forms, layer_forms)
-    for name, function in inspect.getmembers(module, inspect.isfunction)
-    if list(inspect.signature(function).parameters)[:2] == ["b", "op"] and name[0] != "_"
-    if function.__module__ == module.__name__
-}
+Form = Callable[[Builder, Op], Value]
+
+
+def forms_in(*modules: ModuleType) -> dict[str, Form]:
+    return {
+        name: function
+        for module in modules
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if list(inspect.signature(function).parameters)[:2] == ["b", "op"] and name[0] != "_"
+        if function.__module__ == module.__name__
+    }
+
+
+# A record's `form` is the name of a function in one of these modules. The forms of regions draw
+# ops themselves, so `constructs` adds those.
+FORMS = forms_in(compute_forms, view_forms, movement_forms, layer_forms)
 
 
 def add_op(b: Builder, weights: Mapping[str, float], on: Value | None = None) -> Value:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fusecheck.eager.trace import is_small, largest_value, runs_in_eager, trace
+from fusecheck.eager.trace import has_constructs, is_small, largest_value, runs_in_eager, trace
 from fusecheck.errors import InvalidCase, UsageError
-from fusecheck.ir.case import Case, Options, Program, View, unshared_call
+from fusecheck.ir.case import Call, Case, Options, Program, View, unshared_call
 from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ir.layout import FAR_OFFSET, memory_order
 from fusecheck.ops import OPS
@@ -16,6 +16,8 @@ from fusecheck.rewrite import edits
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.prune import pruned
 from fusecheck.rewrite.resize import resized_case
+from fusecheck.oracle.draws import has_draws
+from fusecheck.strategies import constructs
 from fusecheck.strategies.autocast import perhaps_under_autocast
 from fusecheck.strategies.backward import with_backward
 from fusecheck.strategies.builder import Builder, DeadEnd
@@ -44,6 +46,8 @@ _OPS_AFTER_A_KERNEL = 3
 # A campaign's calls for each case: where new layouts cost little, and where they or the data cost.
 _CHEAP_CALLS = 12
 _COSTLY_CALLS = 3
+# Of a slow run's cases, for a backend that takes regions and their like.
+_CONSTRUCT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,10 @@ class Limits:
 
 
 def draw_campaign_case(choose: Drawn, vocabulary: Vocabulary, slow: bool) -> Case:
-    if slow and choose.chance(0.15):
+    if slow and vocabulary.constructs and choose.chance(_CONSTRUCT_SHARE):
+        vocabulary = constructs.with_constructs(choose, vocabulary) if not vocabulary.ops else vocabulary
+        limits = Limits(slow=True)
+    elif slow and choose.chance(0.15):
         limits = Limits(USUAL_MAX_OPS, SLOW_MAX_OPS, slow=True)
     else:
         longest = USUAL_MAX_OPS if slow else vocabulary.quick_max_ops
@@ -69,7 +76,7 @@ def draw_campaign_case(choose: Drawn, vocabulary: Vocabulary, slow: bool) -> Cas
 
 
 def perhaps_with_gradients(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:
-    if not choose.chance(vocabulary.gradient_share):
+    if not choose.chance(constructs.gradient_share(vocabulary, case.program)):
         return case
     if vocabulary.autograd:
         details = choose.step()
@@ -82,7 +89,8 @@ def draw_case(
 ) -> Case:
     """A program and its calls. `limits` count only the ops that are added `around` a given one."""
     b, case = _draw_single_call(choose, vocabulary, limits, around)
-    if limits.slow and (b.sizes_to_enlarge or choose.chance(0.17)):
+    may_grow = limits.slow and not has_constructs(case.program)
+    if may_grow and (b.sizes_to_enlarge or choose.chance(0.17)):
         case = _enlarged(choose.step(), case, b.sizes_to_enlarge)
         if "permuted" in vocabulary.layouts and not b.sizes_to_enlarge and choose.chance(0.4):
             case = _with_transposed_input(choose.step(), vocabulary, case)
@@ -99,7 +107,7 @@ def with_calls(
     """The case with drawn options, and with drawn calls after its first."""
     details, large = choose.step(), not is_small(case.calls[0])
     drawer = CallDrawer(details, vocabulary, case.program, case.calls[0])
-    if "shared" in layouts and (shared := drawer.shared()):
+    if "shared" in layouts and (shared := drawer.shared()) and _runs(vocabulary, case, shared):
         drawer = CallDrawer(details, vocabulary, case.program, shared)
     symbolic = "symbolic-sizes" in vocabulary.features
     symbolic = symbolic and choose.chance(vocabulary.symbolic_share)
@@ -111,7 +119,31 @@ def with_calls(
     calls = draw_calls(details, drawer, vocabulary, options.symbolic_sizes, count)
     # Variations may add calls beyond the count, which only a campaign allows.
     case = Case(case.program, tuple(calls if limits.max_calls is None else calls[:count]), options)
+    if has_constructs(case.program):
+        case = _with_more_data(details, vocabulary, limits, case, drawer)
+    if vocabulary.weight("no_grad") and len(case.calls) > 1 and details.chance(0.8):
+        case = constructs.in_steps(details, case)
     return _stressed(choose, vocabulary, case, drawer, large) if limits.slow else case
+
+
+def _runs(vocabulary: Vocabulary, case: Case, call: Call) -> bool:
+    try:
+        constructs.checkable(vocabulary, replace(case, calls=(call,)))
+    except InvalidCase:
+        return False
+    return True
+
+
+def _with_more_data(
+    choose: Details, vocabulary: Vocabulary, limits: Limits, case: Case, drawer: CallDrawer
+) -> Case:
+    """Other data takes other branches and gives other sizes, and costs no compile."""
+    more = [drawer.new_values() for _ in range(_COSTLY_CALLS * (limits.max_calls is None))]
+    calls = (call for call in (*case.calls[1:], *more) if _runs(vocabulary, case, call))
+    case = replace(case, calls=(case.calls[0], *calls))
+    if vocabulary.eager_stream and has_draws(case.program) and choose.chance(0.25):
+        return constructs.with_eager_stream(case)
+    return case if constructs.shows_draws(case) else constructs.with_eager_stream(case)
 
 
 def _call_count(choose: Drawn, vocabulary: Vocabulary, limits: Limits, large: bool) -> int:
@@ -141,9 +173,15 @@ def _draw_single_call(
                 longest = max(len(b.nodes) + _OPS_AFTER_A_KERNEL, limits.min_ops)
                 b.max_ops = min(b.max_ops, longest) if details.chance(0.7) else b.max_ops
         _grow(choose, b, limits, given)
-        case = _finished(details, b)
+        try:
+            case = _finished(details, b)
+            constructs.checkable(vocabulary, case)
+        except InvalidCase:
+            # A region has made its writes twice while it was drawn, so its data was another.
+            continue
         if len(case.program.nodes) >= limits.min_ops + given:
-            return b, case if around else _thinned(choose, case, limits, vocabulary)
+            is_fixed = around or has_constructs(case.program)
+            return b, case if is_fixed else _thinned(choose, case, limits, vocabulary)
     raise UsageError(
         "no program could be built from the allowed ops, dtypes and layouts. Allow more of them: "
         "masks need bool, and indices need int64."
@@ -179,9 +217,12 @@ def _grow(choose: Drawn, b: Builder, limits: Limits, given: int) -> None:
     # A coin for each step, not a count up front, lets Hypothesis delete one step at a time.
     go_on = 1 - 2.5 / (limits.max_ops - limits.min_ops + 4)
     dead_ends, rewritable = 0, 0.3 * b.choose.chance(0.3)
+    wanted = {name: weight for name, weight in b.swarm.ops.items() if OPS[name].is_construct}
     while len(b.nodes) < b.max_ops and dead_ends < _MAX_DEAD_ENDS:
         before = len(b.nodes)
-        if before >= limits.min_ops + given and not choose.chance(go_on):
+        is_lacking = wanted and not any(node.op in wanted for node in b.nodes)
+        may_end = before >= limits.min_ops + given and not choose.chance(go_on)
+        if may_end and not is_lacking:
             return
         b.choose = choose.step()
         earlier = {value.name for value in b.values}
@@ -189,7 +230,9 @@ def _grow(choose: Drawn, b: Builder, limits: Limits, given: int) -> None:
             route = b.choose.weighted(
                 {"op": 0.8 - rewritable, "motif": 0.2, "rewritable": rewritable}
             )
-            if route != "op":
+            if is_lacking and (may_end or before > 3):
+                add_op(b, wanted)
+            elif route != "op":
                 b.choose.weighted(motifs if route == "motif" else REWRITABLE_MOTIFS)(b)
             else:
                 add_op(b, b.swarm.ops)
@@ -243,12 +286,12 @@ def _stressed(
         switches = (*case.options.switches, choose.pick(rare))
         case = replace(case, options=replace(case.options, switches=switches))
     resizes = case.options.symbolic_sizes and not vocabulary.recompiles_for_layouts
-    spreads = "gapped" in vocabulary.layouts and not large
+    spreads = "gapped" in vocabulary.layouts and not large and not has_constructs(case.program)
     feature = choose.weighted(
         {
             "none": 88,
             "eviction": 3 * (vocabulary.input_cache_size > 0 and spreads),
-            "threads": 4 * vocabulary.thread_safe,
+            "threads": 4 * (vocabulary.thread_safe and not has_constructs(case.program)),
             "far": 5 * spreads,
             "resizing": 20 * (resizes and not large),
         }

@@ -52,8 +52,9 @@ def with_gradients(choose: Details, case: Case) -> Case:
     program, calls = case.program, case.distinct_calls
     if not _suits(case):
         return case
-    # Autograd lets nothing write to a leaf, and takes no gradient of a running statistic.
-    written = {name for call in calls for name in written_inputs(program, trace(program, call))}
+    # Only no_grad lets a leaf be written. Autograd takes no gradient of a running statistic.
+    seen = replace(program, nodes=tuple(node for node in program.nodes if node.op != "no_grad"))
+    written = {name for call in calls for name in written_inputs(seen, trace(program, call))}
     written |= {
         str(n.args[i]) for n in program.nodes for i in OPS[n.op].undifferentiated if i < len(n.args)
     }

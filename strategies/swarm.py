@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fusecheck.ir.case import ValueKind
 from fusecheck.ops import OPS
+from fusecheck.ops.record import CONSTRUCTS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies.choices import Choices
 from fusecheck.strategies.memory_layouts import draw_palette
@@ -20,6 +21,8 @@ _FAMILIES = {
     "scan": (0.1, 2.0),
     "matmul": (0.06, 2.0),
     "layer": (0.2, 10.0),
+    # A vocabulary has these only if they were named, or were drawn for this case.
+    **dict.fromkeys(CONSTRUCTS, (1.0, 4.0)),
 }
 _LAYOUT_SHARES = {
     "contiguous": 1.0,

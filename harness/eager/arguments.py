@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from fusecheck.eager import recipes
-from fusecheck.ir.case import Call, Program, Storage, Values, View
+from fusecheck.ir.case import Call, Case, Input, Program, Storage, Values, View
 from fusecheck.ir.dtypes import COMPLEX, FLOAT, REAL
 from fusecheck.ir.layout import Layout, dense_layout
 
@@ -146,7 +146,35 @@ def arguments_over(call: Call, storages: Sequence[torch.Tensor]) -> list[Any]:
 
 def tracking_gradients(program: Program, arguments: Sequence[Any]) -> list[Any]:
     pairs = zip(program.inputs, arguments, strict=True)
-    return [x.detach().requires_grad_() if parameter.requires_grad else x for parameter, x in pairs]
+    return [_as_declared(parameter, x) for parameter, x in pairs]
+
+
+def _as_declared(parameter: Input, x: Any) -> Any:
+    if parameter.persistent:
+        # Compilers take a parameter to stay where it is.
+        return torch.nn.Parameter(x, parameter.requires_grad)
+    return x.detach().requires_grad_() if parameter.requires_grad else x
+
+
+def carried_inputs(case: Case, index: int) -> list[int]:
+    """The positions of the inputs that this call takes over from the one before, as that left them.
+
+    All the inputs in their storages must persist, and lie as they did.
+    """
+    if not index or case.options.threads > 1:
+        return []
+
+    def contents(call: Call) -> set[tuple[int, tuple[tuple[int, Layout], ...]]]:
+        views = [(i, arg) for i, arg in enumerate(call.args) if isinstance(arg, View)]
+        return {
+            (storage.length, tuple((i, view.layout) for i, view in views if view.storage == number))
+            for number, storage in enumerate(call.storages)
+        }
+
+    inputs = case.program.inputs
+    same = contents(case.calls[index - 1]) & contents(case.calls[index])
+    kept = (views for _, views in same if all(inputs[i].persistent for i, _ in views))
+    return sorted(i for views in kept for i, _ in views)
 
 
 def make_arguments(program: Program, call: Call, device: str = "cpu") -> list[Any]:

@@ -12,7 +12,7 @@ from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Body, Node
 from fusecheck.ir.layout import layout_traits, may_self_overlap, memory_order
 from fusecheck.ops import OPS
-from fusecheck.ops.generic import GETITEM
+from fusecheck.ops.generic import base_name
 from fusecheck.ops.regions import CONTROL_FLOW, KERNEL_OPS, own_operands
 
 # Gives a node's values by name for its operands.
@@ -45,7 +45,7 @@ def _orders(tensors: Sequence[Tensor]) -> list[object]:
     return [memory_order(layout_of(x)) for x in tensors]
 
 
-def _is_dense(x: Tensor) -> bool:
+def is_dense(x: Tensor) -> bool:
     return layout_traits(layout_of(x)).isdisjoint({"expanded", "overlapping", "gapped", "offset"})
 
 
@@ -63,7 +63,7 @@ class _Rules:
     def check(self) -> None:
         node, op, operands = self._node, OPS[self._node.op], self.operands
         self._require(all(isinstance(x, Tensor) for x in operands), "an operand is no tensor")
-        inner = [OPS[each.op] for body in node.bodies for each in body.nodes]
+        inner = [OPS[each.op] for body in node.bodies for each in body.program.all_nodes]
         self._require(not any(each.reads_storage for each in inner), "a body reads a storage")
         self._require(not any(each.sizing for each in inner), "a size within it depends on data")
         self._require(op.nests or not any(each.is_construct for each in inner), "it cannot nest")
@@ -113,7 +113,7 @@ class _Rules:
 
     def _require_alike(self, first: list[Tensor], second: list[Tensor], what: str) -> None:
         self._require(_kinds(first) == _kinds(second), f"{what} differ in shape or dtype")
-        is_dense = all(map(_is_dense, [*first, *second]))
+        is_dense = all(map(is_dense, [*first, *second]))
         self._require(is_dense and _orders(first) == _orders(second), f"{what} differ in layout")
 
     def _while_loop(self, unfinished: Body, turn: Body) -> None:
@@ -123,7 +123,7 @@ class _Rules:
 
     def _require_carried(self, before: list[Tensor], after: list[Tensor]) -> None:
         self._require(_kinds(before) == _kinds(after), "a turn changes a shape or a dtype")
-        self._require(all(map(_is_dense, after)), "a turn returns a part of a tensor")
+        self._require(all(map(is_dense, after)), "a turn returns a part of a tensor")
         self._require(self.stores.keys().isdisjoint(map(storage_id, before)), "it writes a carry")
 
     def _scan(self, combine: Body) -> None:
@@ -162,8 +162,8 @@ class _Rules:
             and key.shape[:3] == value.shape[:3],
             "it needs float32 tensors of four axes, with the same batches and heads",
         )
-        is_pointwise = (OPS[n.op].elementwise or n.op == GETITEM for m in mods for n in m.nodes)
-        self._require(all(is_pointwise), "a body works on more than one score")
+        others = {base_name(n.op) for m in mods for n in m.nodes if not OPS[n.op].elementwise}
+        self._require(others <= {"index", "__getitem__", "full"}, "a body is not for one score")
         self._require(not any(n.written for m in mods for n in m.nodes), "a body writes")
         score, places = query.new_ones(()), [query.new_zeros((), dtype=torch.int32)] * 4
         found = self._run(mods[0], score, *places, fresh=False)

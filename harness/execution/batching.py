@@ -4,7 +4,7 @@ import zlib
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from fusecheck.eager.trace import is_small, trace, written_inputs
+from fusecheck.eager.trace import has_constructs, is_small, trace, written_inputs
 from fusecheck.ir.case import Call, Case, Number, Program, Storage, View
 from fusecheck.ir.verdict import Failure
 
@@ -61,7 +61,9 @@ def batch_kind(case: Case) -> str:
     recompiles = len(case.distinct_calls) > 1
     # A written input that shares its storage changes how the whole graph is compiled.
     writes_shared = any(_writes_shared(case, call) for call in case.calls)
-    kind = (case.options, recompiles, writes_shared, case.program.has_gradients)
+    # Regions and their like are more often refused, which splits a batch.
+    traits = case.program.has_gradients, has_constructs(case.program)
+    kind = (case.options, recompiles, writes_shared, *traits)
     return f"{zlib.crc32(repr(kind).encode()):x}"
 
 

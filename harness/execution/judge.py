@@ -16,7 +16,7 @@ from fusecheck.eager.backward import input_gradients
 from fusecheck.eager.execute import eager_function
 from fusecheck.eager.trace import evaluate
 from fusecheck.errors import InvalidCase, Unsupported, UsageError
-from fusecheck.ir.case import Case
+from fusecheck.ir.case import FALLBACK_RANDOM, Case
 from fusecheck.ir.verdict import Failure, Verdict
 from fusecheck.oracle.check import CallRaised, EagerOutOfBounds, check_calls, failing_values
 from fusecheck.oracle.eager_defects import eager_defect
@@ -58,6 +58,8 @@ def judge(
     def check() -> Verdict:
         if case.options.autocast and driver.language != "pytorch":
             raise Unsupported("autocast")
+        if FALLBACK_RANDOM in case.options.switches and not driver.vocabulary().eager_stream:
+            raise Unsupported("eager's random numbers")
         # Loaded within the first call, so that an error while compiling counts against it.
         load = functools.cache(
             functools.partial(driver.load, script or driver.script(case), device)

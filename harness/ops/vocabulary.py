@@ -103,6 +103,12 @@ class Vocabulary:
     autograd: bool = True
     # Whether it takes any ATen op, so that slow runs can give it those that have no record.
     long_tail: bool = False
+    # Whether slow runs give it regions, custom ops, sizes that depend on data and random ops.
+    constructs: bool = False
+    # Whether it can be made to draw eager's random numbers.
+    eager_stream: bool = False
+    # Whether programs may hold the ops that exist only on CUDA.
+    cuda: bool = False
     # The ops without a record that were asked for, as in "aten.sort". Only seeds bring them.
     seeded_ops: frozenset[str] = frozenset()
     # Whether a call with new strides or offsets costs a whole compile.
@@ -115,7 +121,7 @@ class Vocabulary:
     quick_max_ops: int = 12
 
     def weight(self, name: str) -> float:
-        if self.ops is not None and name not in self.ops:
+        if (self.ops is not None and name not in self.ops) or OPS[name].cuda_only > self.cuda:
             return 0
         own = OPS[name].weight
         return self.weights[name] * (own or 1) if name in self.weights else own
@@ -124,12 +130,14 @@ class Vocabulary:
         """Whether a program may come to hold this op, though it may never be drawn."""
         if OPS[name].generic:
             return self.long_tail or OPS[name].spelling_of in self.seeded_ops
+        if OPS[name].cuda_only and not self.cuda:
+            return False
         return bool(self.weights.get(name, 1)) and (self.ops is None or name in self.ops)
 
     def on(self, device: str) -> Vocabulary:
-        """With the switches drawn that act only on this device."""
+        """With the switches drawn, and the ops allowed, that act only on this device."""
         switches = (replace(s, drawn=s.drawn or s.drawn_on == device) for s in self.switches)
-        return replace(self, switches=tuple(switches))
+        return replace(self, switches=tuple(switches), cuda=device == "cuda")
 
     def restricted(
         self,

@@ -1,26 +1,31 @@
 """Making a case's calls against compiled code, and judging each."""
 
+import contextlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fusecheck.eager.arguments import (
     arguments_over,
+    carried_inputs,
     cpu_storages,
     make_storages,
     tracking_gradients,
 )
 from fusecheck.eager.backward import input_gradients
-from fusecheck.eager.execute import eager_function
+from fusecheck.eager.execute import eager_function, seeded
 from fusecheck.eager.trace import has_constructs, is_small, trace
-from fusecheck.ir.case import Case
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import FALLBACK_RANDOM, Case, View
 from fusecheck.ir.verdict import Failure, Status, Verdict
 from fusecheck.oracle import compare
 from fusecheck.oracle.autocast import autocast_reference
 from fusecheck.oracle.bounds.reference import run_reference
+from fusecheck.oracle.draws import Draws, has_draws
 from fusecheck.oracle.elements import decided_elements, wrong_elements
 from fusecheck.oracle.gradients import GradientReference
 from fusecheck.oracle.memory import GuardedStorage, poisoned_memory
@@ -46,9 +51,14 @@ class EagerOutOfBounds(Exception):
 
 
 class Trial:
-    """One call's inputs and expected results. It can be run any number of times."""
+    """One call's inputs and expected results. It can be run any number of times.
 
-    def __init__(self, case: Case, index: int, device: str, aliasing: bool) -> None:
+    `earlier` is the trial of the call before, which has run. What persists starts as that left it.
+    """
+
+    def __init__(
+        self, case: Case, index: int, device: str, aliasing: bool, earlier: "Trial | None" = None
+    ) -> None:
         self._case, self._program = case, case.program
         self._call, self._index = case.calls[index], index
         self._device, self._aliasing, self._options = device, aliasing, case.options
@@ -56,6 +66,19 @@ class Trial:
         if has_constructs(self._program):
             # The bounds follow a region's course, and do not ask whether it is valid.
             trace(self._program, self._call)
+        # Of the latest run: each input, and the storage of each that is a tensor.
+        self._given: list[tuple[Any, GuardedStorage | None]] = []
+        carried = carried_inputs(case, index) if earlier else []
+        self._carried = {i: earlier._given[i] for i in carried if earlier}
+        self._state = {
+            view.storage: (storage, storage.flat.clone())
+            for i, (_, storage) in self._carried.items()
+            if storage and isinstance(view := self._call.args[i], View)
+        }
+        self._draws = Draws(self._program, self._call) if has_draws(self._program) else None
+        self._shows_draws = self._draws and FALLBACK_RANDOM not in self._options.switches
+        if self._draws and self._options.threads > 1:
+            raise InvalidCase("threads share one random stream")
         # Workers take turns on a GPU, so small references are far quicker on the CPU.
         # But each device has autocast rules of its own.
         home = "cpu" if is_small(self._call) and not case.options.autocast else device
@@ -65,34 +88,54 @@ class Trial:
             if home == device:
                 raise
             self._refer(device)
+        if self._draws and self._shows_draws:
+            self._draws.require_visible(self._initial)
 
-    def _refer(self, home: str) -> None:
-        """Run the reference on that device."""
-        case, index, autocast = self._case, self._index, self._options.autocast
-        self._initial = make_storages(self._program, self._call, home)
-        reference = autocast_reference if autocast else run_reference
-        self.reference = reference(self._program, self._call, self._initial, home)
+    def _refer(self, home: str, drawn: list[Tensor] | None = None) -> None:
+        """Run the reference on that device, for eager's random numbers or else those `drawn`."""
+        case, index, call, self._home = self._case, self._index, self._call, home
+        self._initial = storages = make_storages(self._program, call, home)
+        for number, (_, contents) in self._state.items():
+            storages[number] = contents.to(home)
+        if self._draws:
+            drawn = drawn or self._draws.of_eager(storages, index, self._device)
+            call, storages = self._draws.given(drawn, storages, home)
+            case = replace(case, program=self._draws.replayed)
+        reference = autocast_reference if self._options.autocast else run_reference
+        self.reference = reference(case.program, call, storages, home)
         for expected in (*self.reference.outputs, *self.reference.storages):
             if expected.bounds is not None and wrong_elements(expected.eager, expected).any():
                 raise EagerOutOfBounds(f"eager on {home} is outside the bounds in call {index}")
         results, self._gradients = list(self.reference.outputs), None
         if self._program.has_gradients:
-            self._gradients = GradientReference(case, self._call, self._initial, home)
+            self._gradients = GradientReference(case, call, storages, home)
             results += self._gradients.expected().values()
         floats = [x for x in results if x.eager.is_floating_point() or x.eager.is_complex()]
         self.float_elements = sum(output.eager.numel() for output in floats)
         self.decided_elements = sum(map(decided_elements, floats))
 
-    def run(self, run_call: RunCall) -> compare.Outcome:
+    def _inputs(self) -> tuple[list[GuardedStorage], list[Any]]:
         on_cpu = cpu_storages(self._program, self._call)
         storages = [
             GuardedStorage(contents, "cpu" if index in on_cpu else self._device)
             for index, contents in enumerate(self._initial)
         ]
+        for index, (storage, contents) in self._state.items():
+            storages[index] = storage
+            storage.flat.data.copy_(contents)
         arguments = arguments_over(self._call, [storage.flat for storage in storages])
         arguments = tracking_gradients(self._program, arguments)
+        for position, (x, _) in self._carried.items():
+            arguments[position] = x
+        homes = (storages[a.storage] if isinstance(a, View) else None for a in self._call.args)
+        self._given = list(zip(arguments, homes, strict=True))
+        return storages, arguments
+
+    def run(self, run_call: RunCall) -> compare.Outcome:
+        storages, arguments = self._inputs()
         before = compare.geometries(arguments)
-        with poisoned_memory([output.eager for output in self.reference.outputs], self._device):
+        stream = seeded(self._index, self._device) if self._draws else contextlib.nullcontext()
+        with stream, poisoned_memory([x.eager for x in self.reference.outputs], self._device):
             try:
                 outputs = run_call(self._index, list(arguments))
                 gradients = input_gradients(self._program, arguments, outputs, self._options)
@@ -103,11 +146,16 @@ class Trial:
         return compare.Outcome(outputs, storages, before, compare.geometries(arguments), gradients)
 
     def failures(self, outcome: compare.Outcome) -> list[Failure]:
+        drawn = None
+        if self._draws and self._shows_draws and (drawn := self._draws.shown_in(outcome.outputs)):
+            if unsound := self._draws.failures(drawn):
+                return [replace(failure, call=self._index) for failure in unsound]
+            self._refer(self._home, drawn)
         if (found := self._mismatches(outcome)) and not self._is_final:
             # Eager on a GPU may differ from the CPU's, as in the signs of singular vectors. And
             # a stray store may have reached a reference that was on the GPU already.
             self._is_final = True
-            self._refer(self._device)
+            self._refer(self._device, drawn)
             return self._mismatches(outcome)
         return found
 
@@ -123,6 +171,9 @@ class Trial:
         )
         if self._gradients and not found:
             found = self._gradients.failures(outcome.outputs, outcome.gradients)
+            # The reference's outputs may have other names.
+            names = self._program.outputs
+            found = [f if f.output is None else replace(f, value=names[f.output]) for f in found]
         return [replace(failure, call=self._index) for failure in found]
 
     def require_eager_to_pass(self) -> None:
@@ -147,9 +198,10 @@ def check_calls(
     """The verdict up to the first call that goes wrong. Raises CallRaised if the code raises."""
     threads = case.options.threads
     calls = floats = decided = 0
+    trials: list[Trial] = []
     for first in range(0, len(case.calls), threads):
         indices = range(first, min(first + threads, len(case.calls)))
-        trials = [Trial(case, index, device, aliasing) for index in indices]
+        trials = [Trial(case, index, device, aliasing, *trials[:1]) for index in indices]
         floats += sum(trial.float_elements for trial in trials)
         decided += sum(trial.decided_elements for trial in trials)
         for passes in range(repeats):
@@ -168,8 +220,9 @@ def failing_values(
     """Every failure of every call, unexamined. It tells which programs of a batch to look at."""
     failures: list[Failure] = []
     floats = decided = 0
+    trial = None
     for index in range(len(case.calls)):
-        trial = Trial(case, index, device, aliasing)
+        trial = Trial(case, index, device, aliasing, trial)
         floats, decided = floats + trial.float_elements, decided + trial.decided_elements
         failures += _run_together([trial], run_call, idle)[0]
     status: Status = "failed" if failures else "passed"

@@ -6,7 +6,7 @@ import torch
 
 from fusecheck.eager.arguments import arguments_over, make_storages, tracking_gradients
 from fusecheck.eager.backward import input_gradients
-from fusecheck.eager.execute import eager_function
+from fusecheck.eager.execute import eager_function, seeded
 from fusecheck.ir.case import Call, Case
 from fusecheck.oracle.check import CallRaised, EagerOutOfBounds, check_calls
 from fusecheck.oracle.memory import GUARD_BYTE, GuardedStorage, poisoned_memory
@@ -49,7 +49,8 @@ def _results(case: Case, call: Call, guard: int) -> list[torch.Tensor]:
     storages = [GuardedStorage(x, "cpu", guard) for x in make_storages(program, call, "cpu")]
     flats = [storage.flat for storage in storages]
     arguments = tracking_gradients(program, arguments_over(call, flats))
-    outputs = eager_function(program, "cpu", case.options.autocast)(*arguments)
+    with seeded(0, "cpu"):
+        outputs = eager_function(program, "cpu", case.options.autocast)(*arguments)
     return [*outputs, *flats, *input_gradients(program, arguments, outputs, case.options).values()]
 
 

@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fusecheck.eager.arguments import arguments_over, dtype_name, layout_of, storage_id
+from fusecheck.eager.arguments import arguments_over, dtype_name, layout_of, literal_storage, storage_id
 from fusecheck.eager.execute import node_values, operands_of
-from fusecheck.eager.trace import TensorInfo, Trace
+from fusecheck.eager.trace import TensorInfo, Trace, has_constructs
 from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Call, Input, Node, Program
 from fusecheck.ir.verdict import Decided
 from fusecheck.ops import OPS
 from fusecheck.oracle.bounds.reference import Expected, ReferenceRun
 from fusecheck.oracle.check import EagerOutOfBounds
+from fusecheck.oracle.draws import Draws, has_draws
 from fusecheck.oracle.elements import DECIDED_WIDTH, decided_elements, wrong_elements
 from fusecheck.rewrite.functionalise import functionalise
+from fusecheck.rewrite.regions import inlined
 
 # A cut ends a fusion, but bounds as wide as DECIDED_WIDTH would let a slightly wrong op pass.
 _WIDEST_IN_ULPS = 2**15
@@ -34,6 +36,13 @@ class Pieces:
 
 def in_pieces(program: Program, call: Call, storages: list[Tensor]) -> Pieces:
     """Raises InvalidCase, or EagerOutOfBounds if the rules do not cover the program."""
+    if has_constructs(program):
+        # Its regions and draws are checked with the whole. Their bounds may be wide there.
+        return _without_constructs(program, call, storages)
+    return _cut(program, call, storages)
+
+
+def _cut(program: Program, call: Call, storages: list[Tensor]) -> Pieces:
     try:
         program = functionalise(program, _infos(program, call, storages))
     except Unsupported:
@@ -76,6 +85,17 @@ def in_pieces(program: Program, call: Call, storages: list[Tensor]) -> Pieces:
         values,
         Decided(sum(count for count, _ in counts), sum(count for _, count in counts), least),
     )
+
+
+def _without_constructs(program: Program, call: Call, storages: list[Tensor]) -> Pieces:
+    call = Call(call.args, tuple(map(literal_storage, storages)))
+    program, drawn = inlined(program, call), []
+    if has_draws(program):
+        draws = Draws(program, call)
+        call, storages = draws.given(draws.of_eager(storages, 0, "cpu"), storages, "cpu")
+        program, drawn = draws.replayed, arguments_over(call, storages)[-len(draws.nodes) :]
+    found = _cut(program, call, storages)
+    return replace(found, values=[*drawn, *found.values])
 
 
 def _is_narrow(expected: Expected) -> bool:

@@ -19,6 +19,7 @@ from fusecheck.ops.reductions import reduced_axes
 from fusecheck.rewrite import edits, input_edits
 from fusecheck.rewrite.candidate import Candidate
 from fusecheck.rewrite.decompose import decomposed, plainly_spelled
+from fusecheck.rewrite.regions import inlined, simpler_regions
 from fusecheck.rewrite.resize import resized_case
 
 # Built only when its turn comes, and may then raise InvalidCase.
@@ -126,7 +127,7 @@ def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
         yield partial(edits.truncated, case, len(program.nodes) - 1)
     for position, node in reversed(list(enumerate(program.nodes))):
         op = OPS[node.op]
-        if op.optional and len(node.args) > (op.arity or 0) - op.optional:
+        if op.optional and op.arity and len(node.args) > op.arity - op.optional:
             yield partial(edits.with_node, case, position, replace(node, args=node.args[:-1]))
         if not node.results:
             yield partial(edits.with_node, case, position)
@@ -144,6 +145,17 @@ def nodes(case: Case, failure: Failure) -> Iterator[Candidate]:
     for position, node in enumerate(program.nodes):
         for simpler in _with_fewer_arguments(node) if OPS[node.op].generic else ():
             yield partial(edits.with_node, case, position, simpler)
+
+
+def regions(case: Case, failure: Failure) -> Iterator[Candidate]:
+    """A region's ops in its place, and if the region matters, fewer ops within it."""
+    program, call = case.program, case.calls[min(failure.call, len(case.calls) - 1)]
+
+    def opened(node: Node) -> Case:
+        return replace(case, program=inlined(program, call, node.__eq__))
+
+    yield from (partial(opened, node) for node in program.nodes if node.bodies)
+    yield from (partial(replace, case, program=each) for each in simpler_regions(program))
 
 
 def _with_fewer_arguments(node: Node) -> Iterator[Node]:
@@ -183,6 +195,7 @@ def options(case: Case, failure: Failure) -> Iterator[Candidate]:
     yield partial(replace, case, options=replace(chosen, threads=1))
     yield partial(replace, case, options=replace(chosen, gradient_layout="contiguous"))
     yield partial(input_edits.with_constants, case)
+    yield partial(input_edits.with_persistent, case, ())
     yield partial(input_edits.unshared, case)
 
 
@@ -356,5 +369,5 @@ def copying_a_row(case: Case, position: int) -> Case:
 
 
 # Results again, since cutting off an op that is an output leaves a returned input.
-STRUCTURE: tuple[Pass, ...] = (results, ends, nodes, results)
+STRUCTURE: tuple[Pass, ...] = (results, ends, nodes, regions, results)
 INPUTS: tuple[Pass, ...] = (gradients, options, layouts, dtypes, values, axes, sizes, offsets)

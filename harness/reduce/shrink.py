@@ -69,7 +69,7 @@ class _Shrinker:
         self._repeats = repeats_for(case, failure)
         self._deadline = time.monotonic() + seconds
         # Imported programs are long, and earn more.
-        self._budget = MAX_COMPILES + 2 * len(case.program.nodes)
+        self._budget = MAX_COMPILES + 2 * len(case.program.all_nodes)
         self._compiles = 0
         self._verdicts: dict[str, Verdict] = {}
         self._visited = {self._key(case)}
@@ -111,7 +111,7 @@ class _Shrinker:
             self._step(_everything_plain)
             self._exhaust(*passes.INPUTS)
             # Trying it all again pays only where inputs may have held several ops in place.
-            if len(self._case.program.nodes) <= 2 and len(self._case.calls) == 1:
+            if len(self._case.program.all_nodes) <= 2 and len(self._case.calls) == 1:
                 return
             self._exhaust(passes.calls)
 

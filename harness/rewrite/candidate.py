@@ -19,7 +19,7 @@ def valid_case(candidate: Candidate, keep_dead: bool = False) -> Case | None:
     """The candidate without its dead code, if eager accepts it. This costs no compile."""
     try:
         case = candidate()
-        if any(OPS[node.op].generic for node in case.program.nodes):
+        if any(OPS[node.op].generic for node in case.program.all_nodes):
             _require_defined_calls(case)
         case = (without_unused_inputs if keep_dead else pruned)(case)
         validate_case(case)
@@ -32,7 +32,7 @@ def valid_case(candidate: Candidate, keep_dead: bool = False) -> Case | None:
 def _require_defined_calls(case: Case) -> None:
     validate_case(case)
     for call in case.distinct_calls:
-        if any(OPS[node.op].generic and is_aten(node.op) for node in case.program.nodes):
+        if any(OPS[node.op].generic and is_aten(node.op) for node in case.program.all_nodes):
             # Not every ATen kernel checks its operands' sizes before it writes.
             trace(case.program, call, shapes_only=True)
         generic_parts(case.program, call)

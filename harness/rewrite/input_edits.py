@@ -9,6 +9,7 @@ from fusecheck.ir.case import (
     Call,
     Case,
     Node,
+    Program,
     Storage,
     Values,
     View,
@@ -65,6 +66,7 @@ def unshared(case: Case) -> Case:
 def structural_inputs(case: Case) -> set[str]:
     """Indices and masks, whose dtype and range the program dictates."""
     masks = {str(node.args[i]) for node in case.program.nodes for i in OPS[node.op].masks}
+    masks.update(node.reads[0] for node in case.program.nodes if node.op == "cond")
     return index_inputs(case.program) | masks
 
 
@@ -72,8 +74,9 @@ def constrained_inputs(case: Case) -> set[str]:
     """The values whose data must stay in a range: indices, integer divisors and shift counts."""
     feeding = index_inputs(case.program)
     for node in reversed(case.program.nodes):
-        op = OPS[node.op]
-        if op.divides_integers or op.domain == "shift" or feeding.intersection(node.results):
+        inner = (OPS[each.op] for each in Program((), (node,), ()).all_nodes)
+        has_range = any(op.divides_integers or op.domain == "shift" for op in inner)
+        if has_range or feeding.intersection(node.results):
             feeding.update(node.reads)
     return feeding
 
@@ -102,6 +105,9 @@ def retyped(case: Case, table: Mapping[str, str], only: Collection[str] | None =
 
 
 def _retyped_node(node: Node, table: Mapping[str, str]) -> Node:
+    if node.bodies:
+        bodies = (replace(b, nodes=tuple(_retyped_node(n, table) for n in b.nodes)) for b in node.bodies)
+        return replace(node, bodies=tuple(bodies))
     if OPS[node.op].generic:
         symbols = {Symbol(f"torch.{old}"): Symbol(f"torch.{new}") for old, new in table.items()}
         return with_arguments(node, arguments_of(node).mapped(lambda x: symbols.get(x, x)))
@@ -173,6 +179,12 @@ def without_gradients(case: Case, names: Collection[str] | None = None) -> Case:
         replace(p, requires_grad=False) if names is None or p.name in names else p
         for p in case.program.inputs
     )
+    return with_program(case, inputs=inputs)
+
+
+def with_persistent(case: Case, names: Collection[str]) -> Case:
+    """The case in which just these inputs persist from call to call."""
+    inputs = tuple(replace(p, persistent=p.name in names) for p in case.program.inputs)
     return with_program(case, inputs=inputs)
 
 

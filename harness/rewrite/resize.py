@@ -22,6 +22,11 @@ def index_inputs(program: Program) -> set[str]:
     for node in reversed(program.nodes):
         positions = node.keywords.get("indices", OPS[node.op].indices)
         feeding.update(str(node.args[position]) for position in positions)
+        feeding.update(node.reads[:1] if node.op == "item" else ())
+        for body in node.bodies:
+            inner = index_inputs(body.program)
+            pairs = zip(body.inputs[::-1], node.reads[::-1], strict=False)
+            feeding.update(outer for name, outer in pairs if name in inner)
         if feeding.intersection(node.results):
             feeding.update(node.reads)
     return feeding

@@ -19,7 +19,7 @@ SAMPLE = 1500
 
 def test_every_record_has_a_form_and_a_rule():
     assert len(OPS) >= 120
-    assert {op.form for op in OPS.values() if not op.is_construct} <= FORMS.keys()
+    assert {op.form for op in OPS.values()} <= FORMS.keys()
     assert {op.rule for op in OPS.values() if op.rule} <= RULES.keys()
 
 

@@ -45,7 +45,7 @@ class TorchCompileDriver(Driver):
         self.name = name
         self.stages = tuple(takewhile(lambda stage: stage != name, STAGES))
         self.batch = 16 if name == "inductor" else 1
-        self.has_dry_run = name == "inductor"
+        self.has_dry_run = self.promises_strides = name == "inductor"
         self.observed = _BEFORE_INDUCTOR + f"|{_INDUCTOR}" * (name == "inductor")
 
     def unavailable(self, device: str) -> str | None:
@@ -71,7 +71,13 @@ class TorchCompileDriver(Driver):
 
     def vocabulary(self) -> Vocabulary:
         switches = (*SWITCHES, AUTOCAST_SWITCH) if self.name == "inductor" else ()
-        return Vocabulary(switches=switches, gradient_share=0.2, long_tail=True)
+        return Vocabulary(
+            switches=switches,
+            gradient_share=0.2,
+            long_tail=True,
+            constructs=True,
+            eager_stream=True,
+        )
 
     def long_tail_parts(self) -> Collection[str]:
         return sorted(implemented_ops()) if self.name == "inductor" else ()

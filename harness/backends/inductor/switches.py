@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fusecheck.ir.case import AUTOCAST
+from fusecheck.ir.case import AUTOCAST, FALLBACK_RANDOM
 from fusecheck.ops.vocabulary import Switch
 
 # The passes that run only if a setting lists them. Each expects its normalisation to come first.
@@ -65,6 +65,8 @@ SWITCHES = (
     *_for("layer", "efficient_conv_bn_eval_fx_passes", "force_layout_optimization"),
     # It acts only on parameters.
     Switch("freezing", drawn=False),
+    # It is drawn only for programs with random ops.
+    Switch(FALLBACK_RANDOM, drawn=False),
     Switch("combo_kernels", drawn=False, drawn_on="cuda"),
     Switch("cudagraphs", option="triton.cudagraphs", drawn=False, drawn_on="cuda"),
 )
