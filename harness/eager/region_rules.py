@@ -113,8 +113,8 @@ class _Rules:
 
     def _require_alike(self, first: list[Tensor], second: list[Tensor], what: str) -> None:
         self._require(_kinds(first) == _kinds(second), f"{what} differ in shape or dtype")
-        is_dense = all(map(is_dense, [*first, *second]))
-        self._require(is_dense and _orders(first) == _orders(second), f"{what} differ in layout")
+        are_dense = all(map(is_dense, [*first, *second]))
+        self._require(are_dense and _orders(first) == _orders(second), f"{what} differ in layout")
 
     def _while_loop(self, unfinished: Body, turn: Body) -> None:
         (flag,) = self._run(unfinished, *self._own)
