@@ -1,74 +1,103 @@
 """Grows the corpus that ships for a backend and a device.
 
-It begins with the programs of the corpora given as --from, and keeps those that still reach
-something. Where the backend has dry runs the search uses only those, and then each kept program
-must pass with its code built.
+It begins with the programs of the corpora given as --from, and searches on from those. Where the
+backend has dry runs the search uses only those, and then each chosen program must pass with its
+code built.
 """
 
 import argparse
-import itertools
+import gzip
+import pickle
+import random
 import sys
-import tempfile
 import time
 import traceback
-import zlib
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
+from corpus_pool import Candidate, Pool, Rank, rank, shipped
 
 from fusecheck.backends import driver_named
 from fusecheck.change.aim import observed_target
 from fusecheck.execution import machine
-from fusecheck.execution.batching import combined
+from fusecheck.execution.batching import batch_kind, combined, member_at_fault
 from fusecheck.execution.executor import Executor
 from fusecheck.execution.workers import Lost, Message, Send, Worker, supervise
 from fusecheck.fuzz import tasks
-from fusecheck.fuzz.corpus import Corpus
-from fusecheck.fuzz.feedback import Feedback, Program
+from fusecheck.fuzz.feedback import dry_signal
 from fusecheck.fuzz.mix import Mix
-from fusecheck.fuzz.programs import Programs
-from fusecheck.fuzz.shipped import Shipped, read_shipped, shipped_path, write_shipped
+from fusecheck.fuzz.shipped import read_shipped, shipped_path, write_shipped
 from fusecheck.fuzz.sources import Sources
-from fusecheck.ops.casefile import parse_case
+from fusecheck.ir.case import Case
+from fusecheck.ops.casefile import case_json, parse_case
 from fusecheck.settings import Settings, settle
-from fusecheck.store.database import Database, packed
-from fusecheck.store.defects import Stamp
 from fusecheck.store.messages import News, Said
+from fusecheck.strategies.choices import Details
+from fusecheck.strategies.variations import with_fewest_calls, with_further_calls
 from fusecheck.triage.issues import IssueView
+from fusecheck.triage.labels import label_signal
 
 # A program that takes longer is too dear for every night.
-TIMEOUT = 40.0
+TIMEOUT = 20.0
+MAX_CASE_BYTES = 100_000
+_PARENTS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Offer(Message[None]):
+    case: Case
+    rank: Rank
+    signal: frozenset[str]
+    source: str
+
+
+@dataclass(frozen=True)
+class Verify:
+    cases: dict[int, Case]
+
+
+@dataclass(frozen=True)
+class Verified(Message[None]):
+    """For each of a Verify's cases, the same with its further calls, or None if that failed."""
+
+    cases: dict[int, Case | None]
 
 
 class Grower:
     """A controller without triage: what fails is only left out."""
 
-    def __init__(self, settings: Settings, corpus: Corpus, candidates: list[Shipped]) -> None:
-        self.corpus, self.failed, self.is_searching = corpus, set[str](), True
-        self.candidates, self.mix = deque(candidates), Mix(0)
-        arguments = (settings.backends[0], tasks.Test(), (), corpus, None, self.mix)
-        self._programs = Programs(settings, *arguments)
+    def __init__(self, settings: Settings, pool: Pool, start: list[str]) -> None:
+        self.pool, self.start, self.mix = pool, deque(start), Mix(0)
+        self.to_verify: deque[Verify] | None = None
+        self.failed, self._planned = set[Candidate](), set[Candidate]()
+        self._choose, self._parents = random.Random(settings.seed), list[Case]()
+        self._digests = set[str | None]()
+        has_seeds = settings.vocabulary(settings.backends[0]).long_tail
+        self._sources = [tasks.FRESH, tasks.LONG, tasks.VARIED, *[tasks.SEED] * has_seeds]
 
     def __call__(self, message: Message[Any], /) -> Any:
         match message:
             case tasks.NextTask(spent):
                 for source, seconds in spent.items():
                     self.mix.spent[source] = self.mix.spent.get(source, 0) + seconds
-                return self._next()
-            case tasks.Drew(number, digest):
-                return self._programs.claim(number, digest)
-            case tasks.Reached(signal):
-                self.corpus.hits.update(signal)
-                return frozenset(signal - self.corpus.holders.keys())
-            case tasks.Keep(case, signal, source, kind):
-                self.mix.kept[source] += self.corpus.admit(case, signal, kind, passed_alone=False)
-            case tasks.Replayed(_, failed):
-                self.failed.update(failed)
+                if self.to_verify is None:
+                    return self._draw()
+                return self.to_verify.popleft() if self.to_verify else None
+            case tasks.Drew(_, digest):
+                is_new = digest not in self._digests
+                self._digests.add(digest)
+                return is_new
+            case Offer(case, order, signal, source):
+                names = tuple(map(sys.intern, signal))
+                self.mix.kept[source] += self.pool.add(Candidate(case, order, names))
+            case Verified(cases):
+                for number, passed in cases.items():
+                    candidate = self.pool.candidates[number]
+                    candidate.case, candidate.is_verified = passed or candidate.case, bool(passed)
             case News():
                 return []
             case Said(text):
@@ -77,58 +106,77 @@ class Grower:
                 return 0
         return None
 
-    def _next(self) -> tasks.Task | None:
-        if not self.is_searching:
-            return tasks.Replay(self.corpus.next_batch()) if self.corpus.has_due else None
-        if self.candidates:
-            case = parse_case(bytes(self.candidates.popleft().case).decode(), "a corpus")
-            return tasks.Draw(0, tasks.SAVED, parents=(case,))
-        return self._programs.next()
+    def _draw(self) -> tasks.Draw:
+        if self.start:
+            return tasks.Draw(0, tasks.SAVED, parents=(parse_case(self.start.popleft(), "a case"),))
+        source = self.mix.by_yield(self._sources, self._choose)
+        if len(self._parents) < 2:
+            self._parents = self.pool.parents(self._choose, _PARENTS_AT_ONCE)
+        is_varied = source == tasks.VARIED and self._parents
+        parents = (self._parents.pop(), self._choose.choice(self._parents)) if is_varied else ()
+        self.mix.drawn[source] += 1
+        return tasks.Draw(self.mix.drawn.total(), source, self.mix.drawn[source], parents)
+
+    def plan_verification(self, batch: int) -> bool:
+        """False if the whole cover has passed."""
+        self.failed |= {each for each in self._planned if not each.is_verified}
+        self.pool.remove(self.failed)
+        cover, kinds = set(self.pool.cover()), dict[object, list[tuple[int, Case]]]()
+        self._planned = cover
+        for number, each in enumerate(self.pool.candidates):
+            if each in cover and not each.is_verified:
+                kinds.setdefault(batch_kind(each.case) or number, []).append((number, each.case))
+        self.to_verify = deque(
+            Verify(dict(group[start : start + batch]))
+            for group in kinds.values()
+            for start in range(0, len(group), batch)
+        )
+        return bool(kinds)
 
 
-def failing(tested: Executor, batch: Sequence[tasks.Saved]) -> list[str]:
-    together = batch and combined([each.case for each in batch])
-    if not together or tested.check(together, timeout=TIMEOUT * len(batch)).status == "passed":
-        return []
-    if len(batch) == 1:
-        return [batch[0].key]
-    return failing(tested, batch[: len(batch) // 2]) + failing(tested, batch[len(batch) // 2 :])
+def passing(tested: Executor, cases: Sequence[Case]) -> list[bool]:
+    together = combined(list(cases))
+    verdict = tested.check(together, survey=len(cases) > 1, timeout=TIMEOUT * (2 + len(cases)))
+    if len(cases) == 1:
+        return [verdict.status == "passed"]
+    blamed = set(map(member_at_fault, verdict.failures))
+    if verdict.status in ("passed", "failed") and None not in blamed:
+        return [number not in blamed for number in range(len(cases))]
+    return passing(tested, cases[: len(cases) // 2]) + passing(tested, cases[len(cases) // 2 :])
 
 
 def work(settings: Settings, number: int, send: Send) -> None:
-    tested = Executor(observed_target(settings, settings.backends[0]), worker=number)
+    (backend,), spent = settings.backends, dict[str, float]()
+    tested = Executor(observed_target(settings, backend), worker=number)
     sources = Sources(settings, tested, None, IssueView(send, lambda _: False), send)
-    feedback, spent = Feedback(tested, send, vouches=False), dict[str, float]()
 
     def offer(task: tasks.Draw) -> None:
-        case = task.parents[0] if task.source == tasks.SAVED else sources.program(task)
-        if case and tested.driver.has_dry_run:
-            feedback.screen(case, task.source, trims=task.source != tasks.SAVED)
-        elif case and (result := tested.execute(case, observe=True)).verdict.status == "passed":
-            feedback.take([Program(case, task.source, task.number)], result, alone=True)
+        drawn = task.parents[0] if task.source == tasks.SAVED else sources.program(task)
+        if not drawn or len(case_json(case := with_fewest_calls(drawn))) > MAX_CASE_BYTES:
+            return
+        result = tested.execute(case, observe=True, dry=True)
+        signal = dry_signal(result)
+        if signal and not tested.driver.observed:
+            signal |= label_signal(case, result.verdict.facts)
+        if signal:
+            send(Offer(case, rank(case, result.verdict, result.code), signal, task.source))
+
+    def verify(task: Verify) -> None:
+        further = partial(with_further_calls, Details(""), settings.vocabulary(backend))
+        cases = list(map(further, task.cases.values()))
+        outcomes = zip(task.cases, cases, passing(tested, cases), strict=True)
+        send(Verified({key: case if passed else None for key, case, passed in outcomes}))
 
     while task := send(tasks.NextTask(spent, has_waiting=False)):
-        if isinstance(task, tasks.Replay):
-            send(tasks.Replayed((), tuple(failing(tested, task.cases)), passed=False))
-        elif isinstance(task, tasks.Draw):
-            began = time.monotonic()
-            try:
+        began = time.monotonic()
+        try:
+            if isinstance(task, Verify):
+                verify(task)
+            elif isinstance(task, tasks.Draw):
                 offer(task)
-            except Exception:
-                send(Said(traceback.format_exc()))
-            spent = {task.source: time.monotonic() - began}
-
-
-def save(grower: Grower, out: Path) -> None:
-    cases = ((grower.corpus.case(key), key, entry) for key, entry in grower.corpus.entries.items())
-    write_shipped(
-        out,
-        (
-            Shipped(entry.signal, entry.kind, msgspec.Raw(msgspec.json.format(text, indent=-1)))
-            for case, key, entry in cases
-            if case and key not in grower.failed and (text := zlib.decompress(packed(case)))
-        ),
-    )
+                spent = {task.source: time.monotonic() - began}
+        except Exception:
+            send(Said(traceback.format_exc()))
 
 
 def main() -> None:
@@ -136,49 +184,46 @@ def main() -> None:
     parser.add_argument("--backend", required=True)
     parser.add_argument("--device", required=True)
     parser.add_argument("--seconds", type=float, default=3600, help="for the search")
+    parser.add_argument("--verify-seconds", type=float, default=3600, help="at most")
     parser.add_argument("--from", dest="start", type=Path, action="append", default=[])
-    parser.add_argument("--keep", type=Path, help="a corpus of this very build, taken as it is")
-    parser.add_argument("--no-verify", action="store_true", help="leave out the last step")
+    parser.add_argument("--state", type=Path, help="a pickle of your own, to go on from next time")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", type=Path, help="default: the shipped file")
     options = parser.parse_args()
-    settings = settle([options.backend], options.device, seconds=options.seconds, slow=True)
+    settings = settle([options.backend], options.device, seconds=options.seconds or 1, slow=True)
     settings, driver = replace(settings, timeout=TIMEOUT), driver_named(options.backend)
-    out = options.out or shipped_path(options.backend, options.device)
     settings.target(options.backend).own_build()
-    # The smallest first, so that they are the ones kept.
-    candidates = sorted(
-        itertools.chain(*map(read_shipped, options.start)), key=lambda s: len(s.case)
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        corpus = Corpus(Database(Path(folder)), "", Stamp("now", ""), driver.batch)
-        corpus.add_shipped(read_shipped(options.keep) if options.keep else ())
-        grower, began = Grower(settings, corpus, candidates), time.monotonic()
-        count = options.workers or machine.automatic_workers(options.device, slow=False)
-        workers = [Worker(partial(work, settings, number), grower) for number in range(count)]
-        minutes = 0
+    start = {bytes(text).decode() for p in options.start for _, text in read_shipped(p).programs}
+    has_state = options.state and options.state.exists()
+    pool = pickle.loads(gzip.decompress(options.state.read_bytes())) if has_state else Pool()
+    grower = Grower(settings, pool, sorted(start, key=len))
+    count = options.workers or machine.automatic_workers(options.device, slow=False)
+    workers = [Worker(partial(work, settings, number), grower) for number in range(count)]
+    began, minutes = time.monotonic(), 0
 
-        def goes_on() -> bool:
-            nonlocal minutes
-            if (elapsed := time.monotonic() - began) > 60 * (minutes + 1):
-                minutes += 1
-                counts = f"{len(corpus.entries)} programs, {len(corpus.holders)} signal"
-                given = {s: (grower.mix.kept[s], n) for s, n in grower.mix.drawn.items()}
-                print(
-                    f"{elapsed:.0f} s: {counts}, {len(grower.candidates)} to try, {given}",
-                    flush=True,
-                )
-            return not grower.is_searching or elapsed < options.seconds
+    def is_before(end: float) -> bool:
+        nonlocal minutes
+        if (elapsed := time.monotonic() - began) > 60 * (minutes + 1):
+            minutes += 1
+            given = {s: (grower.mix.kept[s], n) for s, n in grower.mix.drawn.items()}
+            left = len(grower.start) + len(grower.to_verify or ())
+            counts = f"{len(pool.cover())} programs, {len(pool.best)} signal, {left} tasks to go"
+            print(f"{elapsed:.0f} s: {counts}, {given}", flush=True)
+        return elapsed < end
 
+    supervise(workers, partial(is_before, options.seconds))
+    goes_on = partial(is_before, options.seconds + options.verify_seconds)
+    while options.verify_seconds and goes_on() and grower.plan_verification(driver.batch):
         supervise(workers, goes_on)
-        save(grower, out)
-        if driver.has_dry_run and not options.no_verify:
-            grower.is_searching = False
-            corpus.schedule({})
-            supervise(workers, goes_on)
-            save(grower, out)
-        kept, size = len(corpus.entries) - len(grower.failed), out.stat().st_size
-        print(f"{kept} programs for {len(corpus.holders)} signal, in {size:,} bytes")
+    if options.state:
+        options.state.write_bytes(gzip.compress(pickle.dumps(pool), 1))
+    if options.verify_seconds:
+        pool.remove(each for each in pool.candidates if not each.is_verified)
+    out, cover = options.out or shipped_path(options.backend, options.device), pool.cover()
+    write_shipped(out, shipped(cover))
+    ops = sum(len(each.case.program.nodes) for each in cover)
+    print(f"{len(cover)} programs of {ops} ops for {len(pool.best)} signal")
+    print(f"{len(grower.failed)} failed when built. {out.stat().st_size:,} bytes")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def fresh_cases(vocabulary: Vocabulary, slow: bool) -> st.SearchStrategy[Case]:
 def varied_cases(
     vocabulary: Vocabulary, case: Case, other: Case | None = None
 ) -> st.SearchStrategy[Case]:
-    """Cases that differ from `case` in one thing, which may be a splice with `other`."""
+    """Cases that differ from `case` in a thing or two, such as a splice with `other`."""
 
     def varied(digits: tuple[int, ...]) -> Case:
         # Hypothesis tries its simplest example first, which should cost nothing.

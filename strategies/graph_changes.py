@@ -17,6 +17,7 @@ from fusecheck.ir.case import (
     make_node,
     unshared_call,
 )
+from fusecheck.ir.layout import dense_layout
 from fusecheck.ops import OPS
 from fusecheck.ops.arguments import Arguments, Field
 from fusecheck.ops.record import Op
@@ -53,14 +54,14 @@ def _grafted(
     own, added = host.program, guest.program.renamed(names.__getitem__)
     added = added.with_uses_replaced({names[name]: value for name, value in bound.items()})
 
-    def joined(call: Call) -> Call:
+    def with_guest(call: Call) -> Call:
         given, count = guest.calls[0], len(call.storages)
         args = (View(a.storage + count, a.layout) if isinstance(a, View) else a for a in given.args)
         return Call((*call.args, *args), (*call.storages, *given.storages))
 
     nodes = (*own.nodes[:position], *added.nodes, *own.nodes[position:])
     program = Program((*own.inputs, *added.inputs), nodes, own.outputs)
-    return replace(host, program=program, calls=tuple(map(joined, host.calls))), added.outputs
+    return replace(host, program=program, calls=tuple(map(with_guest, host.calls))), added.outputs
 
 
 def _returning(case: Case, names: tuple[str, ...]) -> Case:
@@ -225,6 +226,68 @@ def folded(p: Parent) -> Case:
         made = make_node(new, "full", value, shape=info.shape, dtype=info.dtype)
     program = program.with_uses_replaced({name: new})
     return replace(p.case, program=replace(program, nodes=(made, *program.nodes)))
+
+
+def lifted(p: Parent) -> Case:
+    """A constant becomes an input, so that it is no longer known while compiling."""
+    position, node = p.node(
+        lambda node: len(node.reads) < len(node.args) and node.target not in p.constrained
+    )
+    place = p.pick(i for i, arg in enumerate(node.args) if not isinstance(arg, str))
+    (shape, dtype), name = p.subject(node), edits.fresh_name(p.case.program)
+    kept = shape[p.choose.integer(0, len(shape)) :]
+    layout = dense_layout([size if p.choose.chance(0.5) else 1 for size in kept])
+    storage = Storage(dtype, layout.extent, Values("whole", p.choose.seed(), 1, 4))
+    node = replace(node, args=(*node.args[:place], name, *node.args[place + 1 :]))
+    case = edits.with_node(p.case, position, node)
+    case = edits.with_program(case, inputs=(*case.program.inputs, Input(name, dtype)))
+    return replace(case, calls=(case.calls[0].with_tensor(layout, storage),))
+
+
+def extended(p: Parent) -> Case:
+    """A value passes through a few ops of one sort, whose formulas a compiler composes."""
+    families = p.pick((("view", "movement"), ("view", "movement", "index"), ("pointwise",)))
+    steps = [lambda op: op.family in families and not op.writes] * p.choose.integer(2, 4)
+    change = interposed if p.choose.chance(0.5) else reader
+    return change(p, lambda p, name: _ops_on(p, name, *steps))
+
+
+def joined(p: Parent) -> Case:
+    """Two values meet in one op, and so often in one kernel."""
+    first = _free_value(p)
+    second = p.pick(
+        n for n, info in p.infos.items() if n != first and info.shape == p.infos[first].shape
+    )
+    node = make_node(edits.fresh_name(p.case.program), p.pick(("add", "mul", "sub")), first, second)
+    case = edits.with_program(p.case, nodes=(*p.case.program.nodes, node))
+    return _returning(case, node.results)
+
+
+def in_place(p: Parent) -> Case:
+    """A write becomes the op that returns what it stores, or the other way round."""
+    twins = {op.functional: name for name, op in OPS.items() if op.writes}
+    position, node = p.node(lambda n: OPS[n.op].writes or (n.op in twins and n.reads))
+    if OPS[node.op].writes:
+        name = edits.fresh_name(p.case.program)
+        node = make_node(name, OPS[node.op].functional, *node.args, **node.keywords)
+        return _returning(edits.with_node(p.case, position, node), node.results)
+    if (target := node.args[0]) not in p.infos or target in p.constrained:
+        raise DeadEnd
+    write = make_node("", twins[node.op], *node.args, **node.keywords)
+    case = edits.with_node(p.case, position, write)
+    return replace(case, program=case.program.with_uses_replaced({node.target: target}))
+
+
+def isolated(p: Parent) -> Case:
+    """A few neighbouring ops stay, and read inputs in place of the others' results."""
+    nodes = p.case.program.nodes
+    roots = [{p.infos[n].root for n in (*e.reads, *e.results) if n in p.infos} for e in nodes]
+    kept = {p.pick(range(len(nodes)))}
+    for _ in range(min(p.choose.integer(0, 4), p.choose.integer(0, max(len(nodes) - 2, 0)))):
+        touched = set().union(*(roots[i] for i in kept))
+        kept.add(p.pick(i for i, own in enumerate(roots) if own & touched))
+    others = set(range(len(nodes))) - kept
+    return pruned(edits.excised(replace(p.case, calls=p.case.calls[:1]), others, keep_layouts=True))
 
 
 def bypassed(p: Parent) -> Case:

@@ -1,15 +1,16 @@
 """Changes to how a program is called: a size, a dtype, a layout, the data or an option."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 import torch
 
-from fusecheck.ir.case import AUTOCAST, Case, Values, View, fitted_call
+from fusecheck.ir.case import AUTOCAST, Call, Case, ValueKind, Values, View, fitted_call
 from fusecheck.ir.dtypes import COMPLEX, FLOAT
 from fusecheck.ops import OPS
 from fusecheck.ops.callees import callee
 from fusecheck.rewrite.input_edits import relaid, retyped, without_gradients
-from fusecheck.rewrite.resize import resized_case
+from fusecheck.rewrite.resize import resized_call, resized_case
 from fusecheck.rewrite.spelling import plain_nodes
 from fusecheck.strategies.builder import DeadEnd
 from fusecheck.strategies.calls import CallDrawer, changeable_sizes
@@ -17,6 +18,11 @@ from fusecheck.strategies.gradients import with_gradients
 from fusecheck.strategies.memory_layouts import BOUNDARY_SIZES, SMALL_SIZES, draw_layout
 from fusecheck.strategies.parameters import boundary_number
 from fusecheck.strategies.parent import Parent
+
+Span = tuple[int, int]
+
+_KINDS: tuple[ValueKind, ...] = ("whole", "extreme", "real", "wide")
+_SPANS = ((-4, 4), (-4, 4), (0, 1), (-4, -1), (1, 8), (0, 0), (-100, 100))
 
 
 def _drawer(p: Parent) -> CallDrawer:
@@ -71,27 +77,62 @@ def layout(p: Parent) -> Case:
     )
 
 
-def data(p: Parent) -> Case:
-    program = p.case.program
-    position, parameter = p.pick(
-        (i, e) for i, e in enumerate(program.inputs) if e.name not in p.constrained
-    )
-    # Nothing says what data an op without a record admits, unless it goes element by element.
+def _admits_any_data(p: Parent) -> bool:
+    """Nothing says what data an op without a record admits, unless it goes element by element."""
     generic = (node.op for node in plain_nodes(p.case) if OPS[node.op].generic)
-    if not all(torch.Tag.pointwise in callee(op).tags or OPS[op].is_view for op in generic):
-        raise DeadEnd
-    kinds = ["whole", "extreme", *["real", "wide"] * (parameter.dtype in FLOAT | COMPLEX)]
-    low, high = p.pick(((-4, 4), (-4, 4), (0, 1), (-4, -1), (1, 8), (0, 0), (-100, 100)))
-    values = Values(p.pick(kinds), p.choose.seed(), low, high)  # type: ignore[arg-type]
-    calls = []
-    for call in p.case.calls:
-        args, storages = list(call.args), list(call.storages)
-        if isinstance(arg := args[position], View):
+    return all(torch.Tag.pointwise in callee(op).tags or OPS[op].is_view for op in generic)
+
+
+def _refilled(p: Parent, call: Call, names: Container[str], kind: ValueKind, span: Span) -> Call:
+    """The call with other data in these tensors. A `kind` that only floats have is for those."""
+    storages = list(call.storages)
+    for parameter, arg in zip(p.case.program.inputs, call.args, strict=True):
+        if isinstance(arg, View) and parameter.name in names:
+            is_whole = parameter.dtype not in FLOAT | COMPLEX and kind != "extreme"
+            values = Values("whole" if is_whole else kind, p.choose.seed(), *span)
             storages[arg.storage] = replace(storages[arg.storage], values=values)
-        elif type(number := boundary_number(p.choose, "float16", arg)) is type(arg):
-            args[position] = number
-        calls.append(fitted_call(args, storages))
+    return fitted_call(call.args, storages)
+
+
+def data(p: Parent) -> Case:
+    position, parameter = p.pick(
+        (i, e) for i, e in enumerate(p.case.program.inputs) if e.name not in p.constrained
+    )
+    if parameter.kind == "number":
+        old = p.case.calls[0].args[position]
+        assert not isinstance(old, View)
+        if type(new := boundary_number(p.choose, "float16", old)) is not type(old):
+            raise DeadEnd
+        calls = (
+            replace(c, args=(*c.args[:position], new, *c.args[position + 1 :]))
+            for c in p.case.calls
+        )
+    elif _admits_any_data(p):
+        kind, span = p.pick(_KINDS), p.pick(_SPANS)
+        calls = (_refilled(p, call, {parameter.name}, kind, span) for call in p.case.calls)
+    else:
+        raise DeadEnd
     return replace(p.case, calls=tuple(calls))
+
+
+def further_data(p: Parent) -> Case:
+    """Calls that cost no compile: with data of either sign alone, and with that of some kind."""
+    first, free = p.case.calls[0], set(p.case.program.input_names) - p.constrained
+    if not _admits_any_data(p):
+        return replace(p.case, calls=tuple(dict.fromkeys((*p.case.calls, _drawer(p).new_values()))))
+    fillings = (("real", (-4, -1)), ("real", (1, 8)), (p.pick(_KINDS), (-4, 4)))
+    further = (_refilled(p, first, free, kind, span) for kind, span in fillings)
+    return replace(p.case, calls=tuple(dict.fromkeys((*p.case.calls, *further))))
+
+
+def further_sizes(p: Parent) -> Case:
+    """Code for symbolic sizes is tested only by sizes that it was not compiled for."""
+    (first,), program = p.case.calls, p.case.program
+    sizes = changeable_sizes(program, first)
+    grown = p.choose.shuffled(sizes)[: p.choose.integer(1, max(len(sizes), 1))]
+    table = {old: p.pick((4 * old + 1, 4 * old, old + 16, old + 33, 2 * old)) for old in grown}
+    later = resized_call(program, first, lambda size: table.get(size, size))
+    return replace(p.case, calls=tuple(dict.fromkeys((first, later))))
 
 
 def symbolic_sizes(p: Parent) -> Case:

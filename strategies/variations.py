@@ -1,9 +1,10 @@
-"""Cases that differ from a given one in one thing, and so likely reach what it does."""
+"""Cases that differ from a given one in a thing or two, and so likely reach what it does."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from fusecheck.ir.case import Case
+from fusecheck.eager.trace import is_small
+from fusecheck.ir.case import Call, Case
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies import graph_changes, input_changes, node_changes
 from fusecheck.strategies.choices import Details
@@ -20,8 +21,8 @@ CHANGES: dict[Change, float] = {
     input_changes.size: 3,
     input_changes.dtype: 3,
     input_changes.layout: 2,
-    input_changes.data: 1.5,
-    input_changes.symbolic_sizes: 1,
+    input_changes.data: 1,
+    input_changes.symbolic_sizes: 1.5,
     input_changes.switch: 1.5,
     input_changes.gradients: 1,
     input_changes.second_call: 0.7,
@@ -29,9 +30,14 @@ CHANGES: dict[Change, float] = {
     graph_changes.returned: 1.5,
     graph_changes.written: 3,
     graph_changes.interposed: 2.5,
-    graph_changes.regrouped: 1,
+    graph_changes.regrouped: 1.5,
     graph_changes.operand: 1.5,
+    graph_changes.extended: 2,
+    graph_changes.joined: 1.5,
+    graph_changes.in_place: 2,
     graph_changes.folded: 1,
+    graph_changes.lifted: 2,
+    graph_changes.isolated: 1,
     graph_changes.bypassed: 0.7,
     graph_changes.twinned: 0.7,
     graph_changes.spliced: 2,
@@ -46,17 +52,43 @@ _FRESH: dict[Change, float] = {
     graph_changes.regrouped: 0.06,
     graph_changes.folded: 0.05,
 }
-_MOST_CALLS = 3
+_MOST_LAYOUTS = 2
+# How many changes a variation makes. A compile costs the same for several.
+_COUNTS = {1: 5, 2: 3, 3: 1}
 
 
 def draw_variation(choose: Details, vocabulary: Vocabulary, case: Case, other: Case | None) -> Case:
     """The case itself only if it admits no change at all."""
-    parent = Parent(choose, vocabulary, replace(case, calls=case.calls[:_MOST_CALLS]), other)
-    changes = dict(CHANGES)
-    while changes:
-        if varied := parent.changed(change := choose.weighted(changes)):
+    varied = start = with_fewest_calls(case)
+    for _ in range(choose.weighted(_COUNTS)):
+        varied = _changed(Parent(choose, vocabulary, varied, other))
+    return case if varied is start else with_further_calls(choose, vocabulary, varied)
+
+
+def _changed(parent: Parent) -> Case:
+    # Most of a long program is beside the point.
+    changes = CHANGES | {graph_changes.isolated: 2 * (len(parent.case.program.nodes) - 1)}
+    while any(changes.values()):
+        if varied := parent.changed(change := parent.choose.weighted(changes)):
             return varied
         del changes[change]
+    return parent.case
+
+
+def with_fewest_calls(case: Case) -> Case:
+    """Without the calls that change only the data."""
+    firsts: dict[object, Call] = {}
+    for call in case.calls:
+        firsts.setdefault(call.args, call)
+    return replace(case, calls=tuple(firsts.values())[:_MOST_LAYOUTS])
+
+
+def with_further_calls(choose: Details, vocabulary: Vocabulary, case: Case) -> Case:
+    """With the calls that make the most of one compile."""
+    if case.options.symbolic_sizes and len(case.calls) == 1:
+        case = Parent(choose, vocabulary, case).changed(input_changes.further_sizes) or case
+    if is_small(case.calls[0]):
+        case = Parent(choose, vocabulary, case).changed(input_changes.further_data) or case
     return case
 
 

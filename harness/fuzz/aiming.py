@@ -1,7 +1,7 @@
 """Spending a run on the places of its aim: which programs lie near each, and what they showed."""
 
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from fusecheck.change.aim import Aim
@@ -13,11 +13,14 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Aimed, Totals
 from fusecheck.ops.source import function_source
 
-# Of a place's parents: programs whose code differs, and those that were the first to reach its
-# lines, its function or its file.
-_WEIGHTS = (12, 6, 3, 1)
+# How much an outcome says of a program: one in a place's own lines, its function or its file.
+_NEARNESS = (30, 3, 0.01)
+# Of a place's parents, once there are any: programs whose code differs.
+_DIFFERING_SHARE = 0.6
 _DIFFERING_KEPT = 32
-# The corpus is looked through again once it has grown by this much signal.
+# The smallest of this many of them is varied.
+_TOURNAMENT = 3
+# The corpus is looked through again once it has grown by this much signal, and one for each place.
 _STALE_AFTER = 20
 
 
@@ -26,50 +29,56 @@ class _Place:
     hunk: Hunk
     shown: Aimed
     differing: list[Case] = field(default_factory=list)
-    # Keys of the corpus, the closest first.
-    rings: tuple[list[str], ...] = ()
+    # By key of the corpus.
+    nearness: dict[str, float] = field(default_factory=dict)
 
 
 class Aiming:
     def __init__(self, aim: Aim, corpus: Corpus, totals: Totals) -> None:
-        self._corpus, self._indexed = corpus, -_STALE_AFTER
+        self._corpus, self._fresh_until = corpus, 0
         self._places = [_Place(hunk, _shown(hunk, hunk in aim.hunks)) for hunk in aim.places]
         totals.aimed = tuple(place.shown for place in self._places)
 
-    def closeness(self) -> Counter[str]:
-        """For the corpus's entries. One of few that reach a place is worth more."""
+    def closeness(self) -> dict[str, float]:
+        """For the corpus's entries. Every place's nearest comes before any place's second."""
         self._index()
-        found = Counter[str]()
+        found = defaultdict[str, float](float)
         for place in self._places:
-            for weight, keys in zip((10**4, 10**2, 1), place.rings, strict=True):
-                found.update(dict.fromkeys(keys, weight + weight // (len(keys) or 1)))
+            ranked = sorted(place.nearness, key=place.nearness.__getitem__, reverse=True)
+            for rank, key in enumerate(ranked, 1):
+                found[key] = max(found[key], 1 / rank)
         return found
 
     def _index(self) -> None:
-        holders = self._corpus.holders
-        if len(holders) < self._indexed + _STALE_AFTER:
+        corpus = self._corpus
+        if len(corpus.holders) < self._fresh_until:
             return
-        self._indexed, near = len(holders), defaultdict[str, dict[str, None]](dict)
-        for name, key in holders.items():
-            near[function_of(name)][key] = near[file_of(name)][key] = None
-        files = {place.hunk.file: list(near[place.hunk.file]) for place in self._places}
+        self._fresh_until = len(corpus.holders) + _STALE_AFTER + len(self._places)
+        names, in_file = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+        for name, key in corpus.holders.items():
+            names[function_of(name)].append(name)
+            in_file[file_of(name)].append(key)
         for place in self._places:
-            hunk = place.hunk
-            probes = sorted(holders.keys() & (hunk.old_probes | hunk.new_probes))
-            within = [key for function in sorted(hunk.functions) for key in near[function]]
-            place.rings = ([*{holders[name]: None for name in probes}], within, files[hunk.file])
+            hunk, (own, function, file) = place.hunk, _NEARNESS
+            nearness = dict.fromkeys(in_file[hunk.file], file / (len(in_file[hunk.file]) or 1))
+            for name in (name for each in sorted(hunk.functions) for name in names[each]):
+                weight = own if hunk.is_reached({name}, {name}) else function
+                # An outcome that few programs reach says more of each.
+                for key in (keys := corpus.reachers(name)):
+                    nearness[key] = nearness.get(key, 0) + weight / len(keys)
+            place.nearness = {key: each / corpus.sizes[key] for key, each in nearness.items()}
 
     def parent(self, choose: random.Random) -> Case | None:
         """Places take turns by chance. One that is blamed already gets few."""
         self._index()
-        open_places = [place for place in self._places if place.differing or any(place.rings)]
+        open_places = [place for place in self._places if place.differing or place.nearness]
         if not open_places:
             return None
         (place,) = choose.choices(open_places, [0.1 if p.shown.cause else 1 for p in open_places])
-        pools: list[list[Case] | list[str]] = [place.differing, *place.rings]
-        (pool,) = choose.choices(pools, [w * bool(p) for w, p in zip(_WEIGHTS, pools, strict=True)])
-        chosen = pool[choose.randrange(len(pool))]
-        return self._corpus.case(chosen) if isinstance(chosen, str) else chosen
+        if place.differing and (not place.nearness or choose.random() < _DIFFERING_SHARE):
+            drawn = choose.choices(place.differing, k=_TOURNAMENT)
+            return min(drawn, key=lambda case: len(case.program.nodes))
+        return self._corpus.case(*choose.choices([*place.nearness], [*place.nearness.values()]))
 
     def note_touch(self, numbers: tuple[int, ...]) -> None:
         for number in numbers:

@@ -1,8 +1,9 @@
 """A run's time: when each backend must end, and how its workers share it out meanwhile."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 # A timed command returns within its budget and this much more, start-up included.
 _SLACK_SHARE = 0.1
@@ -16,7 +17,7 @@ _CUT_OFF_SHARE = 3 / 4
 SHRINKING, PRESSING_SHRINKS = 0.25, 0.5
 TRIALS = 0.05
 # Of the time for programs in a guided run: the corpus, until each of its programs has had a turn.
-REPLAY, REPLAY_FOR_A_CHANGE = 0.7, 0.35
+REPLAY, REPLAY_FOR_A_CHANGE = 0.8, 0.35
 # At most this many of its batches go first, for being nearest to the aim.
 NEAREST_BATCHES = 30
 # Of the rest: variations near the aim, if there is one.
@@ -24,7 +25,9 @@ AIMED, AIMED_AT_A_CHANGE = 0.3, 0.8
 # The other sources are weighted by their shares of the yield, but by no less than this.
 LEAST_SOURCE, LEAST_VARIED = 0.15, 0.7
 # Of a worker's time: comparing generated code with the baseline's.
-CONTRAST, CONTRAST_OF_A_CHANGE = 0.1, 0.35
+CONTRAST, CONTRAST_OF_A_CHANGE = 0.1, 0.3
+# Of a worker's time: finding the program that brought new signal, and timing the baseline.
+FEEDBACK, SAMPLES = 0.05, 0.02
 # A short run goes on trying known issues until they have had this long, and this many a turn.
 LEAST_TRIAL_SECONDS = 3.0
 LEAST_TRIALS = 2
@@ -32,6 +35,27 @@ LEAST_TRIALS = 2
 STALL_SECONDS = 15.0
 
 Clock = Callable[[], float]
+
+
+class Allowance:
+    """A share of a worker's time, for work that must not crowd out programs."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._began = share, time.monotonic()
+        self.spent, self._since = 0.0, math.inf
+
+    @property
+    def is_left(self) -> bool:
+        now = time.monotonic()
+        return self.spent + max(now - self._since, 0) <= self._share * (now - self._began)
+
+    @contextlib.contextmanager
+    def spending(self) -> Iterator[None]:
+        self._since = time.monotonic()
+        try:
+            yield
+        finally:
+            self.spent, self._since = self.spent + time.monotonic() - self._since, math.inf
 
 
 class Schedule:

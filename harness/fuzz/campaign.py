@@ -125,9 +125,12 @@ class Campaign:
         if not queue:
             return None
         mean = self.spent.get(tasks.SHRINKING, 0) / max(self._times[tasks.SHRINKING], 1)
-        is_pressing = queue[0].failed.is_regression or budget.needs_the_rest(
+        is_pressing = budget.needs_the_rest(
             len(queue) / max(self.joined - self.left, 1), mean, self.schedule.until_cut_off()
         )
+        # A failure that is left unshrunk is still reported, and one that is never met is not.
+        is_pressing &= not (self.corpus and self.corpus.has_due)
+        is_pressing |= queue[0].failed.is_regression
         share = budget.PRESSING_SHRINKS if is_pressing else budget.SHRINKING
         if not (finishing or not self._settings.seconds or self._is_due(tasks.SHRINKING, share)):
             return None

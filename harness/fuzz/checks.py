@@ -1,6 +1,5 @@
 """Checking programs, alone or in batches, and passing on what came of each."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from fusecheck.execution.batching import combined, member_at_fault
 from fusecheck.execution.build import BuildLost
 from fusecheck.execution.jobs import Result
 from fusecheck.execution.workers import Send
+from fusecheck.fuzz import budget
 from fusecheck.fuzz.contrast import Contrast
 from fusecheck.fuzz.feedback import Feedback, Program
 from fusecheck.fuzz.tasks import Checking
@@ -17,9 +17,8 @@ from fusecheck.store.messages import Judged, Said, Sampled
 from fusecheck.triage.labels import coverage_labels
 from fusecheck.triage.pipeline import Triage
 
-_NOT_BUILT = "drawn:and not built, since the baseline generates the same code"
-# Programs that pass are run on the baseline too, for its pace: a few, and then in this share.
-_FIRST_SAMPLES, _FIRST_SECONDS, _SAMPLES_SHARE = 4, 5.0, 0.02
+# Programs that pass are run on the baseline too, for its pace. These few wait for no share.
+_FIRST_SAMPLES, _FIRST_SECONDS = 4, 5.0
 
 
 class Checks:
@@ -29,19 +28,7 @@ class Checks:
         """Compiles are observed if there is a `contrast`, as in any guided run."""
         self._triage, self._send, self._feedback, self._contrast = triage, send, feedback, contrast
         self._tested, self._baseline = triage.builds.tested, triage.builds.baseline
-        self._began, self._samples, self._sample_seconds = time.monotonic(), 0, 0.0
-
-    def screen(self, batch: Sequence[Program]) -> bool:
-        """Pass a batch for which the change makes no difference. False if it needs a check."""
-        together = combined([program.case for program in batch])
-        self._send(Checking(together))
-        result = self._contrast.screened(together) if self._contrast else None
-        self._send(Checking(None))
-        if result:
-            self._count(batch, replace(result.verdict, facts=(_NOT_BUILT,) * len(batch)), None)
-            if self._feedback:
-                self._feedback.take(batch, result, alone=False)
-        return bool(result)
+        self._samples, self._sampling = 0, budget.Allowance(budget.SAMPLES)
 
     def check(self, batch: Sequence[Program]) -> tuple[Failure, ...]:
         """Check a batch, in halves if it raises. Returns what went wrong in it as a whole."""
@@ -50,7 +37,7 @@ class Checks:
         result = self._execute(together, batch[0].evidence.tries, **how)
         verdict = result.verdict
         if len(batch) == 1:
-            if result.signal and verdict.shortfalls and self._tested.target.observed:
+            if self._contrast and verdict.shortfalls and self._tested.target.observed:
                 # No finding may rest on a compiler with probes in it. The failure may be flaky.
                 unprobed = self._execute(together, 3 * batch[0].evidence.tries)
                 result = replace(unprobed, signal=result.signal, code=result.code)
@@ -84,7 +71,7 @@ class Checks:
 
     def _learn(self, compiled: Case, programs: Sequence[Program], result: Result) -> None:
         passed = [program for program in programs if program.status == "passed"]
-        if self._contrast and passed:
+        if self._contrast:
             self._contrast.take(compiled, [program.case for program in passed], result)
         if self._feedback and passed:
             self._feedback.take(passed, result, alone=compiled is passed[0].case)
@@ -107,19 +94,16 @@ class Checks:
         return result
 
     def _sample(self, case: Case, survey: bool) -> Result | None:
-        began = time.monotonic()
-        is_due = self._sample_seconds < _SAMPLES_SHARE * (began - self._began)
-        is_first = self._samples < _FIRST_SAMPLES and self._sample_seconds < _FIRST_SECONDS
-        if not self._baseline or not (is_due or is_first):
+        is_first = self._samples < _FIRST_SAMPLES and self._sampling.spent < _FIRST_SECONDS
+        if not self._baseline or not (self._sampling.is_left or is_first):
             return None
         try:
-            return self._baseline.execute(case, survey=survey)
+            with self._sampling.spending():
+                return self._baseline.execute(case, survey=survey)
         except BuildLost as lost:
             self._send(Said(f"During the run, {lost}", doubt=True))
             self._baseline = None
             return None
-        finally:
-            self._sample_seconds += time.monotonic() - began
 
     def _take(self, program: Program, result: Result) -> None:
         verdict = result.verdict
@@ -128,7 +112,7 @@ class Checks:
             failed = FailedCase(program.case, verdict.shortfalls, program.number, program.evidence)
             self._triage.examine(failed)
 
-    def _count(self, programs: Sequence[Program], verdict: Verdict, seconds: float | None) -> None:
+    def _count(self, programs: Sequence[Program], verdict: Verdict, seconds: float) -> None:
         """A batch's facts count once, since they belong to no one program."""
         for program in programs:
             program.status = verdict.status

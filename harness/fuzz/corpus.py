@@ -5,8 +5,8 @@ import itertools
 import random
 import sqlite3
 import zlib
-from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -47,10 +47,12 @@ class Corpus:
         self._database, self._lane, self._stamp = database, lane, stamp
         self._batch_size = batch_size
         with database.transaction() as sql:
-            rows = sql.execute(
-                "SELECT id, record FROM corpus WHERE lane = ? ORDER BY rowid", (lane,)
-            )
-            self.entries = {key: database.decoded(record, Entry) for key, record in rows}
+            query = "SELECT id, record, length(packed) FROM corpus WHERE lane = ? ORDER BY rowid"
+            rows = sql.execute(query, (lane,)).fetchall()
+        self.entries = {key: database.decoded(record, Entry) for key, record, _ in rows}
+        # In bytes. A change to a small program is cheap, and likely to touch what matters.
+        self.sizes: dict[str, int] = {key: size for key, _, size in rows}
+        self._shipped, self._shipped_keys = dict[str, tuple[int, ...]](), list[str]()
         # The entry that was the first to reach each piece of signal.
         self.holders = {name: key for key, entry in self.entries.items() for name in entry.signal}
         self._first_keys, self._varied = list(self.entries), Counter[str]()
@@ -58,11 +60,22 @@ class Corpus:
         # How often this run has reached each piece of signal, up to a limit.
         self.hits = Counter[str]()
 
-    def add_shipped(self, shipped: Iterable[Shipped]) -> None:
+    def add_shipped(self, shipped: Shipped) -> None:
+        held = defaultdict[int, list[str]](list)
+        for name, numbers in shipped.reachers.items():
+            held[numbers[0]].append(name)
+        self._shipped, self._shipped_keys = shipped.reachers, []
         with self._database.transaction() as sql:
-            for each in shipped:
-                if not self.holders.keys() >= set(each.signal):
-                    self._insert(sql, zlib.compress(each.case), Entry(each.signal, each.kind))
+            for number, (kind, text) in enumerate(shipped.programs):
+                self._insert(sql, data := zlib.compress(text), Entry(tuple(held[number]), kind))
+                self._shipped_keys.append(_key(data))
+
+    def reachers(self, name: str) -> list[str]:
+        """The entries that are known to reach a piece of signal."""
+        shipped = (self._shipped_keys[number] for number in self._shipped.get(name, ()))
+        return [
+            k for k in dict.fromkeys((self.holders.get(name, ""), *shipped)) if k in self.entries
+        ]
 
     def schedule(self, closeness: Mapping[str, float]) -> None:
         """Give every entry a turn: the closest first, and then those that have waited longest."""
@@ -112,7 +125,8 @@ class Corpus:
         return self.case(key)
 
     def _commonness(self, key: str) -> int:
-        return self._varied[key] + min((self.hits[n] for n in self.entries[key].signal), default=0)
+        hits = min((self.hits[name] for name in self.entries[key].signal), default=0)
+        return (1 + self._varied[key] + hits) * self.sizes[key]
 
     def admit(self, case: Case, signal: Collection[str], kind: str, passed_alone: bool) -> bool:
         """Add a passing case, for the part of `signal` that no other has."""
@@ -137,7 +151,7 @@ class Corpus:
         if not novel:
             return False
         held = self.entries.get(key, replace(entry, signal=()))
-        self.entries[key] = replace(held, signal=held.signal + novel)
+        self.entries[key], self.sizes[key] = replace(held, signal=held.signal + novel), len(data)
         self.holders.update(dict.fromkeys(novel, key))
         row = (self._lane, key, msgspec.json.encode(self.entries[key]), data)
         sql.execute("REPLACE INTO corpus VALUES (?, ?, ?, ?)", row)

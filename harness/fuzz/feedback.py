@@ -1,6 +1,5 @@
 """Feedback: finding the programs of a compile that reached new signal, and keeping them small."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from fusecheck.execution.batching import batch_kind
 from fusecheck.execution.executor import Executor
 from fusecheck.execution.jobs import Result
 from fusecheck.execution.workers import Send
+from fusecheck.fuzz import budget
 from fusecheck.fuzz.tasks import Keep, Observable, Reached
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.verdict import Evidence
@@ -19,8 +19,8 @@ from fusecheck.rewrite.candidate import Candidate, valid_case
 from fusecheck.rewrite.input_edits import without_gradients
 from fusecheck.triage.labels import label_signal
 
-# Dry runs get this share of the time, and more for each program that they bring.
-_SHARE, _SECONDS_EARNED = 0.1, 1.0
+# Dry runs get this much more time for each program that they bring.
+_SECONDS_EARNED = 1.0
 # Signal that a worker has reached this often is common.
 _COMMON = 12
 _TRIMS, _SMALL = 4, 10
@@ -46,8 +46,7 @@ class Feedback:
         self._reads_python = bool(tested.target.observed and tested.driver.observed)
         # Signal that the controller need hear no more of.
         self._held, self._times = set[str](), Counter[str]()
-        self._began, self._spent = time.monotonic(), 0.0
-        self._compiles = 0
+        self._allowance, self._compiles = budget.Allowance(budget.FEEDBACK), 0
 
     def take(self, programs: Sequence[Program], result: Result, alone: bool) -> None:
         """The programs have passed, in a compile that gave `result`."""
@@ -63,10 +62,9 @@ class Feedback:
         elif not self._tested.driver.has_dry_run:
             if novel := self.novel(result.signal):
                 self._keep(programs[0], novel, alone)
-        elif (novel := self.novel(result.signal)) and self._has_time():
-            began = time.monotonic()
-            self._attribute([p for p in programs if p.number is not None], novel)
-            self._spent += time.monotonic() - began
+        elif (novel := self.novel(result.signal)) and self._allowance.is_left:
+            with self._allowance.spending():
+                self._attribute([p for p in programs if p.number is not None], novel)
 
     def novel(self, signal: frozenset[str]) -> frozenset[str]:
         asked = signal - self._held
@@ -75,33 +73,25 @@ class Feedback:
         self._held.update(name for name in asked if self._times[name] >= _COMMON)
         return novel
 
-    def _has_time(self) -> bool:
-        return self._spent < _SHARE * (time.monotonic() - self._began)
-
     def _attribute(self, programs: Sequence[Program], novel: frozenset[str]) -> None:
         for program in sorted(programs, key=lambda program: len(program.case.program.nodes)):
             if not novel:
                 return
-            if own := self.screen(program.case, program.source):
+            if own := self._screen(program.case, program.source):
                 novel -= own
-                self._spent -= _SECONDS_EARNED
+                self._allowance.spent -= _SECONDS_EARNED
         # The rest needs several programs together, or comes and goes.
         self._held |= novel if programs else set()
 
-    def screen(self, case: Case, source: str, trims: bool = True) -> frozenset[str]:
+    def _screen(self, case: Case, source: str) -> frozenset[str]:
         """Keep a small form of the case if its dry run reaches new signal. Returns that."""
         if novel := self.novel(self._dry_signal(case)):
-            case = self._trimmed(case, novel) if trims else case
+            case = self._trimmed(case, novel)
             self._send(Keep(case, novel, source, batch_kind(case), passed_alone=False))
         return novel
 
     def _dry_signal(self, case: Case) -> frozenset[str]:
-        result = self._dry.execute(case, observe=True, dry=True)
-        # ATen refuses some graphs that generated code gets right, such as overlapping copies.
-        is_refused = (
-            result.code and result.verdict.failure and result.verdict.failure.kind == "error"
-        )
-        return result.signal if result.verdict.status == "passed" or is_refused else frozenset()
+        return dry_signal(self._dry.execute(case, observe=True, dry=True))
 
     def _trimmed(self, case: Case, needed: frozenset[str]) -> Case:
         tries = 0
@@ -126,9 +116,17 @@ class Feedback:
         self._send(Keep(program.case, novel, program.source, kind, is_evidence))
 
 
+def dry_signal(result: Result) -> frozenset[str]:
+    """The signal of a dry run, unless that shows the program to fail."""
+    # ATen refuses some graphs that generated code gets right, such as overlapping copies.
+    is_refused = result.code and result.verdict.failure and result.verdict.failure.kind == "error"
+    return result.signal if result.verdict.status == "passed" or is_refused else frozenset()
+
+
 def _plainer(case: Case) -> Iterator[Candidate]:
-    """With one call, and in fewer modes, it is quicker and shares a batch with more others."""
-    once = replace(case, calls=case.calls[:1], history=(), options=replace(case.options, threads=1))
+    """With one compile, and in fewer modes, it is quicker and shares a batch with more others."""
+    calls = tuple(call for call in case.calls if call.args == case.calls[0].args)
+    once = replace(case, calls=calls, history=(), options=replace(case.options, threads=1))
     yield lambda: replace(without_gradients(once), options=Options())
     for name in case.options.switches if len(case.options.switches) > 1 else ():
         yield partial(replace, without_gradients(once), options=Options(switches=(name,)))

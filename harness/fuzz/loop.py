@@ -39,11 +39,8 @@ class Loop:
         if settings.is_guided:
             aim = aim_of(settings, tested.target.backend)
             share = budget.CONTRAST_OF_A_CHANGE if settings.is_diff else budget.CONTRAST
-            contrast = Contrast(aim, tested, triage.builds.baseline, send, share)
+            contrast = Contrast(aim, triage.builds, send, share)
         self._checks = Checks(triage, send, feedback, contrast)
-        # A dry run says nothing of old defects, and is no evidence for a later night.
-        is_only_diff = triage.builds.seeks_only_regressions and not settings.history
-        self._screens = is_only_diff and tested.driver.has_dry_run
         self._batcher = Batcher[Program](settings.batch(tested.target.backend))
         self._spent: dict[str, float] = {}
 
@@ -67,7 +64,7 @@ class Loop:
             case tasks.Replay(saved):
                 batch = [Program(each.case, tasks.SAVED, evidence=each.evidence) for each in saved]
                 with self._charged([tasks.SAVED]):
-                    passed = self._passes(batch)
+                    passed = not self._checks.check(batch)
                 keys = tuple(each.key for each in saved)
                 failed = tuple(k for k, p in zip(keys, batch, strict=True) if p.status != "passed")
                 self._send(tasks.Replayed(keys, failed, passed and not failed))
@@ -78,15 +75,12 @@ class Loop:
                 with self._charged([tasks.TRIALS]):
                     self._triage.issues.stands(task)
 
-    def _passes(self, batch: Sequence[Program]) -> bool:
-        return (self._screens and self._checks.screen(batch)) or not self._checks.check(batch)
-
     def _check(self, batch: Sequence[Program]) -> None:
         with (
             self._charged([program.source for program in batch]),
             self._guarded(case=batch[0].case),
         ):
-            self._passes(batch)
+            self._checks.check(batch)
         numbers = tuple(program.number for program in batch if program.number is not None)
         judged = sum(program.status in ("passed", "failed") for program in batch)
         self._send(tasks.Checked(numbers, judged))

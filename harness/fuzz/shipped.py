@@ -1,8 +1,7 @@
 """The corpora that come with fusecheck, so that a first run starts warm."""
 
 import lzma
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -12,23 +11,21 @@ FOLDER = Path(__file__).parents[1] / "corpora"
 
 @dataclass(frozen=True)
 class Shipped:
-    """One line of a corpus file."""
-
-    signal: tuple[str, ...]
-    kind: str
-    # As in case.json. It is parsed when its turn comes.
-    case: msgspec.Raw
+    # Each program's kind of batch, and its case.json, which is parsed when its turn comes.
+    programs: tuple[tuple[str, msgspec.Raw], ...] = ()
+    # For each piece of signal, some of the programs that reach it, by number. The first holds it.
+    reachers: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 def shipped_path(backend: str, device: str) -> Path:
-    return FOLDER / f"{backend}-{device}.jsonl.xz"
+    return FOLDER / f"{backend}-{device}.json.xz"
 
 
-def read_shipped(path: Path) -> Iterator[Shipped]:
-    if path.exists():
-        with lzma.open(path) as lines:
-            yield from map(msgspec.json.Decoder(Shipped).decode, lines)
+def read_shipped(path: Path) -> Shipped:
+    if not path.exists():
+        return Shipped()
+    return msgspec.json.decode(lzma.decompress(path.read_bytes()), type=Shipped)
 
 
-def write_shipped(path: Path, entries: Iterable[Shipped]) -> None:
-    path.write_bytes(lzma.compress(msgspec.json.Encoder().encode_lines(entries), preset=9))
+def write_shipped(path: Path, shipped: Shipped) -> None:
+    path.write_bytes(lzma.compress(msgspec.json.encode(shipped)))

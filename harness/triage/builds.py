@@ -1,8 +1,10 @@
 """The builds on which triage tries cases."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from fusecheck.backends.base import Shortcut
+from fusecheck.change.hunks import Hunk
 from fusecheck.execution.executor import Executor
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Check, FailedCase, Verdict
@@ -17,6 +19,8 @@ class Builds:
     seeks_only_regressions: bool = False
     # Made by `check_like` so far.
     compiles: int = 0
+    # How many passing compiles have reached each hunk.
+    passes: Counter[Hunk] = field(default_factory=Counter)
 
     def check_like(
         self, failed: FailedCase, fresh: bool = False, shortcut: Shortcut | None = None

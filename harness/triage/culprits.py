@@ -10,6 +10,7 @@ from fusecheck.execution.executor import Executor
 from fusecheck.ir.signature import cause_id
 from fusecheck.ir.verdict import FailedCase
 from fusecheck.triage import compare
+from fusecheck.triage.builds import Builds
 
 Hunks = tuple[Hunk, ...]
 
@@ -27,8 +28,10 @@ def cause_of_hunks(backend: str, hunks: Hunks) -> str:
 
 
 class Culprits:
-    def __init__(self, aim: Aim, tested: Executor, baseline: Executor) -> None:
-        self._aim, self._tested, self._baseline = aim, tested, baseline
+    def __init__(self, aim: Aim, builds: Builds) -> None:
+        assert builds.baseline
+        self._aim, self._passes = aim, builds.passes
+        self._tested, self._baseline = builds.tested, builds.baseline
         self._hunks = tuple(hunk for hunk in aim.hunks if hunk.diff)
         self._builds: dict[Hunks, Build] = {}
         self._left = 0
@@ -50,10 +53,12 @@ class Culprits:
         """The smallest set of hunks without which the case passes. Empty if none is found."""
         self._left = _MOST_EXPERIMENTS
         with contextlib.suppress(_OutOfExperiments):
+            reached = self._reached(failed)
             # One that was not reached may define what the others need.
-            for hunks in dict.fromkeys((self._reached(failed), self._hunks)):
+            for hunks in dict.fromkeys((reached[:1], reached, self._hunks)):
                 if hunks and self._cures(hunks, failed):
-                    return self._smallest(hunks, (), failed)
+                    smallest = self._smallest(hunks, (), failed)
+                    return tuple(hunk for hunk in self._hunks if hunk in smallest)
         return ()
 
     def _smallest(self, hunks: Hunks, besides: Hunks, failed: FailedCase) -> Hunks:
@@ -67,7 +72,7 @@ class Culprits:
         return needed + self._smallest(second, besides + needed, failed)
 
     def _reached(self, failed: FailedCase) -> Hunks:
-        """With those that cannot be observed. A process that dies tells nothing of any."""
+        """First those that passing compiles seldom reach, and last those with no probes."""
         if len(self._hunks) < 2:
             return self._hunks
         here = there = frozenset[str]()
@@ -77,7 +82,8 @@ class Culprits:
                 build.execute(failed.case, observe=True, dry=True, fresh=True).signal
                 for build in (self._tested, self._baseline)
             )
-        return tuple(h for h in self._hunks if not h.functions or h.is_reached(here, there))
+        reached = (h for h in self._hunks if not h.functions or h.is_reached(here, there))
+        return tuple(sorted(reached, key=lambda h: (not h.functions, self._passes[h])))
 
     def _cures(self, hunks: Hunks, failed: FailedCase) -> bool:
         if not self._left:

@@ -93,10 +93,10 @@ def open_triage(
         tested = stack.enter_context(Executor(target, worker=worker))
         other = stack.enter_context(Executor(target, baseline, worker)) if baseline else None
         environment = _whole(tested.ask(jobs.describe, backend, settings.device), settings)
-        if other and aim.hunks:
-            culprits = stack.enter_context(contextlib.closing(Culprits(aim, tested, other)))
         only_regressions = settings.is_diff and settings.fail_on == "regression"
         builds = Builds(tested, other, baseline_name, only_regressions)
+        if other and aim.hunks:
+            culprits = stack.enter_context(contextlib.closing(Culprits(aim, builds)))
         yield Triage(builds, send, environment, settings.shrink, culprits)
 
 

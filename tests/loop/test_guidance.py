@@ -50,11 +50,12 @@ def test_a_batchs_signal_goes_to_the_program_that_reached_it(case_of):
 
 @pytest.mark.parametrize("path", sorted(shipped.FOLDER.glob("*.xz")), ids=lambda path: path.name)
 def test_a_shipped_corpus_opens(path, corpus):
-    entries = list(shipped.read_shipped(path))
-    corpus.add_shipped(entries)
-    corpus.add_shipped(entries)
-    assert len(corpus.entries) == len(entries) > 500
-    assert all(parse_case(bytes(each.case).decode(), path.name).calls for each in entries)
+    read = shipped.read_shipped(path)
+    corpus.add_shipped(read)
+    corpus.add_shipped(read)
+    assert len(read.programs) >= len(corpus.entries) > 500
+    assert corpus.holders.keys() == read.reachers.keys()
+    assert all(parse_case(bytes(text).decode(), path.name).calls for _, text in read.programs)
 
 
 def test_a_focus_puts_the_programs_that_reach_it_first(corpus):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from fusecheck import trace_case
 from fusecheck.backends import driver_for, driver_named
 from fusecheck.eager.trace import largest_value, trace
 from fusecheck.execution.judge import judge
+from fusecheck.ir.case import Options
 from fusecheck.ops import OPS
 from fusecheck.ops.casefile import case_json, parse_case
 from fusecheck.ops.source import function_source
@@ -15,7 +18,7 @@ from fusecheck.strategies import graph_changes, input_changes, node_changes
 from fusecheck.strategies.campaign import campaign_case, varied_cases
 from fusecheck.strategies.choices import Details
 from fusecheck.strategies.parent import MAX_OPS, Parent
-from fusecheck.strategies.variations import CHANGES
+from fusecheck.strategies.variations import CHANGES, with_fewest_calls, with_further_calls
 
 INDUCTOR, NVFUSER = (driver_named(name).vocabulary() for name in ("inductor", "nvfuser"))
 EAGER = driver_for(lambda function: function)
@@ -50,6 +53,37 @@ def test_constants_take_boundary_values(case_of):
     whole = constants(case_of("return x * 2", x="torch.arange(3)"))
     assert min(whole) < -2
     assert max(whole) > 2**32
+
+
+def test_a_constant_becomes_a_tensor_that_broadcasts(case_of):
+    found = varied(case_of("return x * 0.125", x="torch.ones(3, 4)"), graph_changes.lifted, 40)
+    assert {(), (4,), (3, 1)} <= {each.calls[0].views[1].layout.sizes for each in found}
+
+
+def test_a_write_and_its_twin_take_each_others_place(case_of):
+    writes = case_of("x.add_(y)\nreturn y", x="torch.ones(3)", y="torch.ones(3)")
+    (pure,) = varied(writes, graph_changes.in_place, 1)
+    assert [node.op for node in pure.program.nodes] == ["add"]
+    assert varied(pure, graph_changes.in_place, 1)[0].program.nodes == writes.program.nodes
+
+
+def test_any_op_of_a_chain_can_be_left_by_itself(case_of):
+    found = varied(
+        case_of("return x.sin().cumsum(0).abs()", x="torch.ones(3)"), graph_changes.isolated, 40
+    )
+    ops = {tuple(node.op for node in each.program.nodes) for each in found}
+    assert ops == {("sin",), ("cumsum",), ("abs",), ("sin", "cumsum"), ("cumsum", "abs")}
+
+
+def test_one_compile_gets_other_data_and_if_symbolic_other_sizes(case_of):
+    static = case_of("return x.amax(0)", x="torch.ones(5, 3)")
+    further = with_further_calls(Details(""), INDUCTOR, static)
+    assert len(further.distinct_calls) == 1
+    assert any(call.storages[0].values.high < 0 for call in further.calls)
+    assert with_fewest_calls(further) == static
+    symbolic = replace(static, options=Options(symbolic_sizes=True))
+    first, later = with_further_calls(Details(""), INDUCTOR, symbolic).distinct_calls
+    assert later.views[0].layout.numel > first.views[0].layout.numel
 
 
 def test_a_scatter_gets_a_step_and_a_source_that_fits(case_of):

@@ -1,0 +1,142 @@
+"""The programs from which a shipped corpus is chosen: the best for each piece of signal."""
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from fusecheck.eager.trace import evaluate, is_small
+from fusecheck.execution.batching import batch_kind
+from fusecheck.fuzz.shipped import Shipped
+from fusecheck.ir.case import Case
+from fusecheck.ir.verdict import Verdict
+from fusecheck.ops import OPS
+from fusecheck.ops.casefile import case_json
+from fusecheck.ops.generic import arguments_of
+
+# A corpus lists this many of the programs that reach a piece of signal.
+_REACHERS = 48
+# A condition that more programs meet, all in one way, likely has no other.
+_RARE = 200
+_OTHER_WAY = {"+": "-", "-": "+"}
+
+Rank = tuple[bool, int, int]
+
+
+@dataclass(eq=False)
+class Candidate:
+    case: Case
+    # Lower is better.
+    rank: Rank
+    signal: tuple[str, ...]
+    is_verified: bool = False
+
+
+def rank(case: Case, verdict: Verdict, code: str) -> Rank:
+    """First those in which a slip would show, then the cheapest, then the least plain."""
+    options, nodes = case.options, case.program.nodes
+    cost = 2 + len(nodes) + len(code) // 2000
+    # These are slow in Python, and those share a batch with few others.
+    cost *= 1 + options.symbolic_sizes
+    cost += 8 * bool(options.switches or not batch_kind(case))
+    leaves = [
+        leaf
+        for node in nodes
+        for value in (arguments_of(node).leaves if OPS[node.op].generic else node.keywords.values())
+        for leaf in (value if isinstance(value, tuple) else (value,))
+    ]
+    leaves += [arg for node in nodes for arg in node.args]
+    # A lost term or factor makes no difference at 0 or 1, nor do swapped axes of one size.
+    telling = sum(type(leaf) in (int, float) and leaf not in (0, 1) for leaf in leaves)
+    sizes = {size for view in case.calls[0].views for size in view.layout.sizes if size > 1}
+    return not _is_revealing(case, verdict), cost, -min(telling, 6) - min(len(sizes), 3)
+
+
+def _is_revealing(case: Case, verdict: Verdict) -> bool:
+    """Whether its results are decided, and none is empty, all NaN or all the same."""
+    if verdict.decided_elements < 0.9 * verdict.float_elements:
+        return False
+    if not is_small(case.calls[0]):
+        return True
+    values = evaluate(case.program, case.calls[0], "cpu")
+    for name in (node.target for node in case.program.nodes if node.reads):
+        numbers = values[name].flatten().tolist() if hasattr(values[name], "flatten") else [0]
+        if len({x for x in numbers if math.isfinite(abs(x))}) < min(max(len(numbers), 1), 2):
+            return False
+    return True
+
+
+@dataclass
+class Pool:
+    candidates: list[Candidate] = field(default_factory=list)
+    best: dict[str, Candidate] = field(default_factory=dict)
+    hits: Counter[str] = field(default_factory=Counter)
+    # How often the best program for each has been varied.
+    tries: Counter[str] = field(default_factory=Counter)
+
+    def add(self, new: Candidate) -> bool:
+        """Whether it brings new signal."""
+        count, best = len(self.best), self.best
+        self.hits.update(new.signal)
+        if won := [name for name in new.signal if name not in best or new.rank < best[name].rank]:
+            self.candidates.append(new)
+            best.update(dict.fromkeys(won, new))
+        return len(best) > count
+
+    def remove(self, failed: Iterable[Candidate]) -> None:
+        gone = set(failed)
+        self.candidates = [each for each in self.candidates if each not in gone]
+        self.best = {}
+        for each in sorted(self.candidates, key=lambda each: each.rank)[::-1]:
+            self.best.update(dict.fromkeys(each.signal, each))
+
+    def _held(self) -> dict[Candidate, list[str]]:
+        held = defaultdict[Candidate, list[str]](list)
+        for name, holder in self.best.items():
+            held[holder].append(name)
+        return held
+
+    def parents(self, choose: random.Random, count: int) -> list[Case]:
+        """Mostly those with a rare condition that has gone only one way, or with room to improve."""
+        if not (held := self._held()):
+            return []
+
+        def weight(holder: Candidate) -> float:
+            names, (is_dull, cost, _) = held[holder], holder.rank
+            one_way = sum(
+                self.hits[n] < _RARE and n[:-1] + _OTHER_WAY.get(n[-1], n[-1]) not in self.best
+                for n in names
+            )
+            promise = 0.5 + one_way + 2 * is_dull + len(holder.case.program.nodes) // 4
+            return math.sqrt(promise / cost) / (2 + min(self.tries[name] for name in names))
+
+        chosen = choose.choices(list(held), list(map(weight, held)), k=count)
+        self.tries.update(name for holder in chosen for name in held[holder])
+        return [holder.case for holder in chosen]
+
+    def cover(self) -> list[Candidate]:
+        """The holders, best first, less those whose signal a worse one that stays reveals too."""
+        held, kept, covered = self._held(), [], set[str]()
+        for holder in sorted(held, key=lambda each: each.rank)[::-1]:
+            if not covered.issuperset(held[holder]):
+                kept.append(holder)
+                covered.update(held[holder] if holder.rank[0] else holder.signal)
+        return kept[::-1]
+
+
+def shipped(cover: list[Candidate]) -> Shipped:
+    reachers = defaultdict[str, list[int]](list)
+    for number, each in enumerate(cover):
+        for name in each.signal:
+            reachers[name].append(number)
+    programs = (
+        (batch_kind(e.case), msgspec.Raw(msgspec.json.format(case_json(e.case), indent=-1)))
+        for e in cover
+    )
+    sampled = {
+        n: tuple(all_[:: -(-len(all_) // _REACHERS)]) for n, all_ in sorted(reachers.items())
+    }
+    return Shipped(tuple(programs), sampled)
