@@ -10,6 +10,7 @@ import msgspec
 
 from fusecheck.eager.trace import evaluate, is_small
 from fusecheck.execution.batching import batch_kind
+from fusecheck.execution.jobs import Result
 from fusecheck.fuzz.shipped import Shipped
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Verdict
@@ -35,10 +36,10 @@ class Candidate:
     is_verified: bool = False
 
 
-def rank(case: Case, verdict: Verdict, code: str) -> Rank:
+def rank(case: Case, result: Result) -> Rank:
     """First those in which a slip would show, then the cheapest, then the least plain."""
     options, nodes = case.options, case.program.nodes
-    cost = 2 + len(nodes) + len(code) // 2000
+    cost = 2 + len(nodes) + len(result.code) // 2000 + 5 * int(result.seconds // 2)
     # These are slow in Python, and those share a batch with few others.
     cost *= 1 + options.symbolic_sizes
     cost += 8 * bool(options.switches or not batch_kind(case))
@@ -52,7 +53,7 @@ def rank(case: Case, verdict: Verdict, code: str) -> Rank:
     # A lost term or factor makes no difference at 0 or 1, nor do swapped axes of one size.
     telling = sum(type(leaf) in (int, float) and leaf not in (0, 1) for leaf in leaves)
     sizes = {size for view in case.calls[0].views for size in view.layout.sizes if size > 1}
-    return not _is_revealing(case, verdict), cost, -min(telling, 6) - min(len(sizes), 3)
+    return not _is_revealing(case, result.verdict), cost, -min(telling, 6) - min(len(sizes), 3)
 
 
 def _is_revealing(case: Case, verdict: Verdict) -> bool:
@@ -100,7 +101,7 @@ class Pool:
         return held
 
     def parents(self, choose: random.Random, count: int) -> list[Case]:
-        """Mostly those with a rare condition that has gone only one way, or with room to improve."""
+        """Mostly those with a rare condition that has gone one way only, or room to improve."""
         if not (held := self._held()):
             return []
 

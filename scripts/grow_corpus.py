@@ -159,7 +159,7 @@ def work(settings: Settings, number: int, send: Send) -> None:
         if signal and not tested.driver.observed:
             signal |= label_signal(case, result.verdict.facts)
         if signal:
-            send(Offer(case, rank(case, result.verdict, result.code), signal, task.source))
+            send(Offer(case, rank(case, result), signal, task.source))
 
     def verify(task: Verify) -> None:
         further = partial(with_further_calls, Details(""), settings.vocabulary(backend))

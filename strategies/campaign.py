@@ -3,6 +3,7 @@
 from hypothesis import strategies as st
 
 from fusecheck.eager.trace import is_small
+from fusecheck.errors import UsageError
 from fusecheck.ir.case import Case
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies.choices import Details, Drawn
@@ -51,3 +52,11 @@ def set_among_ops(vocabulary: Vocabulary, case: Case) -> st.SearchStrategy[Case]
 def campaign_case(seed: int, index: int, vocabulary: Vocabulary, slow: bool = False) -> Case:
     """The case that a campaign draws afresh for this number, before any steering."""
     return examples(fresh_cases(vocabulary, slow), seed, index)[-1]
+
+
+def varied_case(seed: int, index: int, vocabulary: Vocabulary, *parents: Case) -> Case | None:
+    """The variation that a campaign draws for this number. None if no allowed op fits."""
+    try:
+        return examples(varied_cases(vocabulary, *parents), seed, index)[-1]
+    except UsageError:
+        return None

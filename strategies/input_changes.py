@@ -120,8 +120,8 @@ def further_data(p: Parent) -> Case:
     first, free = p.case.calls[0], set(p.case.program.input_names) - p.constrained
     if not _admits_any_data(p):
         return replace(p.case, calls=tuple(dict.fromkeys((*p.case.calls, _drawer(p).new_values()))))
-    fillings = (("real", (-4, -1)), ("real", (1, 8)), (p.pick(_KINDS), (-4, 4)))
-    further = (_refilled(p, first, free, kind, span) for kind, span in fillings)
+    further = [_refilled(p, first, free, "real", span) for span in ((-4, -1), (1, 8))]
+    further.append(_refilled(p, first, free, p.pick(_KINDS), (-4, 4)))
     return replace(p.case, calls=tuple(dict.fromkeys((*p.case.calls, *further))))
 
 
@@ -151,13 +151,14 @@ def switch(p: Parent) -> Case:
         for s in p.vocabulary.switches
         if s.needs_family in families and (s.drawn or s.needs_family or s.name == AUTOCAST)
     ]
-    # The many passes behind one setting count as a few.
-    name = p.choose.weighted({s.name: 0.3 if s.entries else 1 for s in fitting} or {"": 1})
-    if not name:
-        raise DeadEnd
-    return replace(
-        p.case, options=replace(options, switches=tuple(sorted({name} ^ {*options.switches})))
-    )
+    chosen = p.pick(fitting)
+    names = {chosen.name}
+    if p.choose.chance(0.7):
+        # One compile can try all the passes that a setting lists.
+        names.update(s.name for s in fitting if s.entries.keys() & chosen.entries.keys())
+    on = set(options.switches)
+    on = on - names if chosen.name in on else on | names
+    return replace(p.case, options=replace(options, switches=tuple(sorted(on))))
 
 
 def gradients(p: Parent) -> Case:

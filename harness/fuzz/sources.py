@@ -2,6 +2,7 @@
 
 import contextlib
 import traceback
+from collections.abc import Callable
 
 from hypothesis import strategies as st
 
@@ -23,13 +24,14 @@ from fusecheck.rewrite.input_edits import without_gradients
 from fusecheck.settings import Settings
 from fusecheck.store.issues import Issue
 from fusecheck.store.messages import Counted
-from fusecheck.strategies.campaign import fresh_cases, varied_cases
+from fusecheck.strategies.campaign import fresh_cases, varied_case
 from fusecheck.strategies.examples import examples
 from fusecheck.triage.issues import IssueView
 from fusecheck.triage.steering import steered
 
 # One program in this many is left as drawn, so that a new defect beside a known one is still met.
 _UNSTEERED_ONE_IN = 31
+_DRAW_SECONDS = 120
 
 
 class Sources:
@@ -49,10 +51,10 @@ class Sources:
             send,
         )
         self._fresh = {slow: fresh_cases(self._vocabulary, slow) for slow in (False, True)}
-        # Importing OpInfo changes global settings, so seeds are drawn in a process of their own.
-        self._seeds = Executor(
-            Target(target.backend, "cpu", max(target.timeout, 120)), tested.build
-        )
+        # Some eager kernels trust their operands, which a variation or a drawn layout rearranges.
+        # Seeds have a process to themselves, since importing OpInfo changes global settings.
+        aside = Target(target.backend, "cpu", _DRAW_SECONDS, target.imports)
+        self._variations, self._seeds = (Executor(aside, tested.build) for _ in range(2))
         # Steering saves time, and a regression may need just what a known issue does.
         is_compared = settings.baseline or settings.history
         self._steers = bool(settings.seconds or not is_compared) and not settings.is_diff
@@ -90,24 +92,23 @@ class Sources:
             (case,) = task.parents
             return case if vocabulary.gradient_share else without_gradients(case)
         if task.source == tasks.SEED:
-            return self._seed_case(task)
+            return self._ask("seeds", self._seeds, seed_case, seed, task.turn, vocabulary)
         if task.parents:
-            # No op that is allowed may fit around it.
-            with contextlib.suppress(UsageError):
-                return examples(varied_cases(vocabulary, *task.parents), seed, task.number)[-1]
-            return None
+            arguments = (seed, task.number, vocabulary, *task.parents)
+            return self._ask("variations", self._variations, varied_case, *arguments)
         return examples(self._fresh[task.source == tasks.LONG], seed, task.number)[-1]
 
-    def _seed_case(self, task: Draw) -> Case | None:
+    def _ask(
+        self, group: str, child: Executor, draw: Callable[..., Case | None], *arguments: object
+    ) -> Case | None:
         try:
-            case = self._seeds.ask(seed_case, self._settings.seed, task.turn, self._vocabulary)
+            case = child.ask(draw, *arguments)
             outcome = "gave a program" if case else "gave no program"
         except ChildLost as lost:
-            # Some eager kernels trust their operands, which drawn layouts have rearranged.
             if lost.exit_code > 0:
-                raise RuntimeError(f"drawing a seed failed:\n{lost.output}") from None
+                raise RuntimeError(f"drawing {group} failed:\n{lost.output}") from None
             case, outcome = None, "hung in eager" if lost.timed_out else "crashed in eager"
-        self._send(Counted((f"seeds:{outcome}",)))
+        self._send(Counted((f"{group}:{outcome}",)))
         return case
 
 

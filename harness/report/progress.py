@@ -42,7 +42,8 @@ class Progress:
     def announce(self, finding: Finding) -> None:
         if (key := (finding.cause, label_of(finding))) not in self._announced:
             self._announced.add(key)
-            self._say(f"found ({label_of(finding)}): {printable(finding.title)}")
+            hunk = f". {finding.location}" * bool(finding.blame and finding.blame.change)
+            self._say(printable(f"found ({label_of(finding)}): {finding.title}{hunk}"))
 
     def close(self) -> None:
         """Give the terminal back until there is more to show."""

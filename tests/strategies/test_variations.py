@@ -61,7 +61,7 @@ def test_a_constant_becomes_a_tensor_that_broadcasts(case_of):
 
 
 def test_a_write_and_its_twin_take_each_others_place(case_of):
-    writes = case_of("x.add_(y)\nreturn y", x="torch.ones(3)", y="torch.ones(3)")
+    writes = case_of("x.add_(y); return y", x="torch.ones(3)", y="torch.ones(3)")
     (pure,) = varied(writes, graph_changes.in_place, 1)
     assert [node.op for node in pure.program.nodes] == ["add"]
     assert varied(pure, graph_changes.in_place, 1)[0].program.nodes == writes.program.nodes
