@@ -138,7 +138,9 @@ class Builder:
             return tensors[0]
         for name, result in results.items():
             value = Value(name, result)
-            if source := next((t for t in tensors if storage_id(t.tensor) == storage_id(result)), None):
+            if source := next(
+                (t for t in tensors if storage_id(t.tensor) == storage_id(result)), None
+            ):
                 value.base = source.root
                 value.writable = source.writable and self._can_write_through(record, result)
             value.writable &= not may_self_overlap(layout_of(result))

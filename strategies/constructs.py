@@ -42,7 +42,9 @@ _FOR_GRADIENTS = frozenset({"checkpoint", "autograd_function", "dropout"})
 
 def with_constructs(choose: Choices, vocabulary: Vocabulary) -> Vocabulary:
     """The vocabulary with one or two groups of those ops."""
-    shares = {i: share for i, (ops, share) in enumerate(_GROUPS) if all(map(vocabulary.allows, ops))}
+    shares = {
+        i: share for i, (ops, share) in enumerate(_GROUPS) if all(map(vocabulary.allows, ops))
+    }
     weights = dict(vocabulary.weights)
     for _ in range(choose.weighted({1: 3, 2: 1}) if shares else 0):
         weights |= _GROUPS[choose.weighted(shares)][0]
@@ -108,6 +110,8 @@ def in_steps(choose: Choices, case: Case) -> Case:
     free = (p.name for p in program.inputs if p.kind == "tensor" and p.dtype in FLOAT)
     kept = [n for n in free if n not in constrained and (n in written or choose.chance(0.4))]
     # What a step leaves is not known here, and could make the next one invalid.
-    is_steady = not has_draws(program) and not any(_is_decided_by_data(n.op) for n in program.all_nodes)
+    is_steady = not has_draws(program) and not any(
+        _is_decided_by_data(n.op) for n in program.all_nodes
+    )
     is_steady &= constrained.isdisjoint(written)
     return with_persistent(case, kept) if is_steady else case

@@ -28,7 +28,9 @@ def _at_any_size(b: Builder, y: Value, dim: int = 0) -> Value:
     unary = {
         name: weight
         for name, weight in b.swarm.ops.items()
-        if OPS[name].form in ("unary", "cast") and OPS[name].domain == "any" and OPS[name].elementwise
+        if OPS[name].form in ("unary", "cast")
+        and OPS[name].domain == "any"
+        and OPS[name].elementwise
     }
     for _ in range(choose.integer(0, 3) if y.rank else 0):
         with b.attempt():

@@ -12,11 +12,11 @@ from fusecheck.ir.dtypes import ITEM_SIZES
 from fusecheck.ir.layout import FAR_OFFSET, memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
+from fusecheck.oracle.draws import has_draws
 from fusecheck.rewrite import edits
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.prune import pruned
 from fusecheck.rewrite.resize import resized_case
-from fusecheck.oracle.draws import has_draws
 from fusecheck.strategies import constructs
 from fusecheck.strategies.autocast import perhaps_under_autocast
 from fusecheck.strategies.backward import with_backward
@@ -63,7 +63,9 @@ class Limits:
 
 def draw_campaign_case(choose: Drawn, vocabulary: Vocabulary, slow: bool) -> Case:
     if slow and vocabulary.constructs and choose.chance(_CONSTRUCT_SHARE):
-        vocabulary = constructs.with_constructs(choose, vocabulary) if not vocabulary.ops else vocabulary
+        vocabulary = (
+            constructs.with_constructs(choose, vocabulary) if not vocabulary.ops else vocabulary
+        )
         limits = Limits(slow=True)
     elif slow and choose.chance(0.15):
         limits = Limits(USUAL_MAX_OPS, SLOW_MAX_OPS, slow=True)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.backward import has_backward
-from fusecheck.eager.trace import is_small, trace, written_inputs
+from fusecheck.eager.trace import has_constructs, is_small, trace, written_inputs
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Case, GradientLayout, View, make_node
 from fusecheck.ir.dtypes import FLOAT
@@ -29,7 +29,11 @@ def perhaps_with_extremum(choose: Details, vocabulary: Vocabulary, case: Case) -
         return case
     program, infos = case.program, trace(case.program, case.calls[0])
     floats = [name for name in program.outputs if infos[name].dtype in FLOAT]
-    operands = [name for name in floats if infos[name].shape and infos[name].layout.numel]
+    # A size may depend on data.
+    traces = [
+        trace(program, call) for call in (case.calls if has_constructs(program) else case.calls[:1])
+    ]
+    operands = [n for n in floats if infos[n].shape and all(t[n].layout.numel for t in traces)]
     functions = [
         name
         for name, op in OPS.items()

@@ -127,7 +127,9 @@ def checkpoint(b: Builder, op: Op) -> Value:
         region.outputs = list(dict.fromkeys([y, *(v for v in others if not v.is_input)]))
         shown = [value in b.returned for value in region.outputs]
     first = region.add(len(shown))
-    b.returned += [v for v, is_shown in zip(b.values[-len(shown) :], shown, strict=True) if is_shown]
+    b.returned += [
+        v for v, is_shown in zip(b.values[-len(shown) :], shown, strict=True) if is_shown
+    ]
     return first
 
 

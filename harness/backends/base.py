@@ -182,7 +182,9 @@ class Driver:
         """The text that compiles and calls a case. Raises Unsupported."""
         compiling = self.compile_script(case.options)
         autocast, strict = case.options.autocast, self.promises_strides
-        body = f"{function_source(case.program, autocast, checks_strides=strict)}\n\n{compiling.body}"
+        body = (
+            f"{function_source(case.program, autocast, checks_strides=strict)}\n\n{compiling.body}"
+        )
         calls = ("compiled(*inputs)",) * len(case.calls)
         return replace(compiling, body=body, calls=calls)
 

@@ -71,7 +71,9 @@ def _run_unrolled(program: Program, device: str, *arguments: Any) -> tuple[torch
             result = op_function(node, device)(*operands)
             results = result if node.bodies or len(node.results) > 1 else [result]
         else:
-            is_opaque = OPS[node.op].family == "custom" or (node.op in CONTROL_FLOW and node.written)
+            is_opaque = OPS[node.op].family == "custom" or (
+                node.op in CONTROL_FLOW and node.written
+            )
             if is_opaque and any(x.requires_grad for x in operands):
                 raise RuntimeError(f"{node.op} has no derivative")
             results = [values[name] for name in unrolling.region(node)]

@@ -39,7 +39,9 @@ def require_one_meaning(program: Program, values: Mapping[str, Any]) -> None:
             single.update(name for name in node.results if 1 in values[name].shape[axes])
 
 
-def _require_any_size(node: Node, values: Mapping[str, Any], name: str, is_single: bool, is_written: bool) -> None:
+def _require_any_size(
+    node: Node, values: Mapping[str, Any], name: str, is_single: bool, is_written: bool
+) -> None:
     op, x, result = OPS[node.op], values[name], values[node.target]
     is_view = base_name(node.op) in _MAY_COPY and storage_id(x) == storage_id(result)
     if op.reads_storage or (is_view and is_written):

@@ -32,7 +32,9 @@ _LAYERS = (norms, spatial, attention, losses, foreach)
 _CONSTRUCTS = (regions, dynamic, random)
 
 OPS: dict[str, Op] = _Records(
-    (op.name, op) for family in (*_PRIMITIVE, composite, *_LAYERS, *_CONSTRUCTS) for op in family.OPS
+    (op.name, op)
+    for family in (*_PRIMITIVE, composite, *_LAYERS, *_CONSTRUCTS)
+    for op in family.OPS
 )
 BUILT_IN_OPS = frozenset(OPS)
 # A registered op with a built-in one's name is listed under this, since rewrites still need ours.

@@ -58,7 +58,10 @@ def function_source(
     Factories read a global named `device`. `checks_strides` is for a compiler that promises custom
     ops the layouts that their tags ask for.
     """
-    printer, outputs = Printer(program, statement_source, checks_strides), ", ".join(program.outputs)
+    printer, outputs = (
+        Printer(program, statement_source, checks_strides),
+        ", ".join(program.outputs),
+    )
     returned = outputs if len(program.outputs) > 1 else f"({outputs}{',' if outputs else ''})"
     body = [*printer.lines(program.nodes), f"return {returned}"]
     if autocast:

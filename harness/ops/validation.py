@@ -78,7 +78,9 @@ def _validate_program(program: Program, depth: int = 0) -> None:
         if depth:
             continue
         _require_dtype(parameter.dtype)
-        _require(parameter.kind == "tensor" or not parameter.persistent, "only a tensor can persist")
+        _require(
+            parameter.kind == "tensor" or not parameter.persistent, "only a tensor can persist"
+        )
         is_float = parameter.kind != "number" and parameter.dtype in FLOAT | FLOAT8 | COMPLEX
         _require(is_float or not parameter.requires_grad, "only a float tensor can require grad")
     for node in program.nodes:

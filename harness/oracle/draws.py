@@ -128,7 +128,10 @@ class Draws:
         shown = [(node, outputs[i]) for node, i in zip(self.nodes, self.places, strict=True)]
         for node, x in shown:
             info = self._infos[node.target]
-            if not isinstance(x, Tensor) or (x.shape, dtype_name(x.dtype)) != (info.shape, info.dtype):
+            if not isinstance(x, Tensor) or (x.shape, dtype_name(x.dtype)) != (
+                info.shape,
+                info.dtype,
+            ):
                 return None
         return [_draw_in(node, x.detach()) for node, x in shown]
 
@@ -143,7 +146,9 @@ class Draws:
             return []
         place = self.places[found[0]]
         message = f"output {place}, the draw of {self.nodes[found[0]].op}, {found[1]}"
-        return [Failure("value", message, value=self._names[place], output=place, pattern=IMPLAUSIBLE)]
+        return [
+            Failure("value", message, value=self._names[place], output=place, pattern=IMPLAUSIBLE)
+        ]
 
 
 def _draw_in(node: Node, result: Tensor) -> Tensor:

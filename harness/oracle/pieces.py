@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fusecheck.eager.arguments import arguments_over, dtype_name, layout_of, literal_storage, storage_id
+from fusecheck.eager.arguments import (
+    arguments_over,
+    dtype_name,
+    layout_of,
+    literal_storage,
+    storage_id,
+)
 from fusecheck.eager.execute import node_values, operands_of
 from fusecheck.eager.trace import TensorInfo, Trace, has_constructs
 from fusecheck.errors import Unsupported

@@ -57,8 +57,13 @@ def inputs_source(name: str, program: Program, call: Call, guarded: bool = False
         view = f"{layout.sizes}, {layout.strides}" + f", {layout.offset}" * bool(layout.offset)
         plain = ".detach()" * (arg.storage in filled)
         lines.append(f"{parameter.name} = {flat}.as_strided({view}){plain}")
-    tracked = (parameter.name for parameter in program.inputs if parameter.requires_grad)
-    lines += [f"{name} = {name}.detach().requires_grad_()" for name in tracked]
+    for p in program.inputs:
+        if p.persistent:
+            lines.append(
+                f"{p.name} = torch.nn.Parameter({p.name}, requires_grad={p.requires_grad})"
+            )
+        elif p.requires_grad:
+            lines.append(f"{p.name} = {p.name}.detach().requires_grad_()")
     lines.append(f"return [{', '.join(parameter.name for parameter in program.inputs)}]")
     wrapped = (
         textwrap.fill(

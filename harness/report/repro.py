@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fusecheck.backends.base import Script
-from fusecheck.eager.arguments import filled_storages
+from fusecheck.eager.arguments import carried_inputs, filled_storages
 from fusecheck.eager.gradients import gradients_of, output_gradient
 from fusecheck.errors import CANNOT_RUN
 from fusecheck.ir import damage
@@ -29,6 +29,7 @@ from fusecheck.report.repro_checks import (
     gradients_source,
     needs_guards,
 )
+from fusecheck.report.repro_reference import ReproReference, repro_reference
 from fusecheck.report.text import printable
 
 # Identical calls in a repro of a race, for each one that it took on average to show it.
@@ -65,6 +66,16 @@ def defect_is(symptom, saying=("",), unless=()):
 
 defect_is(None)
 '''
+_STEPS = '''\
+def carried(old, new, places):
+    """The next step's inputs. Those at `places` are the old ones, as the last step left them."""
+    return [old[place] if place in places else x for place, x in enumerate(new)]
+
+
+def copied(inputs):
+    copies = copy.deepcopy([x.detach() if torch.is_tensor(x) else x for x in inputs])
+    return [y.requires_grad_(x.requires_grad) if torch.is_tensor(x) else y for x, y in zip(inputs, copies)]
+'''
 
 
 @dataclass(frozen=True)
@@ -78,6 +89,8 @@ class _Calls:
     earlier: Sequence[str]
     earlier_eager: Sequence[str]
     failing: Sequence[str]
+    # Whether the failing call's inputs are in part what the earlier calls left.
+    are_steps: bool = False
 
 
 def repro_source(
@@ -94,7 +107,8 @@ def repro_source(
         failure = replace(failure, call=len(case.calls) - 1)
     script, earlier = script_of(case), [(one, script_of(one)) for one in case.history]
     threads, guarded = case.options.threads, guarded or needs_guards(failure)
-    standard = ["import contextlib"] * bool(earlier)
+    are_steps = any(carried_inputs(case, index) for index in range(failure.call + 1))
+    standard = ["import contextlib"] * bool(earlier) + ["import copy"] * are_steps
     standard += ["from concurrent.futures import ThreadPoolExecutor"] * (threads > 1)
     imports = dict.fromkeys(line for s in (script, *(s for _, s in earlier)) for line in s.imports)
     head = "\n".join([*standard, "import torch", *imports, f'\ndevice = "{device}"'])
@@ -111,13 +125,18 @@ def repro_source(
     parts.append(definitions)
     if not script.defines_function:
         parts.append("# The same in eager PyTorch.\n" + function_source(case.program))
+    reference = repro_reference(case, failure, failure.kind not in WITHOUT_RESULTS)
+    parts += [*reference.definitions, _STEPS * are_steps]
     calls = case.calls[: (failure.call // threads + 1) * threads]
     makers = _makers(calls)
     parts += [inputs_source(name, case.program, call, guarded) for call, name in makers.items()]
     lines = _case_calls(calls, failure, script, threads)
+    if are_steps:
+        lines = _in_steps(lines, replace(case, calls=calls), script)
+    lines = replace(lines, failing=[*reference.seeding, *lines.failing])
     if differentiates:
         lines = replace(lines, failing=[*lines.failing, "gradients = by_input(outputs, inputs)"])
-    parts.append(_trial(lines, compiling, failure, script, device, timeout))
+    parts.append(_trial(lines, reference, compiling, failure, script, device, timeout))
     return "\n\n".join(filter(None, parts))
 
 
@@ -208,6 +227,17 @@ def _case_calls(calls: tuple[Call, ...], failure: Failure, script: Script, threa
     return _Calls(f"{makers[calls[index]]}()", storage, lines[:first], eager, failing)
 
 
+def _in_steps(lines: _Calls, case: Case, script: Script) -> _Calls:
+    makers = _makers(case.calls)
+    *earlier, last = (
+        f"carried(inputs, {makers[call]}(), {places})" if places else f"{makers[call]}()"
+        for index, call in enumerate(case.calls)
+        for places in [carried_inputs(case, index)]
+    )
+    steps = [line for i, x in enumerate(earlier) for line in (f"inputs = {x}", script.calls[i])]
+    return replace(lines, inputs=last, earlier=steps, are_steps=True)
+
+
 def _storage_source(call: Call, failure: Failure) -> str:
     for position, arg in enumerate(call.args):
         if isinstance(arg, View) and arg.storage == failure.storage:
@@ -223,14 +253,26 @@ def _block(opening: str, lines: Sequence[str]) -> list[str]:
 
 
 def _trial(
-    calls: _Calls, compiling: str, failure: Failure, script: Script, device: str, timeout: float
+    calls: _Calls,
+    reference: ReproReference,
+    compiling: str,
+    failure: Failure,
+    script: Script,
+    device: str,
+    timeout: float,
 ) -> str:
     """The end of every script: eager runs, then the compiler, then the check."""
-    lines = [f"expected_inputs = {calls.inputs}", "expected = f(*expected_inputs)"]
-    attempt = [f"inputs = {calls.inputs}"]
-    if failure.pattern == damage.NEVER_WRITTEN and failure.output is not None:
+    lines, attempt, late = [f"expected_inputs = {calls.inputs}"], [f"inputs = {calls.inputs}"], []
+    if calls.are_steps and failure.kind in WITHOUT_RESULTS:
+        lines = [calls.earlier[0].replace("inputs", "expected_inputs", 1), *reference.lines]
+    elif calls.are_steps:
+        lines, late = [], [*reference.lines]
+        attempt.append("expected_inputs = copied(inputs)")
+    else:
+        (late if reference.needs_outputs else lines).extend(reference.lines)
+    if failure.pattern == damage.NEVER_WRITTEN and failure.output is not None and not late:
         attempt.append("[torch.full_like(x, 90) for x in expected]  # Left in freed memory.")
-    attempt += calls.failing
+    attempt += [*calls.failing, *late]
     if failure.kind in WITHOUT_RESULTS:
         lines += [*calls.earlier_eager, "", *watch_lines(failure, script, device, timeout)]
         lines += compiling.splitlines()

@@ -13,6 +13,7 @@ from fusecheck.oracle.compare import (
     SHARES_SOURCE,
     WRONG_DEVICE,
 )
+from fusecheck.oracle.draws import IMPLAUSIBLE
 from fusecheck.oracle.gradients import WRONG_REQUIRES_GRAD
 from fusecheck.oracle.memory import GUARD_BYTE, GUARD_BYTES
 
@@ -53,6 +54,8 @@ def check_lines(failure: Failure, storage: str) -> list[str]:
     got, want = f"outputs[{failure.output}]", f"expected[{failure.output}]"
     if needs_guards(failure):
         return [f'assert all((g == {GUARD_BYTE}).all() for g in guards), "{failure.pattern}"']
+    if failure.pattern == IMPLAUSIBLE:
+        return ["assert not implausible(draws), implausible(draws)"]
     if failure.pattern == LAYOUT_CHANGED:
         return [
             "for pair in zip(*(filter(torch.is_tensor, xs) for xs in (inputs, expected_inputs))):",

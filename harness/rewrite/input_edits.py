@@ -106,7 +106,9 @@ def retyped(case: Case, table: Mapping[str, str], only: Collection[str] | None =
 
 def _retyped_node(node: Node, table: Mapping[str, str]) -> Node:
     if node.bodies:
-        bodies = (replace(b, nodes=tuple(_retyped_node(n, table) for n in b.nodes)) for b in node.bodies)
+        bodies = (
+            replace(b, nodes=tuple(_retyped_node(n, table) for n in b.nodes)) for b in node.bodies
+        )
         return replace(node, bodies=tuple(bodies))
     if OPS[node.op].generic:
         symbols = {Symbol(f"torch.{old}"): Symbol(f"torch.{new}") for old, new in table.items()}

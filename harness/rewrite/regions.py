@@ -23,7 +23,9 @@ def inlined(
     Without a call, a cond takes its first branch and a loop one turn, and no shape is known.
     """
     values: dict[str, Any] = defaultdict(lambda: torch.empty(1, device="meta"))
-    values.update(zip(program.input_names, make_arguments(program, call), strict=True) if call else ())
+    values.update(
+        zip(program.input_names, make_arguments(program, call), strict=True) if call else ()
+    )
     nodes: list[Node] = []
 
     def step(node: Node) -> None:
@@ -48,7 +50,9 @@ def tidied(node: Node) -> Node:
     read = [{*body.program.users(), *body.outputs} for body in bodies]
     # Counted from the end, as they are in the bodies too.
     captured = range(own_operands(node) - len(node.args), 0)
-    idle = [i for i in captured if all(b.inputs[i] not in r for b, r in zip(bodies, read, strict=True))]
+    idle = [
+        i for i in captured if all(b.inputs[i] not in r for b, r in zip(bodies, read, strict=True))
+    ]
     kept = _without(range(len(node.args)), idle)
     may_write = node.op == "triton_kernel" or any(body.program.writes for body in bodies)
     return replace(
@@ -128,7 +132,9 @@ def _hoisted(node: Node, number: int, program: Program) -> Iterator[tuple[Node, 
         if inner.written or len(inner.results) != 1 or not outer.keys() >= set(inner.reads):
             continue
         moved = replace(inner.reading(outer.__getitem__), results=(next(program.fresh_names("v")),))
-        bodies = (replace(b, inputs=(*b.inputs, next(b.program.fresh_names("v")))) for b in node.bodies)
+        bodies = (
+            replace(b, inputs=(*b.inputs, next(b.program.fresh_names("v")))) for b in node.bodies
+        )
         region = replace(node, args=(*node.args, moved.target), bodies=tuple(bodies))
         rest = Body((*body.inputs, inner.target), _without(body.nodes, [position]), body.outputs)
         yield moved, _with_body(region, number, rest)

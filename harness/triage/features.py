@@ -45,6 +45,7 @@ _FLAGS: dict[str, Callable[[Case], object]] = {
         OPS[node.op].generic and not is_aten(node.op) for node in case.program.nodes
     ),
     "input:requires-grad": lambda case: case.program.has_gradients,
+    "input:persistent": lambda case: any(p.persistent for p in case.program.inputs),
     "input:scalar": lambda case: any(p.kind != "tensor" for p in case.program.inputs),
 }
 # Each layout that output gradients may have, but the plain one.
@@ -126,6 +127,13 @@ def node_features(node: Node) -> set[str]:
     return {op_feature(node), family_feature(node), f"any:{OPS[node.op].family}"}
 
 
+def inner_features(node: Node) -> set[str]:
+    """What a region's bodies hold beyond glue. Two defects of one kind of region differ in that."""
+    inner = [each for body in node.bodies for each in body.program.all_nodes]
+    features = {op_feature(each) for each in inner} - GLUE
+    return features | {family_feature(each) for each in inner if each.written}
+
+
 def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[str]:
     """A shrunk case's features. At the positions `interchangeable`, a stand-in fails too."""
     nodes, named = case.program.nodes, set[str]()
@@ -134,6 +142,7 @@ def needed_features(case: Case, interchangeable: Collection[int]) -> frozenset[s
             named.add(op_feature(node))
         if position in interchangeable or node.written:
             named.add(family_feature(node))
+        named |= inner_features(node)
     if any(named <= node_features(node) for node in nodes):
         named |= count_features(case)
     return frozenset(named | input_features(case))
@@ -163,7 +172,7 @@ def fine_features(case: Case, failure: Failure) -> set[str]:
 
 def present_features(case: Case) -> frozenset[str]:
     """Every feature that shrinking `case` could come to need."""
-    features = input_features(case).union(*map(node_features, case.program.nodes))
+    features = input_features(case).union(*map(node_features, case.program.all_nodes))
     # Once for the generic nodes, and once for the composites among their parts.
     for _ in range(2):
         case = decomposed(case)

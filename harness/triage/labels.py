@@ -14,7 +14,7 @@ from fusecheck.ops.vocabulary import Switch
 def coverage_labels(case: Case) -> set[str]:
     program, options, first = case.program, case.options, case.calls[0]
     infos = trace(program, first)
-    labels = {f"op:{node.op}" for node in program.nodes}
+    labels = {f"op:{node.op}" for node in program.all_nodes}
     labels.update(f"dtype:{info.dtype}" for info in infos.values())
     labels.update(f"layout:{name}" for name in _layouts(case, infos))
     labels.update(f"write:{name}" for name in _writes(case, infos))
@@ -23,6 +23,7 @@ def coverage_labels(case: Case) -> set[str]:
         "call:symbolic sizes": options.symbolic_sizes,
         "call:gradients": program.has_gradients,
         f"call:{options.gradient_layout} output gradients": program.has_gradients,
+        "call:steps on the same state": any(p.persistent for p in program.inputs),
         "call:several threads": options.threads > 1,
         "call:over 100 distinct inputs": len(case.distinct_calls) > 100,
         "layout:large": not is_small(first),

@@ -13,6 +13,7 @@ from fusecheck.ir.verdict import Failure
 from fusecheck.ops import OPS
 from fusecheck.ops.pointwise import STAND_INS
 from fusecheck.oracle.compare import LAYOUT_CHANGED, OVERRUN, WRONG_DEVICE
+from fusecheck.oracle.draws import IMPLAUSIBLE
 from fusecheck.oracle.gradients import WRONG_REQUIRES_GRAD
 from fusecheck.triage.features import (
     ANY_OP,
@@ -49,6 +50,7 @@ _VERBS = {
     damage.ROW_MAJOR: "ignores its target's order of axes",
     damage.SHARED: "returns an alias where eager copies",
     damage.NOT_SHARED: "returns a copy where eager aliases",
+    IMPLAUSIBLE: "draws numbers that are not random",
     OVERRUN: "returns more than its storage holds",
     LAYOUT_CHANGED: "changes an input's layout",
     WRONG_REQUIRES_GRAD: "gives the wrong requires_grad",
@@ -65,6 +67,7 @@ _FAMILIES = {
 _CONDITIONS = {
     "hazard:old-value": "when its old value is still needed",
     "input:shared-storage": "when inputs share storage",
+    "input:persistent": "on a later step",
     "calls:several": "on a later call",
     "calls:history": "after another program",
     "written:several-inputs": "with two written inputs",

@@ -22,6 +22,7 @@ from fusecheck.triage.features import (
     dtype_feature,
     family_feature,
     has_particular_data,
+    inner_features,
     input_features,
     node_features,
     op_feature,
@@ -86,7 +87,7 @@ def sites_of(case: Case, call: Call) -> list[Site]:
         stays = _stays_expanded(node, infos, lambda name: "expanded" in traits(name))
         (expanded.add if stays else expanded.discard)(stored)
         result = traits(node.results[0]) if node.results else frozenset()
-        kinds = frozenset({ANY_OP, *node_features(node)})
+        kinds = frozenset({ANY_OP, *node_features(node), *inner_features(node)})
         sites.append(Site(node, kinds, tuple(operands), result, tuple(reaching)))
         if node.written:
             written.update(infos[name].root for name in node.written)
@@ -122,10 +123,12 @@ class _Wanted:
     result: frozenset[str]
     # Each operand that matters: its position unless any will do, its name or value, its traits.
     operands: tuple[tuple[int | None, Operand, frozenset[str]], ...]
+    # What a region must hold.
+    within: frozenset[str]
 
     def fits(self, site: Site) -> bool:
         """Whether the site could be this node, whatever the other nodes are."""
-        is_alike = self.kind in site.kinds and self.result <= site.result
+        is_alike = {self.kind, *self.within} <= site.kinds and self.result <= site.result
         return is_alike and next(_bindings(self.operands, site, {}), None) is not None
 
     def is_loose(self, bound: Collection[Operand]) -> bool:
@@ -198,7 +201,9 @@ def _wanted(site: Site, features: Collection[str], wired: Collection[str]) -> _W
         for position, (arg, traits) in enumerate(zip(node.args, site.operands, strict=True))
         if (arg in wired or traits - {"rank 1"} if isinstance(arg, str) else arg in telling)
     )
-    return _Wanted(kind, "".join(node.results[:1]), site.result, operands)
+    return _Wanted(
+        kind, "".join(node.results[:1]), site.result, operands, frozenset(inner_features(node))
+    )
 
 
 def _bindings(

@@ -29,6 +29,11 @@ class Inputs:
     def copied(self) -> list[Tensor]:
         return [storage.clone() for storage in self.storages]
 
+    def restore(self) -> None:
+        """Undo what has been written to the tensors since they were added."""
+        for position, tensor in self._positions.values():
+            tensor.untyped_storage().copy_(self.storages[position].untyped_storage())
+
     def holds(self, tensor: Tensor) -> bool:
         return storage_id(tensor) in self._positions
 

@@ -77,7 +77,11 @@ class Recorder:
         self._fresh: Iterator[str] = (
             name for i in itertools.count() if (name := f"t{i}") not in self.values
         )
-        self.device, self._takes_inputs = "cpu", True
+        self.device, self.takes_inputs = "cpu", True
+        # False for the body of a region that autograd does not enter.
+        self.follows_gradients = True
+        # Whether sizes that depend on data stay so, or are taken as they are in this call.
+        self.keeps_sizes = False
         for label, value in arguments.items():
             self.lift(value, label)
 
@@ -85,14 +89,14 @@ class Recorder:
     def over(cls, tensors: Mapping[str, Tensor], names: Iterator[str], device: str) -> "Recorder":
         """For a part of another program, which reads those of its values and nothing else."""
         r = cls({}, {})
-        r._fresh, r.device, r._takes_inputs = names, device, False
+        r._fresh, r.device, r.takes_inputs = names, device, False
         for name, tensor in tensors.items():
             r.bind(name, tensor)
         return r
 
     def lift(self, value: Any, label: str = "") -> str:
         """Make `value` an input, with its contents as they are now."""
-        if not self._takes_inputs:
+        if not self.takes_inputs:
             raise Untraceable("it makes a tensor without an ATen op")
         word = "_".join(re.findall("[a-z0-9_]+", label.removeprefix("f.")))[-40:]
         spare = (name for i in itertools.count() if (name := f"x{i}") not in self.values)
@@ -143,6 +147,13 @@ class Recorder:
         self.record(node, [result] * len(node.results))
         return result
 
+    def drawn(self, op: str, result: Tensor, *operands: Tensor, **attrs: Attribute) -> Tensor:
+        """Record a random op that has run."""
+        if not self.takes_inputs:
+            raise Untraceable(f"it draws random numbers with {op}")
+        self.record(make_node(self.fresh_name(), op, *map(self.name, operands), **attrs), [result])
+        return result
+
     def operand(self, value: Any) -> Operand:
         if isinstance(value, Tensor):
             return self.name(value)
@@ -176,7 +187,7 @@ class Recorder:
 
     def detached(self, tensor: Tensor) -> Tensor:
         """The tensor as a value through which no gradient flows."""
-        if self.name(tensor) not in self.tracked:
+        if self.name(tensor) not in self.tracked or not self.follows_gradients:
             return tensor
         return self.dropped_if_unused(self.emit("aten.detach.default", tensor, arguments="{0}"))
 

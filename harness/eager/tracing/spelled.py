@@ -15,7 +15,10 @@ from fusecheck.eager.defined import overlap
 from fusecheck.eager.tracing.generic import constant_arguments, picked_results
 from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.eager.tracing.recorder import Recorder
+from fusecheck.eager.tracing.unforeseen import Item
 from fusecheck.ir.case import Attribute, Node, make_node
+from fusecheck.ops import OPS
+from fusecheck.ops.arguments import Arguments, Field
 from fusecheck.ops.callees import python_parameters, tensor_functions
 from fusecheck.ops.generic import base_name, is_generic
 
@@ -58,6 +61,15 @@ class SpelledCall:
 
     def __init__(self, r: Recorder, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self._r, self._op = r, op
+        leaves = Arguments(tuple(args), kwargs).leaves
+        self._item = next((leaf for leaf in leaves if isinstance(leaf, Item)), None)
+        if self._item is not None:
+            # It becomes one more operand.
+            last = Field(sum(isinstance(leaf, Tensor) for leaf in leaves))
+            args, own = Arguments(tuple(args), kwargs).mapped(
+                lambda x: last if x is self._item else x
+            )
+            kwargs = dict(own)
         self._text, self._given = constant_arguments(args, kwargs)
         self._names = [*map(r.name, self._given)]
         # Under no_grad, no gradient flows from an operand.
@@ -71,6 +83,8 @@ class SpelledCall:
         is_relaid = [*map(r.name, self._given)] != self._names
         if (inputs, read) != (len(r.parameters), len(r.read_in_python)) or is_relaid:
             return
+        if any(OPS[node.op].is_construct for node in r.nodes[start:]):
+            return
         written = written_positions(r, r.nodes[start:], self._given)
         attrs: dict[str, Attribute] = {"arguments": self._text}
         if written and all(any(x is y for y in self._given) for x in tensors_of(result)):
@@ -83,7 +97,9 @@ class SpelledCall:
         if results or written:
             del r.nodes[start:]
             names = tuple(r.fresh_name() for _ in results)
-            r.record(make_node(names, self._op, *self._reads, **attrs).writing(written), results)
+            reads = [*self._reads, *[0] * (self._item is not None)]
+            node = make_node(names, self._op, *reads, **attrs).writing(written)
+            r.record(node if self._item is None else self._item.around(node), results)
 
 
 def written_positions(r: Recorder, parts: Sequence[Node], operands: Sequence[Any]) -> list[int]:

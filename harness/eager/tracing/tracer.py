@@ -26,8 +26,11 @@ from fusecheck.eager.tracing import (  # noqa: F401  Importing them fills SPELLI
 )
 from fusecheck.eager.tracing.generic import record_generic, without_gradient_paths
 from fusecheck.eager.tracing.inputs import Untraceable
+from fusecheck.eager.tracing.interception import intercepting, unobserved
 from fusecheck.eager.tracing.recorder import SPELLINGS, Declined, Recorder, Spelling
+from fusecheck.eager.tracing.regions import Regions
 from fusecheck.eager.tracing.spelled import SpelledCall, callee_name, given_keywords, is_operator
+from fusecheck.eager.tracing.unforeseen import Item, record_draw, record_sized
 from fusecheck.ops import BUILT_IN_OPS, OPS
 
 # spelled: the user's own calls stay as they are, in generic nodes.
@@ -68,6 +71,10 @@ class Tracing(contextlib.ExitStack):
     def __init__(self, recorder: Recorder, level: Level) -> None:
         super().__init__()
         self._aten = _AtenCalls(recorder, level)
+        # The other levels give the pieces that bound a long program, for which constants are best.
+        recorder.keeps_sizes = recorder.takes_inputs and level in ("spelled", "verbatim")
+        if recorder.takes_inputs and level != "decomposed":
+            self.enter_context(intercepting(Regions(recorder, Tracing)))
         above_aten = {"spelled": _SpelledCalls, "python": _UserCalls}.get(level)
         self.enter_context(above_aten(recorder) if above_aten else self._aten)
 
@@ -117,6 +124,8 @@ class _SpelledCalls(TorchFunctionMode):
             result = function(*args, **kwargs)
         if call:
             call.record(result)
+        if function is Tensor.item and args[0].dtype in (torch.int32, torch.int64):
+            return Item.of(result, r.name(args[0]))
         return result
 
 
@@ -144,7 +153,7 @@ class _AtenCalls(EagerMode):
         if op.namespace != "aten":
             return self._through_aten(op, args, kwargs)
         if may_be_random(op):
-            raise Untraceable(f"it draws random numbers with aten.{name}")
+            return record_draw(r, op, args, kwargs)
         if torch._C._current_graph_task_id() >= 0 and not self.before_backward:
             results = (node.target for node in reversed(r.nodes) if node.target in r.tracked)
             self.before_backward = (len(r.nodes), loss) if (loss := next(results, "")) else None
@@ -158,6 +167,9 @@ class _AtenCalls(EagerMode):
         return self._recorded(op, name, args, kwargs)
 
     def _recorded(self, op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self._recorder.keeps_sizes:
+            with contextlib.suppress(Declined):
+                return record_sized(self._recorder, op, args)
         if not self._verbatim or op.is_view or name in _PLUMBING or name in UNINITIALISED:
             with contextlib.suppress(Declined):
                 more = {"copy": True} if name == "_to_copy" else {}
@@ -184,11 +196,12 @@ class _AtenCalls(EagerMode):
         return op(*args, **kwargs)
 
     def _through_aten(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Trace into another library's op, if it is written in ATen's, as the prims are."""
+        """Trace into another library's op, if it is written in ATen's."""
         if op.namespace == "profiler":
             return op(*args, **kwargs)
         if op.namespace != "prims":
-            raise Untraceable(f"it uses {op}, which is no ATen op")
+            with unobserved():
+                return Regions(self._recorder, Tracing).custom_op(op, args, kwargs)
         with contextlib.suppress(Declined):
             return _translated(self._recorder, f"prims.{op.overloadpacket.__name__}", args, kwargs)
         with self:
