@@ -7,12 +7,10 @@ from functools import partial
 
 import torch
 
-from fusecheck.eager.arguments import layout_of
 from fusecheck.eager.execute import node_values
 from fusecheck.eager.region_rules import is_dense, written_by_bodies
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Attribute, Body, Node, make_node
-from fusecheck.ir.layout import memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
 from fusecheck.rewrite.regions import tidied
@@ -134,8 +132,8 @@ def fresh(b: Builder, y: Value) -> Value:
     return y if is_new else glue(b, "clone", y)
 
 
-def shaped_like(b: Builder, y: Value, x: Value, order: bool = True) -> Value:
-    """A new tensor that depends on `y`, with the shape and dtype of `x`, and its `order` of axes."""
+def shaped_like(b: Builder, y: Value, x: Value, strides: bool = True) -> Value:
+    """A new tensor that depends on `y`, with the shape, dtype and perhaps strides of `x`."""
     if y.tensor.is_complex() or y.dtype.startswith("float8"):
         raise DeadEnd
     if not broadcasts_to(y.shape, x.shape):
@@ -143,6 +141,6 @@ def shaped_like(b: Builder, y: Value, x: Value, order: bool = True) -> Value:
     y = y if y.dtype == x.dtype else glue(b, "to", y, dtype=x.dtype)
     y = y if y.shape == x.shape else glue(b, "add", x, y)
     y = fresh(b, y)
-    if order and memory_order(layout_of(y.tensor)) != memory_order(layout_of(x.tensor.clone())):
+    if strides and y.tensor.stride() != x.tensor.clone().stride():
         y = glue(b, "copy", x, y)
     return y

@@ -2,7 +2,6 @@
 
 import torch
 
-from fusecheck.eager.region_rules import is_dense
 from fusecheck.ir.case import Values
 from fusecheck.ir.dtypes import FLOAT
 from fusecheck.ir.layout import dense_layout
@@ -74,7 +73,11 @@ def _total(b: Builder, y: Value, dtype: str) -> Value:
 
 def _carries(b: Builder, op: Op, x: Value) -> list[Value]:
     more = [partner(b, x, op.dtypes, shape=x.shape)] if b.choose.chance(0.3) else []
-    return [x, *(y for y in more if y.root is not x.root)]
+    own = [x, *(y for y in more if y.root is not x.root)]
+    # Each turn must give the strides that it was given.
+    return [
+        y if y.tensor.stride() == y.tensor.clone().stride() else b.emit("clone", y) for y in own
+    ]
 
 
 def _turn(b: Builder, carried: list[Value], sources: list[Value]) -> list[Value]:
@@ -103,7 +106,7 @@ def while_loop(b: Builder, op: Op) -> Value:
 def scan(b: Builder, op: Op) -> Value:
     x = subject(b, op, 1, lambda value: 0 < value.shape[0] <= _MAX_ROWS)
     first = partner(b, x, {x.dtype}, shape=x.shape[1:])
-    own = [y if is_dense(y.tensor) else b.emit("clone", y) for y in _carries(b, op, first)]
+    own = _carries(b, op, first)
     region, stacked = Region(b, op, *own, x), b.choose.weighted({1: 4, 0: 1, 2: 1})
     with region.body():
         carried = [region.parameter(y.tensor) for y in own]
@@ -159,7 +162,7 @@ def autograd_function(b: Builder, op: Op) -> Value:
         result, gradient = region.parameter(y.tensor), region.parameter(y.tensor.contiguous())
         given = [region.parameter(value.tensor) for value in own]
         scaled = glue(b, "mul", gradient, b.choose.pick((result, 2, 0.5)))
-        region.outputs = [shaped_like(b, chain(b, scaled, 2), v, order=False) for v in given]
+        region.outputs = [shaped_like(b, chain(b, scaled, 2), v, strides=False) for v in given]
     return region.add(1)
 
 

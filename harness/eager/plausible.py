@@ -1,4 +1,4 @@
-"""What holds for the draws of any random stream. Repro scripts quote this, so it needs only torch."""
+"""What holds for the draws of any random stream. Repros quote this, so it needs only torch."""
 
 import torch
 

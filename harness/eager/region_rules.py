@@ -109,9 +109,7 @@ class _Rules:
         (predicate,) = self._own
         self._require(_is_flag(predicate), "the predicate must be one bool")
         first, second = self._run(then), self._run(otherwise)
-        self._require_alike(first, second, "the branches' results")
-
-    def _require_alike(self, first: list[Tensor], second: list[Tensor], what: str) -> None:
+        what = "the branches' results"
         self._require(_kinds(first) == _kinds(second), f"{what} differ in shape or dtype")
         are_dense = all(map(is_dense, [*first, *second]))
         self._require(are_dense and _orders(first) == _orders(second), f"{what} differ in layout")
@@ -123,7 +121,8 @@ class _Rules:
 
     def _require_carried(self, before: list[Tensor], after: list[Tensor]) -> None:
         self._require(_kinds(before) == _kinds(after), "a turn changes a shape or a dtype")
-        self._require(all(map(is_dense, after)), "a turn returns a part of a tensor")
+        keeps_strides = [x.stride() for x in before] == [x.stride() for x in after]
+        self._require(keeps_strides and all(map(is_dense, after)), "a turn changes a layout")
         self._require(self.stores.keys().isdisjoint(map(storage_id, before)), "it writes a carry")
 
     def _scan(self, combine: Body) -> None:
@@ -133,7 +132,6 @@ class _Rules:
         self._require(len(lengths) == 1 and 0 not in lengths, "it needs rows, as many of each")
         after = self._run(combine, *carried, *(x[0] for x in scanned))[:count]
         self._require_carried(carried, after)
-        self._require_alike(carried, after, "the carries")
 
     def _autograd_function(self, forward: Body, backward: Body) -> None:
         results = self._run(forward, *self._own)

@@ -74,7 +74,8 @@ def carried(old, new, places):
 
 def copied(inputs):
     copies = copy.deepcopy([x.detach() if torch.is_tensor(x) else x for x in inputs])
-    return [y.requires_grad_(x.requires_grad) if torch.is_tensor(x) else y for x, y in zip(inputs, copies)]
+    pairs = zip(inputs, copies)
+    return [y.requires_grad_(x.requires_grad) if torch.is_tensor(x) else y for x, y in pairs]
 '''
 
 

@@ -93,6 +93,7 @@ def _simpler(node: Node, used: set[str], program: Program) -> Iterator[tuple[Nod
     for place, name in enumerate(node.results):
         if name not in used and (fewer := _without_result(node, place)):
             yield (fewer,)
+        yield from ((each,) for each in _passing_on(node, place))
     for number, body in enumerate(node.bodies):
         for smaller in _smaller_bodies(body.program):
             yield (_with_body(node, number, Body.of(smaller)),)
@@ -102,6 +103,32 @@ def _simpler(node: Node, used: set[str], program: Program) -> Iterator[tuple[Nod
     plainest = {"reverse": False, "scale": 1, "shift": 0, "tag": op.choices.get("tag", "?")[0]}
     for key in plainest.keys() & node.keywords.keys():
         yield (node.with_attrs(**{key: plainest[key]}),)
+
+
+def _passing_on(node: Node, place: int) -> Iterator[Node]:
+    """That result is a mere copy of an operand, in all the bodies that give it."""
+    if node.op in ("autograd_function", "flex_attention"):
+        return
+    captured = range(own_operands(node) - len(node.args), 0)
+    for source in [place] if _is_carried(node, place) else captured:
+        changed = node
+        for number, body in enumerate(node.bodies):
+            if OPS[node.op].bodies[number] != "unfinished":
+                copy = Node((next(body.program.fresh_names("v")),), "clone", (body.inputs[source],))
+                outputs = (*body.outputs[:place], copy.target, *body.outputs[place + 1 :])
+                changed = _with_body(
+                    changed, number, Body(body.inputs, (*body.nodes, copy), outputs)
+                )
+        if _size(tidied(changed)) < _size(node):
+            yield changed
+
+
+def _size(node: Node) -> int:
+    return sum(each.op != "clone" for each in Program((), (node,), ()).all_nodes)
+
+
+def _is_carried(node: Node, place: int) -> bool:
+    return node.op == "while_loop" or place < node.keywords.get("carried", 0)
 
 
 def _with_body(node: Node, number: int, body: Body) -> Node:
@@ -125,7 +152,7 @@ def _smaller_bodies(body: Program) -> Iterator[Program]:
 
 
 def _hoisted(node: Node, number: int, program: Program) -> Iterator[tuple[Node, Node]]:
-    """An op that reads only captured operands moves before the region, which captures its result."""
+    """An op that reads only captured operands moves out, and the region captures its result."""
     body, captured = node.bodies[number], node.reads[own_operands(node) :]
     outer = dict(zip(body.inputs[::-1], captured[::-1], strict=False))
     for position, inner in enumerate(body.nodes):
@@ -144,7 +171,7 @@ def _without_result(node: Node, place: int) -> Node | None:
     """What a loop carried for that result, it then captures."""
     if node.op in ("autograd_function", "flex_attention"):
         return None
-    is_carried = place < node.keywords.get("carried", len(node.results) * (node.op == "while_loop"))
+    is_carried = _is_carried(node, place)
     order = [*range(len(node.args))]
     order.sort(key=lambda position: is_carried and position == place)
     bodies = [
