@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fusecheck.errors import Unsupported, UsageError
     from fusecheck.ir.case import Case
     from fusecheck.library import (
+        assert_kernel_matches,
         assert_matches_eager,
         case_inputs,
         case_source,
@@ -24,6 +25,7 @@ __all__ = [
     "Case",
     "Unsupported",
     "UsageError",
+    "assert_kernel_matches",
     "assert_matches_eager",
     "case_inputs",
     "case_source",

@@ -80,6 +80,19 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("file", metavar="FILE")
     _add(check, *_TARGET, "option", "no-shrink", "known", "out", "baseline", "fail-on")
 
+    kernel = command(
+        "kernel",
+        "check a hand-written kernel against its reference",
+        "FILE is Python code and is run. It defines kernel, reference and make_inputs(), or has "
+        "KernelBench's form.",
+    )
+    kernel.add_argument("file", metavar="FILE")
+    _add(kernel, "device", "out")
+    kernel.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    kernel.add_argument("--seconds", type=float, metavar="S", help="search for this long")
+    kernel.add_argument("--inputs", type=int, metavar="N", help="check this many inputs")
+    kernel.add_argument("--timeout", type=float, metavar="S", help="after which a call has hung")
+
     replay = command("replay", "run saved cases again", "Exits with 1 if any still fails.")
     replay.add_argument("paths", nargs="+", metavar="PATH", help="a case.json, a finding or a run")
     replay.add_argument(

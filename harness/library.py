@@ -1,14 +1,18 @@
 """The functions behind the package's public names."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import hypothesis
 import torch
+from torch.utils._pytree import tree_leaves
 
 from fusecheck.backends import driver_for, usable_driver
 from fusecheck.backends.base import Backend, refuse_internal
+from fusecheck.check.kernel.assertion import assert_matches
+from fusecheck.check.kernel.search import Budget
+from fusecheck.check.kernel.subject import Subject
 from fusecheck.eager.arguments import make_arguments, tracking_gradients
 from fusecheck.eager.devices import usable_device
 from fusecheck.eager.op_probe import working_dtypes
@@ -89,6 +93,33 @@ def _explanation(backend: str, case: Case, failure: Failure) -> str:
         )
     inputs = inputs_source("make_inputs", case.program, case.calls[failure.call])
     return "\n".join([*lines, "", case_source(case), inputs])
+
+
+def assert_kernel_matches(
+    kernel: Callable[..., Any],
+    reference: Callable[..., Any],
+    *inputs: Any,
+    dtypes: Iterable[Any] = (),
+    pinned: Mapping[str, Iterable[int]] | None = None,
+    precondition: Callable[..., Any] | None = None,
+    tf32: bool = False,
+    non_finite: bool = False,
+    seconds: float | None = None,
+    max_inputs: int | None = None,
+    seed: int = 0,
+    timeout: float | None = None,
+) -> None:
+    """Raise AssertionError if `kernel` differs from `reference` on inputs varied from `inputs`.
+
+    It runs where `inputs` are, and leaves them as they are. If too little could be checked, it
+    raises Unsupported. See docs/kernel.md.
+    """
+    __tracebackhide__ = True
+    on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in tree_leaves(inputs))
+    conditions = dtypes, pinned, precondition, tf32, non_finite
+    device = "cuda" if on_gpu else "cpu"
+    subject = Subject("assert_kernel_matches", device, kernel, reference, inputs, {}, *conditions)
+    assert_matches(subject, seed, Budget(seconds, max_inputs, timeout))
 
 
 def case_source(case: Case | Program) -> str:

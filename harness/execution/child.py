@@ -70,6 +70,10 @@ class Child:
         output = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, start).decode(errors="replace")
         return pickle.dumps(ChildLost(not ready, code, _current_call[0], output))
 
+    def stop(self) -> None:
+        self._fork.stop()
+        self._log.close()
+
     def _serve(self, jobs: Connection) -> None:
         for stream in (1, 2):
             os.dup2(self._log.fileno(), stream)

@@ -78,6 +78,9 @@ class Perturbation(EagerMode):
         self._keeps_ties, self._copies = keeps_ties, WeakIdKeyDictionary()
         # While False, only ops on what is perturbed already are perturbed.
         self.active = True
+        # For code that is not a compiler's: the least relative error of an op that rounds, and the
+        # parts of names of ops whose float32 factors may be cut to TF32 on any device.
+        self.least_error, self.cuts_factors = 0.0, tuple[str, ...]()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -155,7 +158,8 @@ class Perturbation(EagerMode):
                 return _wide_dtype(value) if isinstance(value, torch.dtype) else value
             values = wide[id(value)]
             is_term = rounding == "terms" and is_inexact(value)
-            return self._moved(values, _factor_dtype(name, value)) if is_term else values
+            dtype = _factor_dtype(name, value, self.cuts_factors)
+            return self._moved(values, dtype) if is_term else values
 
         wide_args, wide_kwargs = map_aggregate((args, kwargs), widened)
         # Without a float64 kernel, there is only eager's result to perturb.
@@ -207,7 +211,7 @@ class Perturbation(EagerMode):
         noise = self.noise(values)
         if self._keeps_ties and not values.is_complex():
             noise = noise.flatten()[values.unique(return_inverse=True)[1]]
-        return values + noise * size * error
+        return values + noise * size * max(error, self.least_error)
 
 
 def _error(dtype: torch.dtype, working: bool = False) -> float:
@@ -218,10 +222,10 @@ def _error(dtype: torch.dtype, working: bool = False) -> float:
     return _error(torch.float32) if working else info.eps
 
 
-def _factor_dtype(name: str, operand: Tensor) -> torch.dtype:
+def _factor_dtype(name: str, operand: Tensor, cut: tuple[str, ...]) -> torch.dtype:
     """By default cuDNN cuts float32 factors to TF32, which is as precise as float16."""
-    is_cut = "convolution" in name and operand.is_cuda and operand.dtype == torch.float32
-    return torch.float16 if is_cut else operand.dtype
+    is_cut = ("convolution" in name and operand.is_cuda) or any(part in name for part in cut)
+    return torch.float16 if is_cut and operand.dtype == torch.float32 else operand.dtype
 
 
 def _rounding(

@@ -1,0 +1,153 @@
+"""The search for inputs on which a kernel is wrong, and the tally of all that it tried."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from fusecheck.check.kernel.runner import Runner
+from fusecheck.check.kernel.schedule import Changes, Schedule
+from fusecheck.check.kernel.shrink import Defect, is_fatal, shrunk
+from fusecheck.check.kernel.trial import EARLIER, Change, Outcome, Status, Trial
+from fusecheck.errors import UsageError
+from fusecheck.ir.verdict import Failure
+
+DEFAULT_INPUTS = 500
+DEFAULT_SECONDS = 18.0
+# Without a limit from the user, the core of the sweep may take this long.
+_CORE_SECONDS = 180.0
+_LARGEST_EXAMPLE = 2**25
+_MOST_DEFECTS = 6
+_SLOW_SECONDS = 4.0
+JUDGED = ("right", "wrong", "refused", "fell back")
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float | None = None
+    inputs: int | None = None
+    # For one input.
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, amount in vars(self).items():
+            is_number = isinstance(amount, int | float) and 0 < amount < float("inf")
+            if amount is not None and not is_number:
+                raise UsageError(f"{name} must be above 0 and finite, not {amount!r}.")
+
+    def is_spent(self, seconds: float, inputs: int, in_core: bool) -> bool:
+        if self.seconds or self.inputs:
+            return seconds >= (self.seconds or seconds + 1) or inputs >= (self.inputs or inputs + 1)
+        return (
+            seconds >= (_CORE_SECONDS if in_core else DEFAULT_SECONDS) or inputs >= DEFAULT_INPUTS
+        )
+
+
+class Search:
+    def __init__(self, runner: Runner, seed: int, budget: Budget) -> None:
+        self.runner, self.plan, self._budget = runner, runner.plan, budget
+        self._schedule = Schedule(self.plan, seed)
+        self.counts = Counter[Status]()
+        # What came of each change that was tried alone, and of the mixtures.
+        self.alone: dict[Changes, Outcome] = {}
+        self.mixed = Counter[Status]()
+        self.example: Outcome | None = None
+        self.usual = Outcome("slow")
+        self.defects: list[Defect] = []
+        self.untried = list(self._schedule.core)
+        self._ceilings: dict[str, int] = {}
+        self._explained: list[tuple[set[tuple[str, str]], Failure]] = []
+
+    def run(self, confirm: Callable[[Defect], bool] | None) -> Iterator[Defect]:
+        """`confirm` says whether a defect shows in a fresh process."""
+        began, idle = time.monotonic(), 0
+        for changes, trial in self._trials():
+            judged = self.counts["right"] + self.counts["wrong"]
+            seconds = time.monotonic() - began
+            if self._budget.is_spent(seconds, judged, bool(self.untried)) or idle > DEFAULT_INPUTS:
+                return
+            outcome = self._outcome(changes, trial)
+            idle = 0 if outcome.status in ("right", "wrong") else idle + 1
+            self._note(changes, trial, outcome)
+            if outcome.failure and not self._is_explained(trial, outcome.failure):
+                if defect := self._defect(trial, outcome.failure, confirm):
+                    self.defects.append(defect)
+                    yield defect
+            if self.runner.is_spent or len(self.defects) >= _MOST_DEFECTS:
+                return
+
+    def _trials(self) -> Iterator[tuple[Changes | None, Trial]]:
+        """Each with the changes that it tests alone, if it does."""
+        example = self.plan.example
+        yield (), Trial()
+        if example.changes and self.plan.elements(example) <= _LARGEST_EXAMPLE:
+            yield (), example
+        if self.usual.failure and is_fatal(self.usual.failure):
+            return
+        # What fails on the plainest input fails on most, so there is little more to learn.
+        most = len(self.untried) if self.usual.failure else None
+        yield from itertools.islice(self._schedule.sweep(), most)
+        if not self.defects and self.counts["right"]:
+            yield from ((None, trial) for _, trial in self._schedule.mixtures(self._works))
+
+    def _works(self, change: Change) -> bool:
+        alone = self.alone.get((change,))
+        return alone is None or alone.status in ("right", "differs")
+
+    def _outcome(self, changes: Changes | None, trial: Trial) -> Outcome:
+        sizes = trial.of("size")
+        if changes != ():
+            is_long = any(n > self._ceilings.get(name, n) for name, n in sizes.items())
+            if is_long or self._schedule.is_too_large(trial) or self.runner.is_too_slow(trial):
+                return Outcome("slow")
+        # Each hang costs its time limit, and each crash a process.
+        if any(is_fatal(d.failure) and set(d.needs) <= set(trial.changes) for d in self.defects):
+            return Outcome("slow")
+        began = time.monotonic()
+        outcome = self.runner.outcome(trial)
+        # Where the size sets the block's, compiling takes longer and longer.
+        is_slow = time.monotonic() - began > _SLOW_SECONDS or outcome.status == "slow"
+        for change in changes if changes and is_slow else ():
+            if (
+                change.aspect == "size"
+                and change.value > 2 * self.plan.sizes_in(Trial())[change.target]
+            ):
+                self._ceilings[change.target] = change.value - 1
+        return outcome
+
+    def _note(self, changes: Changes | None, trial: Trial, outcome: Outcome) -> None:
+        self.counts[outcome.status] += 1
+        if trial == self.plan.example:
+            self.example = outcome
+        if trial == Trial():
+            self.usual = outcome
+        elif changes and len({change.aspect for change in changes}) == 1:
+            self.alone[changes] = outcome
+        elif changes != ():
+            self.mixed[outcome.status] += 1
+        if changes in self.untried:
+            self.untried.remove(changes)
+
+    def _is_explained(self, trial: Trial, failure: Failure) -> bool:
+        changed = {change[:2] for change in trial.changes}
+        return any(
+            needs <= changed and is_fatal(failure) <= is_fatal(known)
+            for needs, known in self._explained
+        )
+
+    def _defect(
+        self, trial: Trial, failure: Failure, confirm: Callable[[Defect], bool] | None
+    ) -> Defect | None:
+        small = shrunk(self.runner, trial, failure)
+        if self._is_explained(Trial(small.needs), small.failure):
+            return None
+        # A kernel that keeps state has seen many calls here, and will have seen none there.
+        stale = replace(small, trial=small.trial.plus(EARLIER), needs=(*small.needs, EARLIER))
+        forms = dict.fromkeys([small, stale, Defect(trial, failure, trial.changes)])
+        defect = small
+        if confirm:
+            found = next(filter(confirm, forms), None)
+            defect = replace(found or small, confirmed=found is not None)
+        self._explained.append(({change[:2] for change in small.needs}, small.failure))
+        return defect

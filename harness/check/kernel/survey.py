@@ -1,0 +1,130 @@
+"""Learning from the reference what may vary in an example."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusecheck.check.kernel.bounds import Expectation, as_invalid, differ
+from fusecheck.check.kernel.calls import Call, dense_inputs, placed, results_of
+from fusecheck.check.kernel.inputs import Inputs, Lengths
+from fusecheck.check.kernel.layouts import LAYOUTS, SELF_OVERLAPPING
+from fusecheck.check.kernel.sizes import free_sizes
+from fusecheck.check.kernel.subject import Subject
+from fusecheck.check.kernel.trial import Change, Plan, Trial
+from fusecheck.eager.arguments import dtype_name
+from fusecheck.eager.aten import EagerMode, tensors_of
+from fusecheck.errors import InvalidCase, UsageError
+from fusecheck.readers.pytorch.module import blamed
+
+_MEND = "The reference says what is right, so it must work on the example"
+
+
+class _Largest(EagerMode):
+    elements = 0
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        self.elements = max([self.elements, *map(Tensor.numel, tensors_of(result))])
+        return result
+
+
+def require_precondition(subject: Subject, call: Call) -> None:
+    """Raises InvalidCase. The precondition sees the very layouts that the kernel would."""
+    for leaves in filter(None, (call.leaves, call.earlier)) if subject.precondition else ():
+        args, kwargs = call.arguments(placed(call._replace(leaves=leaves), 0)[0])
+        with as_invalid():
+            if subject.precondition and not subject.precondition(*args, **kwargs):
+                raise ValueError("the precondition does not hold")
+
+
+def survey(subject: Subject, inputs: Inputs) -> Plan:
+    """Raises UsageError if the example gives no single right answer."""
+    has_gradients = any(x.requires_grad for x in subject.tensors.values())
+    plan = Plan((), inputs.shapes, {}, {}, (), has_gradients, reference_device=subject.device)
+    _require_an_answer(subject, inputs.call(plan, Trial())._replace(gradient_layout=""))
+
+    def probe(lengths: Lengths) -> int | None:
+        try:
+            with as_invalid():
+                call = Call(subject.example, inputs.leaves(lengths, Trial()))
+                require_precondition(subject, call)
+                with _Largest() as largest:
+                    results_of(subject.reference, call, dense_inputs(call, subject.device))
+            return largest.elements
+        except InvalidCase:
+            return None
+
+    plan = replace(plan, sizes=free_sizes(subject, probe))
+    with blamed(subject.origin, "the reference", _MEND):
+        usual = Expectation(subject, inputs.call(plan, Trial()), subject.device)
+    if not usual.computed:
+        raise UsageError(
+            f"{subject.origin}: the reference returns no tensor or number and changes no input, "
+            "so there is nothing to compare. Return its results."
+        )
+    # Bounds take many small ops, which are quicker on the CPU.
+    if _expectation(subject, inputs.call(plan, Trial()), "cpu"):
+        plan = replace(plan, reference_device="cpu")
+    kept = frozenset(n for n in usual.written if _is_only_filled(n, subject, inputs, plan, usual))
+    return replace(
+        plan,
+        layouts={name: _layouts(name, subject, inputs, usual) for name in inputs.shapes},
+        values={name: each.kinds * (name not in kept) for name, each in inputs.values.items()},
+        dtypes=tuple(d for d in subject.dtypes if inputs.dtype and d != dtype_name(inputs.dtype)),
+        written=frozenset(usual.written),
+        kept=kept,
+    )
+
+
+def _require_an_answer(subject: Subject, call: Call) -> None:
+    def state() -> Tensor:
+        on_gpu = [torch.cuda.get_rng_state()] if subject.device != "cpu" else []
+        return torch.cat([torch.get_rng_state(), *on_gpu])
+
+    with blamed(subject.origin, "the precondition", "Mend it; it takes the kernel's arguments"):
+        args, kwargs = call.arguments(placed(call, 0)[0]) if subject.precondition else ((), {})
+        if subject.precondition and not subject.precondition(*args, **kwargs):
+            raise UsageError("the example does not meet the precondition. Change one of them.")
+    before = state()
+    with blamed(subject.origin, f"the reference, on the example on {subject.device},", _MEND):
+        results = results_of(subject.reference, call, dense_inputs(call, subject.device))
+    if not torch.equal(before, state()):
+        raise UsageError(
+            f"{subject.origin}: the reference draws random numbers, so it gives no single right "
+            "answer. Make them beforehand and pass them in, or call .eval() on a module."
+        )
+    for label, x in results.items():
+        if not isinstance(x, Tensor):
+            raise UsageError(
+                f"{subject.origin}: {label} of the reference is a {type(x).__name__}. Return "
+                "tensors or numbers, alone or in a tuple, list or dict."
+            )
+
+
+def _expectation(subject: Subject, call: Call, device: str) -> Expectation | None:
+    try:
+        with as_invalid():
+            return Expectation(subject, call, device)
+    except InvalidCase:
+        return None
+
+
+def _is_only_filled(
+    name: str, subject: Subject, inputs: Inputs, plan: Plan, usual: Expectation
+) -> bool:
+    if not inputs.values[name].kinds:
+        return False
+    call = inputs.call(plan, Trial((Change("values", name, "shifted"),)))
+    other = _expectation(subject, call, subject.device)
+    label = f"input {name}"
+    return other is not None and not differ(other.results[label], usual.results[label])
+
+
+def _layouts(name: str, subject: Subject, inputs: Inputs, usual: Expectation) -> tuple[str, ...]:
+    x = subject.tensors[name]
+    unfit = ["contiguous"] * x.is_contiguous()
+    if name in usual.written or inputs.values[name].has_structure:
+        unfit += SELF_OVERLAPPING
+    return tuple(each for each, axes in LAYOUTS.items() if x.ndim >= axes and each not in unfit)

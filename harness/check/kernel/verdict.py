@@ -1,0 +1,163 @@
+"""What a search showed, in words: its table, its findings and its verdict."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+from fusecheck.check.kernel.schedule import Changes
+from fusecheck.check.kernel.search import JUDGED, Search
+from fusecheck.check.kernel.shrink import Defect
+from fusecheck.check.kernel.trial import OUTPUT_GRADIENT, Member, Plan, Status, Trial, resized
+from fusecheck.ir.finding import Outcome
+from fusecheck.report.text import counted, printable
+
+_LEAST_RIGHT = 20
+# Of the layouts and sizes that were tried alone.
+_LEAST_ACCEPTED = 0.1
+_WORDS: dict[Status, str] = {
+    "wrong": "WRONG",
+    "right": "right",
+    "refused": "refused",
+    "fell back": "fell back",
+    "differs": "differs",
+    "slow": "skipped",
+}
+_ROWS = ("layout", "size", "dtype", "values", "call")
+
+
+def title_of(defect: Defect, plan: Plan) -> str:
+    failure = defect.failure
+    what = {"crash": "Crashes", "timeout": "Hangs"}.get(failure.kind, "Wrong")
+    if failure.kind == "mutation" and not (failure.wrong and not failure.pattern):
+        what = "Overwrites " + (failure.value or "other memory")
+    if failure.kind == "gradient":
+        what = "Wrong gradient"
+    what += " in the backward pass" * defect.in_backward
+    conditions = [
+        f"{'when ' * bool(c.target)}{'in ' * (c.aspect == 'dtype')}{c}" for c in defect.needs
+    ]
+    is_example = not (defect.trial.seed or plan.example.changes)
+    return f"{what} {' and '.join(conditions) or ('on the example' if is_example else 'on plain inputs')}"
+
+
+def details_of(defect: Defect, plan: Plan) -> list[str]:
+    failure, shapes = defect.failure, resized(plan.shapes, plan.lengths(defect.trial))
+    lines = [", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()), failure.message]
+    for element in failure.elements[:2]:
+        bound = f" (from {element.low} to {element.high})" * (element.low != element.high)
+        lines.append(
+            f"at {list(element.index)}: got {element.got}, expected {element.expected}{bound}"
+        )
+    if defect.confirmed is False:
+        lines.append("It did not fail again in a fresh process.")
+    return [printable(line) for line in lines]
+
+
+def rows_of(search: Search) -> dict[str, dict[Status, list[str]]]:
+    """For each thing that was varied alone, its values by what came of them."""
+    rows: dict[tuple[int, str], dict[Status, list[str]]] = {}
+    for changes, outcome in sorted(search.alone.items(), key=lambda item: _number(item[0])):
+        aspect, target, value = changes[0]
+        row = {"size": target, "layout": "layout"}.get(aspect, aspect)
+        if target == OUTPUT_GRADIENT:
+            row = "output gradient"
+        elif aspect in ("layout", "values"):
+            alike = {
+                c: o.status
+                for c, o in search.alone.items()
+                if c[0][::2] == (aspect, value) and c[0].target != OUTPUT_GRADIENT
+            }
+            if len(set(alike.values())) > 1 and len(changes) == 1:
+                value = f"{value} ({target})"
+            elif len(set(alike.values())) > 1 and outcome.status in [
+                s for c, s in alike.items() if len(c) == 1
+            ]:
+                continue
+        if outcome.status in _WORDS:
+            listed = rows.setdefault((_ROWS.index(aspect), row), {}).setdefault(outcome.status, [])
+            listed += [str(value)] * (str(value) not in listed)
+    return {row: rows[place, row] for place, row in sorted(rows)}
+
+
+def _number(changes: Changes) -> int:
+    return changes[0].value if changes[0].aspect == "size" else 0
+
+
+def table_lines(search: Search) -> list[str]:
+    rows = {"example": {search.example.status: [""]}} if search.example else {}
+    rows |= rows_of(search)
+    rows["mixtures"] = {status: [f"{count:,}"] for status, count in search.mixed.items()}
+    width, lines = max(map(len, rows)) + 2, []
+    for row, cells in rows.items():
+        for place, status in enumerate(status for status in _WORDS if status in cells):
+            start = f"{row * (not place):{width}}{_WORDS[status]:11}"
+            listed = ", ".join(each.replace(" ", "\0") for each in cells[status])
+            text = textwrap.fill(
+                listed, 100, initial_indent=start, subsequent_indent=" " * len(start)
+            )
+            lines += (text or start).replace("\0", " ").rstrip().split("\n")
+    return [printable(line) for line in lines]
+
+
+def remarks_of(search: Search) -> Iterator[str]:
+    plan = search.plan
+    for size in plan.sizes:
+        if size.members[1:]:
+            yield f"Varied together: {', '.join(map(str, size.members))}."
+    free = plan.lengths(Trial())
+    axes = (Member(name, axis) for name, shape in plan.shapes.items() for axis in range(len(shape)))
+    if fixed := [str(member) for member in axes if member[:2] not in free]:
+        yield f"Not varied, being 1, pinned or fixed by the reference: {', '.join(fixed)}."
+    if search.example is None and plan.example.changes:
+        yield "The example is too large to check at its own sizes."
+    outcomes = [search.usual, *search.alone.values()]
+    reasons = Counter(each.reason[:200] for each in outcomes if each.status == "refused")
+    for reason, count in reasons.most_common(3):
+        yield f"Refused {counted(count, 'time')} with {reason}"
+    if search.counts["differs"]:
+        yield "It differs on NaN or infinite inputs. NON_FINITE = True makes that a finding."
+    yield (
+        "Gradients were compared."
+        if plan.has_gradients
+        else "No input requires grad, so no gradient was compared."
+    )
+
+
+def doubts_of(search: Search) -> Iterator[str]:
+    """Why a lack of findings is no pass."""
+    example = search.example or search.usual
+    if example.status == "refused":
+        yield f"The kernel raises on the example: {example.reason}."
+    elif example.status == "fell back":
+        yield "On the example the kernel only calls the reference, so none of its own code ran."
+    elif example.status != "right":
+        yield f"The example was not checked: {example.reason or 'it took too long'}."
+    if search.usual.vague:
+        yield (
+            f"Rounding allows almost any result in {search.usual.vague}. Use a smaller or better "
+            "conditioned example."
+        )
+    shaped = [o.status for c, o in search.alone.items() if c[0].aspect in ("layout", "size")]
+    tried = sum(status in JUDGED for status in shaped)
+    if example.status == "right" and shaped.count("right") < _LEAST_ACCEPTED * tried:
+        yield (
+            f"The kernel took only {shaped.count('right')} of {tried} other layouts and sizes. If "
+            "it is meant for no others, pin the sizes or state a precondition."
+        )
+    for dtype in search.plan.dtypes:
+        for changes, outcome in search.alone.items():
+            if changes[0] == ("dtype", "", dtype) and outcome.status != "right":
+                yield f"{dtype} is listed but was not checked: {outcome.reason or outcome.status}."
+    if search.untried:
+        yield f"The budget left {len(search.untried)} basic inputs untried. Allow more."
+    elif example.status == "right" and search.counts["right"] < _LEAST_RIGHT:
+        yield f"Only {counted(search.counts['right'], 'input')} could be checked."
+
+
+def verdict_of(search: Search, is_complete: bool = True) -> Outcome:
+    doubts = () if search.defects else tuple(doubts_of(search))
+    doubts += ("The check was interrupted.",) * (not is_complete)
+    status = 1 if search.defects else 2 if doubts else 0
+    counts = [f"{search.counts[s]:,} {s}" for s in JUDGED if search.counts[s] or s == "right"]
+    words = ("No fault found", counted(len(search.defects), "finding"), "Inconclusive")[status]
+    return Outcome(status, f"{words} (inputs: {', '.join(counts)})", doubts)
