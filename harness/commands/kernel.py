@@ -37,6 +37,7 @@ from fusecheck.report.text import printable
 from fusecheck.settings import settle
 
 BACKEND = "kernel"
+PRELOADED = (__name__,)
 # A repro compiles the kernel again, and may build an extension.
 _REPRO_SECONDS = 450.0
 
@@ -64,7 +65,7 @@ class KernelCheck:
         self._text = read_source(self._path)
         if device == "cpu":
             self._text = text_for_device(self._text, device)
-        build = own_build((__name__,), 0)
+        build = own_build(PRELOADED, 0)
         target = replace(settings.target("aot_eager"), timeout=_REPRO_SECONDS)
         self._scripts = Executor(target, build)
         set_up = partial(jobs.set_up_like_parent, device, {}, Path.cwd(), sys.path, [])

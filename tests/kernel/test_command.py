@@ -145,4 +145,4 @@ def test_a_crash_is_a_failed_assertion():
     with pytest.raises(
         AssertionError, match=r"Crashes when x is strided\n.*sizes \[2\], strides \[2\]"
     ):
-        assert_kernel_matches(kernel, lambda x: 2 * x, torch.randn(4), max_inputs=6)
+        assert_kernel_matches(kernel, lambda x: 2 * x, torch.randn(4), max_inputs=20)

@@ -113,7 +113,7 @@ class Expectation:
         return self._widened(label, hull(self._estimate(label).bounds(label) or own, own))
 
     def _widened(self, label: str, bounds: Interval) -> Expected:
-        """Another formula, as for tanh from a sigmoid, errs by the last places of a usual result."""
+        """Another formula, such as tanh from a sigmoid, errs by a usual result's last places."""
         eager = self.computed[label]
         if not is_inexact(eager):
             return Expected(eager, bounds)
@@ -163,7 +163,7 @@ class Expectation:
                 if x.is_floating_point():
                     perturbation.write(x, _untied(x, number, perturbation))
             tensors = tracking(call, tensors)
-            with as_invalid(), sdpa_kernel(SDPBackend.MATH), perturbation, _NormsInSteps():
+            with as_invalid(), sdpa_kernel(SDPBackend.MATH), perturbation, _NormsInSteps():  # type: ignore[no-untyped-call]
                 found = results_of(self._subject.reference, call, tensors)
             return {n: perturbation.result(x) for n, x in found.items() if n in self.computed}
 

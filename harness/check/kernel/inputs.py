@@ -84,7 +84,7 @@ def _layout(example: Tensor, name: str | None, shape: tuple[int, ...]) -> Layout
     if name:
         return layout_named(name, shape)
     # A slice of a large tensor must not bring all that lies before it.
-    own = replace(layout_of(example), offset=example.storage_offset() % 256)
+    own = replace(layout_of(example), offset=int(example.storage_offset()) % 256)
     if own.sizes == shape:
         return own
     return dense_layout(shape) if example.is_contiguous() else resized_layout(own, shape)

@@ -120,7 +120,7 @@ class Judge:
         ours, theirs = _outputs(results), _outputs(expected)
         # `x.add_(y)` returns x, and a kernel need not.
         is_in_place = _are_inputs(ours, results) and _are_inputs(theirs, expected)
-        if len(ours) != len(theirs) and (ours and theirs or not is_in_place):
+        if len(ours) != len(theirs) and ((ours and theirs) or not is_in_place):
             yield Failure("shape", f"it gives {len(ours)} outputs, and the reference {len(theirs)}")
         # A wrong input or output explains a wrong gradient.
         for label in sorted(

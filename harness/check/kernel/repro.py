@@ -1,4 +1,4 @@
-"""The repro script of a kernel's defect: its file, the code that called it, the input, one check."""
+"""A defect's repro script: the kernel's file, the code that called it, the input, one check."""
 
 import ast
 import base64
@@ -54,6 +54,7 @@ def repro_source(
 ) -> str:
     subject, failure = judge.subject, defect.failure
     call = judge.inputs.call(plan, defect.trial)
+    device = judge.reference_device(plan, defect.trial)
     made = (
         "(), made"
         if subject.kwargs
@@ -65,7 +66,7 @@ def repro_source(
         "made = example_of(names)",
         f"example = {made}",
         f"call = Call(example, LEAVES, {call.gradient_layout!a}{', EARLIER' * bool(call.earlier)})",
-        f"inputs = tracking(call, dense_inputs(call, {judge.reference_device(plan, defect.trial)!a}))",
+        f"inputs = tracking(call, dense_inputs(call, {device!a}))",
         "expected = results_of(reference, call, inputs)",
     ]
     body = ["results, damage = run_kernel(kernel, call, number)"]
@@ -123,7 +124,10 @@ def _leaves(name: str, leaves: dict[int, Any]) -> str:
         if isinstance(x, Given):
             where = f"strides={x.strides}, offset={x.offset}, device={x.device!a}"
             where += ", requires_grad=True" * x.requires_grad
-            x = f"Given(\n        {x.name!a},\n        {_tensor(x.values)},\n        {where},\n    )"
+            parts = "".join(
+                f"        {part},\n" for part in (ascii(x.name), _tensor(x.values), where)
+            )
+            x = f"Given(\n{parts}    )"
         lines.append(f"    {place}: {x},")
     return "\n".join([*lines, "}\n"])
 

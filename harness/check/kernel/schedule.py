@@ -2,13 +2,14 @@
 
 import itertools
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from fusecheck.check.kernel.layouts import GRADIENT_LAYOUTS, LAYOUTS
 from fusecheck.check.kernel.trial import (
     EARLIER,
     FORWARD_ONLY,
     OUTPUT_GRADIENT,
+    Aspect,
     Change,
     Plan,
     Trial,
@@ -51,8 +52,8 @@ class Schedule:
         self._rest = [changes for changes in rest if changes not in self.core]
 
     @staticmethod
-    def _to_all(aspect: str, value: str, choices: dict[str, tuple[str, ...]]) -> Changes:
-        return tuple(Change(aspect, name, value) for name in choices if value in choices[name])  # type: ignore[arg-type]
+    def _to_all(aspect: Aspect, value: str, choices: dict[str, tuple[str, ...]]) -> Changes:
+        return tuple(Change(aspect, name, value) for name in choices if value in choices[name])
 
     def _sizes(self, values: Callable[[int], tuple[int, ...]]) -> list[Changes]:
         each = (
@@ -102,5 +103,5 @@ class Schedule:
         return is_large or plan.work(trial) > 4 * max(_MOST_WORK, 2 * plan.work(usual))
 
 
-def _in_turn(*lists: list[Changes]) -> list[Changes]:
-    return list(dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*lists)))))  # type: ignore[arg-type]
+def _in_turn(*lists: Sequence[Changes]) -> list[Changes]:
+    return list(dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*lists)))))

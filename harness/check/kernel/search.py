@@ -20,7 +20,7 @@ _CORE_SECONDS = 180.0
 _LARGEST_EXAMPLE = 2**25
 _MOST_DEFECTS = 6
 _SLOW_SECONDS = 4.0
-JUDGED = ("right", "wrong", "refused", "fell back")
+JUDGED: tuple[Status, ...] = ("right", "wrong", "refused", "fell back")
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,11 @@ class Search:
             outcome = self._outcome(changes, trial)
             idle = 0 if outcome.status in ("right", "wrong") else idle + 1
             self._note(changes, trial, outcome)
-            if outcome.failure and not self._is_explained(trial, outcome.failure):
-                if defect := self._defect(trial, outcome.failure, confirm):
-                    self.defects.append(defect)
-                    yield defect
+            failure = outcome.failure
+            is_new = failure and not self._is_explained(trial, failure)
+            if failure and is_new and (defect := self._defect(trial, failure, confirm)):
+                self.defects.append(defect)
+                yield defect
             if self.runner.is_spent or len(self.defects) >= _MOST_DEFECTS:
                 return
 

@@ -130,7 +130,8 @@ def read_subject(text: str, filename: str, device: str) -> Subject:
 def _require_names(names: dict[str, Any]) -> None:
     lacking = [[name for name in form if name not in names] for form in (_NAMES, KERNELBENCH)]
     if all(lacking):
+        nearest = min(lacking, key=len)
         raise UsageError(
-            f"it defines no {' and no '.join(min(lacking, key=len))}. Define kernel, reference "
+            f"it defines no {' and no '.join(nearest)}. Define kernel, reference "
             "and make_inputs(), or KernelBench's Model, ModelNew and get_inputs()."
         )

@@ -50,9 +50,9 @@ def survey(subject: Subject, inputs: Inputs) -> Plan:
             with as_invalid():
                 call = Call(subject.example, inputs.leaves(lengths, Trial()))
                 require_precondition(subject, call)
-                with _Largest() as largest:
+                with _Largest() as largest:  # type: ignore[no-untyped-call]
                     results_of(subject.reference, call, dense_inputs(call, subject.device))
-            return largest.elements
+            return int(largest.elements)
         except InvalidCase:
             return None
 

@@ -127,7 +127,7 @@ def of_kind(values: Tensor, kind: str, dtype: torch.dtype, random: torch.Generat
     normal = torch.randn(values.shape, generator=random, dtype=torch.float64)
     values = values if values.any() else normal
     # Far enough for E[x^2] - E[x]^2 to lose its digits, and near enough for the dtype to keep some.
-    shift = scale * max(torch.finfo(dtype).eps, 2**-23) ** -0.4
+    shift: float = scale * max(torch.finfo(dtype).eps, 2**-23) ** -0.4
     match kind:
         case "normal":
             return normal * scale

@@ -37,7 +37,8 @@ def title_of(defect: Defect, plan: Plan) -> str:
         f"{'when ' * bool(c.target)}{'in ' * (c.aspect == 'dtype')}{c}" for c in defect.needs
     ]
     is_example = not (defect.trial.seed or plan.example.changes)
-    return f"{what} {' and '.join(conditions) or ('on the example' if is_example else 'on plain inputs')}"
+    otherwise = "on the example" if is_example else "on plain inputs"
+    return f"{what} {' and '.join(conditions) or otherwise}"
 
 
 def details_of(defect: Defect, plan: Plan) -> list[str]:
