@@ -8,7 +8,7 @@ from fusecheck.check.kernel.trial import Plan, Trial
 
 
 def assert_close(judge):
-    """Outputs, inputs afterwards and gradients, within 1e-4, 1e-2 in float16 and 2e-2 in bfloat16."""
+    """Outputs, inputs and gradients, within 1e-4, 1e-2 in float16 and 2e-2 in bfloat16."""
     subject = judge.subject
     has_gradients = any(x.requires_grad for x in subject.tensors.values())
     call = judge.inputs.call(Plan((), {}, {}, {}, (), has_gradients), Trial())
