@@ -18,7 +18,7 @@ from fusecheck.strategies.bodies import (
     some_write,
     spelled,
 )
-from fusecheck.strategies.builder import Builder, DeadEnd, Value
+from fusecheck.strategies.builder import Builder, DeadEnd, Term, Value
 from fusecheck.strategies.forms import add_op
 from fusecheck.strategies.operands import partner, subject
 
@@ -161,7 +161,8 @@ def autograd_function(b: Builder, op: Op) -> Value:
     with region.body(lambda each: not each.writes and not each.updates):
         result, gradient = region.parameter(y.tensor), region.parameter(y.tensor.contiguous())
         given = [region.parameter(value.tensor) for value in own]
-        scaled = glue(b, "mul", gradient, b.choose.pick((result, 2, 0.5)))
+        factors: list[Term] = [result, 2, 0.5]
+        scaled = glue(b, "mul", gradient, b.choose.pick(factors))
         region.outputs = [shaped_like(b, chain(b, scaled, 2), v, strides=False) for v in given]
     return region.add(1)
 
@@ -200,7 +201,8 @@ def triton_kernel(b: Builder, op: Op) -> Value:
         y = old if target is x and b.choose.chance(0.7) else other
         for _ in range(b.choose.integer(1, 3)):
             name = b.choose.pick(KERNEL_OPS)
-            y = glue(b, name, *(y, b.choose.pick((other, other, 2.0)))[: OPS[name].arity])
+            terms: list[Term] = [y, other if b.choose.chance(0.7) else 2.0]
+            y = glue(b, name, *terms[: OPS[name].arity])
         region.outputs = [y]
     return region.add(0)
 

@@ -10,7 +10,7 @@ from fusecheck.strategies.choices import Choices
 from fusecheck.strategies.memory_layouts import draw_palette
 
 # For each: the share of cases that allow it, and its weight among the families of such a case.
-_FAMILIES = {
+_FAMILIES: dict[str, tuple[float, float]] = {
     "pointwise": (0.95, 10.0),
     "view": (0.7, 6.0),
     "reduction": (0.45, 4.0),
@@ -22,7 +22,7 @@ _FAMILIES = {
     "matmul": (0.06, 2.0),
     "layer": (0.2, 10.0),
     # A vocabulary has these only if they were named, or were drawn for this case.
-    **dict.fromkeys(CONSTRUCTS, (1.0, 4.0)),
+    **dict.fromkeys(map(str, CONSTRUCTS), (1.0, 4.0)),
 }
 _LAYOUT_SHARES = {
     "contiguous": 1.0,

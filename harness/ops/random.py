@@ -10,8 +10,8 @@ _CHANCES = {"p": (0.5, 0.1, 0.25, 0.9)}
 
 
 def _random(name: str, source: str, form: str, **more: Any) -> Op:
-    more = {"dtypes": FLOAT, "weight": 0} | more
-    return Op(name, source, "random", form, "", **more)
+    more.setdefault("dtypes", FLOAT)
+    return Op(name, source, "random", form, "", weight=0, **more)
 
 
 def _like(name: str, source: str, **more: Any) -> Op:

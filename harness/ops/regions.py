@@ -25,8 +25,8 @@ KERNEL_OPS = ("add", "sub", "mul", "neg")
 
 def _region(name: str, *bodies: str, family: Family = "region", **more: Any) -> Op:
     source = "{all}" + more.pop("attributes", "")
-    more = {"dtypes": ORDERED, "weight": 0} | more
-    return Op(name, source, family, name, "", bodies=bodies, **more)
+    more.setdefault("dtypes", ORDERED)
+    return Op(name, source, family, name, "", weight=0, bodies=bodies, **more)
 
 
 OPS = (

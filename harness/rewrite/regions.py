@@ -10,9 +10,11 @@ import torch
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.execute import node_values, operands_of
 from fusecheck.eager.unroll import Unrolling
-from fusecheck.ir.case import Body, Call, Node, Program
+from fusecheck.ir.case import Attribute, Body, Call, Node, Program
 from fusecheck.ops import OPS
-from fusecheck.ops.regions import own_operands
+from fusecheck.ops.regions import STRIDE_TAGS, own_operands
+
+_PLAINEST: dict[str, Attribute] = {"reverse": False, "scale": 1, "shift": 0, "tag": STRIDE_TAGS[0]}
 
 
 def inlined(
@@ -100,9 +102,8 @@ def _simpler(node: Node, used: set[str], program: Program) -> Iterator[tuple[Nod
         yield from _hoisted(node, number, program)
     for position in node.written_positions:
         yield (node.writing([i for i in node.written_positions if i != position]),)
-    plainest = {"reverse": False, "scale": 1, "shift": 0, "tag": op.choices.get("tag", "?")[0]}
-    for key in plainest.keys() & node.keywords.keys():
-        yield (node.with_attrs(**{key: plainest[key]}),)
+    for key in sorted(_PLAINEST.keys() & node.keywords.keys()):
+        yield (node.with_attrs(**{key: _PLAINEST[key]}),)
 
 
 def _passing_on(node: Node, place: int) -> Iterator[Node]:

@@ -97,7 +97,7 @@ class SpelledCall:
         if results or written:
             del r.nodes[start:]
             names = tuple(r.fresh_name() for _ in results)
-            reads = [*self._reads, *[0] * (self._item is not None)]
+            reads = [*self._reads, *[""] * (self._item is not None)]
             node = make_node(names, self._op, *reads, **attrs).writing(written)
             r.record(node if self._item is None else self._item.around(node), results)
 
