@@ -37,7 +37,10 @@ def _flag(flag: str, help: str) -> Option:
 
 OPTIONS = (
     _many(
-        "backend", "NAME", "nvfuser, inductor, aot_eager, thunder or module:attribute", "backends"
+        "backend",
+        "NAME",
+        "nvfuser, inductor, aoti, aot_eager, thunder or module:attribute",
+        "backends",
     ),
     _word("device", ("cpu", "cuda"), "default: cuda if there is a GPU"),
     _one("seed", "N", "default: 0, or a fresh one with --slow", int),

@@ -3,6 +3,7 @@
 import difflib
 import functools
 
+from fusecheck.backends.aoti.driver import AotiDriver
 from fusecheck.backends.base import Driver
 from fusecheck.backends.custom import CustomDriver
 from fusecheck.backends.inductor.driver import TorchCompileDriver
@@ -10,7 +11,7 @@ from fusecheck.backends.nvfuser.driver import NvfuserDriver
 from fusecheck.backends.thunder import ThunderDriver
 from fusecheck.errors import UsageError
 
-BUILT_IN = ("nvfuser", "inductor", "aot_eager", "thunder")
+BUILT_IN = ("nvfuser", "inductor", "aoti", "aot_eager", "thunder")
 
 
 def backend_name(typed: str) -> str:
@@ -24,6 +25,8 @@ def driver_named(name: str) -> Driver:
         return CustomDriver.named(name)
     if name == "nvfuser":
         return NvfuserDriver()
+    if name == "aoti":
+        return AotiDriver()
     if name == "thunder":
         return ThunderDriver()
     # "eager" is Dynamo alone, which serves to say where a torch.compile fault lies.

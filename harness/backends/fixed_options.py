@@ -27,8 +27,10 @@ def read_options(texts: Iterable[str], backends: Iterable[str]) -> tuple[tuple[s
     return tuple(fixed.items())
 
 
-def with_options(case: Case, backend: str, fixed: Mapping[str, bool]) -> Case:
+def with_options(
+    case: Case, backend: str, fixed: Mapping[str, bool], more: Iterable[str] = ()
+) -> Case:
     own = [s for s in driver_named(backend).vocabulary().switches if s.option in fixed]
     kept = (name for name in case.options.switches if all(name != s.name for s in own))
-    switches = (*kept, *(s.name for s in own if s.value == fixed[s.option]))
+    switches = (*kept, *(s.name for s in own if s.value == fixed[s.option]), *more)
     return replace(case, options=replace(case.options, switches=switches))

@@ -7,14 +7,24 @@ from fusecheck.backends import driver_named
 from fusecheck.backends.base import Compiled
 from fusecheck.backends.dynamo import FELL_BACK
 from fusecheck.eager.observe import flattened, options_for
+from fusecheck.eager.reachable import reachable
 from fusecheck.eager.user_file import Site
 from fusecheck.errors import Unsupported
 from fusecheck.execution import child
 from fusecheck.execution.jobs import leaving
 from fusecheck.execution.judge import classified
 from fusecheck.ir.verdict import Verdict
-from fusecheck.readers.pytorch.as_written import check_as_written
+from fusecheck.readers.pytorch.as_written import EagerRun, check_as_written
 from fusecheck.readers.pytorch.module import user_file
+
+_OTHER_NUMBERS = (
+    "it draws random numbers, as dropout does, and {} does not promise to draw eager's. "
+    "Make such values beforehand and pass them in, or call .eval() on a module."
+)
+_OWN_KERNELS = (
+    "The body of {} was not checked, since eager and compiled code both run it. "
+    "`fusecheck kernel FILE` checks a custom op or a Triton kernel against a reference."
+)
 
 
 def judge_as_written(
@@ -28,7 +38,7 @@ def judge_as_written(
     def compile_function(function: Any, site: Site | None = None) -> Any:
         # Loading resets the compiler, and with it what it can tell of the function before.
         reasons.update(each.untested() for each in loaded[-1:])
-        names = {"f": function, "site": site, "options_for": options_for}
+        names = {"f": function, "site": site, "options_for": options_for, "reachable": reachable}
         loaded.append(driver.load(replace(script, namespace=names), device))
         return loaded[-1].namespace["compiled"]
 
@@ -38,13 +48,20 @@ def judge_as_written(
         return compile_function(site.function, site)
 
     def check() -> Verdict:
+        eager = EagerRun(file, driver.exports, may_raise=True)
         verdict = check_as_written(
-            file, compiler, driver.promises_aliasing, child.entering, leaving
+            eager, compiler, driver.promises_aliasing, child.entering, leaving
         )
         reasons.update(each.untested() for each in loaded[-1:])
         # Beside a graph break, some of the function runs in eager for its user too.
         if verdict.status == "passed" and (untested := reasons - {None, FELL_BACK}):
             raise Unsupported(untested.pop())
-        return replace(verdict, reason=f"{FELL_BACK} for part of it." * (FELL_BACK in reasons))
+        is_chance = eager.draws and driver.random_settings is None
+        if is_chance and verdict.failures and all(failure.wrong for failure in verdict.failures):
+            raise Unsupported(_OTHER_NUMBERS.format(backend))
+        remarks = [f"{FELL_BACK} for part of it."] * (FELL_BACK in reasons)
+        if kernels := sorted(eager.census.kernels):
+            remarks.append(_OWN_KERNELS.format(", ".join(kernels)))
+        return replace(verdict, reason=" ".join(remarks))
 
     return classified(check, driver)

@@ -10,8 +10,11 @@ from typing import Any
 from fusecheck.backends.base import Driver
 from fusecheck.backends.fixed_options import with_options
 from fusecheck.check.as_written import judge_as_written
+from fusecheck.check.origin import Miscompiled
 from fusecheck.check.own_code import OwnCodeFindings
+from fusecheck.check.steps import Step
 from fusecheck.check.submission import Submission, traces_of_call
+from fusecheck.eager.observe import OUTCOME
 from fusecheck.errors import Unsupported, UsageError
 from fusecheck.execution.child import ChildLost
 from fusecheck.execution.executor import Executor
@@ -24,6 +27,7 @@ from fusecheck.ops import OPS
 from fusecheck.readers.pytorch.case import Traced, cases_in_pieces
 from fusecheck.reduce.passes import failing_part
 from fusecheck.report.scope import ENOUGH_DECIDED, Scope, estimate_notes
+from fusecheck.report.text import counted
 from fusecheck.rewrite.candidate import valid_case, without_ops
 from fusecheck.rewrite.differentiate import differentiated
 from fusecheck.rewrite.input_edits import without_gradients
@@ -35,6 +39,7 @@ from fusecheck.triage.pipeline import Triage
 _LONG_PROGRAM = 40
 _ONLY_AS_WRITTEN = "only your own code fails, and its translation into ops passes"
 _LISTED_AS_WRITTEN = "a known issue names this very file"
+_OUT_OF_CONTRACT = "the package was not built for this input"
 _ONLY_TRACED = (
     "Your own code passes, within estimated bounds. What fails is its translation into "
     "ops, so the compiler is at fault, though perhaps not on your code."
@@ -51,11 +56,13 @@ class Examiner:
     def __init__(self, triage: Triage, send: Send, fixed: dict[str, bool]) -> None:
         """`fixed` holds the backend's settings that --option gives."""
         self._triage, self._send = triage, send
-        self._executor, self._fixed = triage.builds.tested, fixed
-        self._own_code = OwnCodeFindings(triage, send, fixed)
+        self._executor, self._fixed = triage.builds.tested, dict(fixed)
+        self._own_code = OwnCodeFindings(triage, send, self._fixed)
         self._verdicts: dict[Case, Verdict] = {}
 
     def examine(self, submission: Submission) -> None:
+        if submission.draws:
+            self._fixed.update(self._executor.driver.random_settings or {})
         for note in submission.notes:
             self._send(Said(f"note: {note}"))
         cases, pieces = submission.traced.cases, submission.traced.pieces
@@ -74,7 +81,8 @@ class Examiner:
 
     def _configured(self, submission: Submission, cases: Iterable[Case]) -> tuple[Case, ...]:
         settings = dict(submission.settings) | self._fixed
-        return tuple(with_options(case, self._executor.target.backend, settings) for case in cases)
+        backend = self._executor.target.backend
+        return tuple(with_options(case, backend, settings, submission.switches) for case in cases)
 
     def _as_written(self, submission: Submission, executor: Executor, backend: str = "") -> Result:
         """In a process of its own, since a file may configure the compiler."""
@@ -86,6 +94,7 @@ class Examiner:
         return result
 
     def _examine_function(self, submission: Submission) -> None:
+        self._send(Step("compiling your own code, and comparing it with eager"))
         traced, verdict = submission.traced, self._as_written(submission, self._executor).verdict
         short = [c for c in traced.cases if len(c.program.nodes) < _LONG_PROGRAM]
         is_all_cut = len(traced.pieces) == len(traced.decided)
@@ -93,13 +102,19 @@ class Examiner:
         # Pieces and a flat backward pass are of our making, and serve only to bound values.
         literal = [c for c in cases if c in traced.cases and not submission.has_gradients]
         if failure := verdict.failure:
+            self._send(Miscompiled(verdict.failures))
             # The file may have had no trace when it was accepted.
-            is_listed = self._own_code.is_listed(submission, failure)
+            why = _LISTED_AS_WRITTEN * self._own_code.is_listed(submission, failure)
+            if departure := submission.departures.get(failure.call):
+                why = _OUT_OF_CONTRACT
+                failure = replace(failure, message=f"{departure}\n{failure.message}")
+            elif failure.value == OUTCOME:
+                why = "a case holds only what eager runs"
             others = self._other_traces(submission, failure.call)
             traces = itertools.chain(cases, traced.cases, others)
-            if not is_listed and self._finds_failure(traces, failure):
+            if not why and self._finds_failure(traces, failure):
                 return
-            why = _LISTED_AS_WRITTEN if is_listed else self._why_not_shrunk(submission)
+            why = why or self._why_not_shrunk(submission)
             again = partial(self._as_written, submission)
             self._own_code.of_function(submission, failure, why, again)
         elif verdict.status != "passed":
@@ -115,11 +130,15 @@ class Examiner:
             return
         elif submission.untraceable:
             self._send(Said(f"Checked without a trace, because {submission.untraceable}."))
-        self._conclude(verdict, traced, verdict.missed)
+        self._conclude(verdict, traced, (*verdict.missed, *submission.unbuilt))
 
     def _examine_cases(self, submission: Submission) -> None:
         """For a case, an nvFuser script, or a backend that takes no PyTorch code."""
-        executor, traced, missed = self._executor, submission.traced, [*submission.missed]
+        executor, traced, missed = (
+            self._executor,
+            submission.traced,
+            [*submission.missed, *submission.unbuilt],
+        )
         cases = list(traced.cases)
         has_gradients = submission.has_gradients or cases[0].program.has_gradients
         if submission.text and traced.leaves_calls:
@@ -166,6 +185,7 @@ class Examiner:
 
     def _verdict(self, case: Case) -> Verdict:
         if case not in self._verdicts:
+            self._send(Step(f"compiling a trace of {counted(len(case.program.nodes), 'op')}"))
             self._verdicts[case] = self._executor.check(case, repeats=3)
         return self._verdicts[case]
 
@@ -184,7 +204,9 @@ class Examiner:
             parts = (valid_case(partial(failing_part, case, f)) for f in failures(case)[:8])
             part = min(filter(None, parts), key=lambda c: len(c.program.nodes), default=case)
             case = part if failures(part) else case
-        self._triage.settle(FailedCase(case, failures(case)))
+        failed = FailedCase(case, failures(case))
+        self._send(Step(f"shrinking a failure of {counted(len(case.program.nodes), 'op')}"))
+        self._triage.settle(failed)
         return True
 
     def _tally(self, case: Case | None, verdict: Verdict) -> None:
@@ -192,7 +214,8 @@ class Examiner:
         self._send(Judged(verdict, labels, case=case))
 
     def _other_traces(self, submission: Submission, call: int) -> Iterator[Case]:
-        file = (submission.text, submission.filename, self._executor.target.device)
+        file = (submission.text, submission.filename, self._executor.target)
+        self._send(Step("tracing the failing call in other forms"))
         cases: list[Case] = []
         with contextlib.suppress(ChildLost):
             cases = self._executor.ask(traces_of_call, *file, call)
@@ -209,7 +232,8 @@ class Examiner:
             for other in others[:1]:
                 self._send(Said(f"Your own code passes, but its trace {_fate(other)}."))
             shares = () if others else traced.decided
-            scope = Scope(verdict, shares, bool(traced.pieces), tuple(missed))
+            exported = self._executor.driver.exports
+            scope = Scope(verdict, shares, bool(traced.pieces), tuple(missed), exported)
             for remark in (*scope.remarks(), *estimate_notes(checked), verdict.reason):
                 self._send(Said(remark))
             for warning in scope.warnings():

@@ -8,7 +8,9 @@ from pathlib import Path
 from fusecheck.backends.base import Script
 from fusecheck.backends.inductor.blame import blame_stage
 from fusecheck.backends.inquiry import Inquiry
+from fusecheck.check.steps import Step
 from fusecheck.check.submission import Submission
+from fusecheck.eager.observe import OUTCOME
 from fusecheck.execution.executor import Executor
 from fusecheck.execution.jobs import Result
 from fusecheck.execution.workers import Send
@@ -23,6 +25,7 @@ from fusecheck.triage.compare import Run
 from fusecheck.triage.pipeline import EXCUSED, Triage
 
 _NO_CASE = Case(Program((), (), ()), ())
+_NO_ERROR = "a function returns where eager raises"
 
 
 class OwnCodeFindings:
@@ -42,6 +45,7 @@ class OwnCodeFindings:
     ) -> None:
         """`run` checks the file again in an executor, on another `backend` if it is given one."""
         driver, target = self._tested.driver, self._tested.target
+        self._send(Step("confirming the failure, and seeking its cause"))
         evidence = self._triage.evidence_of(FailedCase(_NO_CASE, (failure,)), run)
         if failure.kind in EXCUSED and evidence.change != "regression":
             return
@@ -54,6 +58,10 @@ class OwnCodeFindings:
         )
         signature = self._signature(failure, submission.text)
         finding = recorder.finding(signature, None, failure, evidence, notes=notes)
+        if departure := submission.departures.get(failure.call):
+            finding = replace(finding, title=f"{target.backend}: {departure.partition('. ')[0]}")
+        elif failure.value == OUTCOME:
+            finding = replace(finding, title=f"{target.backend}: {_NO_ERROR}")
 
         def check(backend: str = "") -> Verdict:
             return run(self._tested, backend).verdict
@@ -62,7 +70,7 @@ class OwnCodeFindings:
             inquiry = Inquiry(_NO_CASE, failure, check, Path())
             blame, location = blame_stage(inquiry, driver.stages, target.backend)
             finding = replace(finding, blame=blame, location=location)
-        self._send(Said(f"{failure.message.partition(chr(10))[0]}. {notes[0]}"))
+        self._send(Said(f"{failure.message.partition(chr(10))[0].rstrip('.')}. {notes[0]}"))
         self._report(Record(finding, None, repro), run)
 
     def of_definition(self, text: str, failed: FailedCase, script: Script, reason: str) -> None:

@@ -1,12 +1,16 @@
 """A user's file as `check` reads it, and the jobs that run its code in the child process."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from fusecheck.backends import driver_named
-from fusecheck.backends.base import Language
+from fusecheck.backends.base import Driver, Language
+from fusecheck.backends.inductor.script_settings import switch_for
+from fusecheck.check.as_written import judge_as_written
 from fusecheck.eager.observe import options_for
 from fusecheck.eager.trace import largest_value, trace
 from fusecheck.eager.tracing.inputs import Untraceable
@@ -15,11 +19,15 @@ from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.execution.child import ChildLost
 from fusecheck.execution.executor import Executor, Target
 from fusecheck.ir.case import Case
+from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.validation import MAX_ELEMENTS
 from fusecheck.readers.nvfuser.script import is_nvfuser_script, read_nvfuser_script
 from fusecheck.readers.pytorch.as_written import EagerRun
 from fusecheck.readers.pytorch.case import Traced, other_traces, traced
+from fusecheck.readers.pytorch.census import INDUCTOR_CONFIG
 from fusecheck.readers.pytorch.module import user_file
+
+_UNBUILT = "its AOTInductor package, which only --backend aoti builds"
 
 
 @dataclass(frozen=True)
@@ -32,11 +40,20 @@ class Submission:
     # Why there is no case.
     untraceable: str = ""
     notes: tuple[str, ...] = ()
-    # The backend's settings that a script gives, and those among them that are no switch of ours.
+    # The backend's settings that a script makes: those that are switches of ours, those that a
+    # case can hold as NAME=VALUE, and the names of the rest.
     settings: tuple[tuple[str, bool], ...] = ()
+    switches: tuple[str, ...] = ()
     other_settings: tuple[str, ...] = ()
+    # Whether it draws random numbers.
+    draws: bool = False
+    # By call, how its inputs break the contract of a package that it has built.
+    departures: dict[int, str] = field(default_factory=dict)
+    # What to tell the user if an exception that eager lets out is no matter of the compiler's.
+    mistake: str = ""
     # What no check of the file can compare.
     missed: tuple[str, ...] = ()
+    unbuilt: tuple[str, ...] = ()
     has_gradients: bool = False
 
     @property
@@ -70,7 +87,20 @@ def read_submission(executor: Executor, text: str, filename: str) -> Submission:
         ) from None
     # What the file has configured must not hold for cases, whose repros would lack it.
     executor.restart()
+    if submission.mistake and not _is_worth_checking(executor, submission):
+        raise UsageError(submission.mistake)
     return submission
+
+
+def _is_worth_checking(executor: Executor, submission: Submission) -> bool:
+    """Though eager raises on the CPU, the compiled function may not, or it may need the GPU."""
+    target, verdict = executor.target, Verdict("invalid")
+    if executor.driver.language == "pytorch":
+        with contextlib.suppress(UsageError):
+            file = (submission.text, submission.filename, target.backend, target.device)
+            verdict = executor.result_of(judge_as_written, *file, {}).verdict
+        executor.restart()
+    return verdict.status == "passed" or any(failure.value for failure in verdict.failures)
 
 
 def _read(text: str, filename: str, target: Target) -> Submission:
@@ -78,35 +108,72 @@ def _read(text: str, filename: str, target: Target) -> Submission:
         script = read_nvfuser_script(text, filename)
         found = Traced((script.case,))
         return Submission(filename, found, definition=script.definition, notes=script.notes)
-    eager = EagerRun(user_file(text, filename, "cpu"))
-    given = {name for site in eager.sites for name in site.options} - {"backend"}
-    used = {name for site in eager.sites for name in options_for(site, target.backend, {})}
-    notes = [f"{target.backend} does not take {', '.join(sorted(given - used))}."]
-    settings = {k: v for site in eager.sites for k, v in _settings(site, target.backend).items()}
-    switches = {switch.option for switch in driver_named(target.backend).vocabulary().switches}
+    driver = driver_named(target.backend)
+    eager = EagerRun(user_file(text, filename, "cpu"), driver.exports, may_raise=True)
+    packages = any("program" in site.options for site in eager.sites)
     submission = Submission(
         filename,
         text=text,
-        notes=tuple(notes * bool(given - used)),
-        settings=tuple((name, bool(settings[name])) for name in settings.keys() & switches),
-        other_settings=tuple(sorted(settings.keys() - switches)),
+        notes=tuple(_notes(eager, driver)),
+        draws=eager.draws,
+        departures=eager.departures if driver.exports else {},
+        mistake=str(eager.mistake or ""),
         missed=tuple(eager.missed),
+        unbuilt=(_UNBUILT,) * (packages and not driver.exports),
         has_gradients=eager.has_gradients,
     )
+    submission = _with_settings(submission, eager, driver)
     try:
-        decomposes = driver_named(target.backend).language != "pytorch"
+        decomposes = driver.language != "pytorch"
         return replace(submission, traced=traced(eager, target.device, decomposes))
     except Untraceable as reason:
         return replace(submission, untraceable=str(reason))
 
 
-def _settings(site: Site, backend: str) -> dict[str, Any]:
+def _notes(eager: EagerRun, driver: Driver) -> Iterator[str]:
+    sites = [site for site in eager.sites if "program" not in site.options]
+    given = {name for site in sites for name in site.options} - {"backend"}
+    used = {name for site in sites for name in options_for(site, driver.name, {})}
+    if ignored := given - used - ({"mode", "options"} if driver.exports else set()):
+        yield f"{driver.name} does not take {', '.join(sorted(ignored))}."
+    if eager.draws:
+        settings = ", ".join(f"{k}={v}" for k, v in (driver.random_settings or {}).items())
+        how = f", so it is compiled with {settings}" if settings else ""
+        rest = " The compiler's own generator, which is the default, is not checked."
+        yield f"it draws random numbers{how}, and is held to eager's.{rest * bool(settings)}"
+
+
+def _with_settings(submission: Submission, eager: EagerRun, driver: Driver) -> Submission:
+    """Those that it hands to its compiler, and those that it makes in torch's config modules."""
+    has_inductor = driver.name in ("inductor", "aoti")
+    settings = {
+        name if module == INDUCTOR_CONFIG else f"{module}.{name}": value
+        for (module, name), value in eager.census.settings.items()
+        if has_inductor or module != INDUCTOR_CONFIG
+    }
+    for site in eager.sites:
+        settings |= _given_settings(site, driver.name)
+    ours = settings.keys() & {switch.option for switch in driver.vocabulary().switches}
+    rest = {
+        name: switch_for(name, settings[name]) if has_inductor else None
+        for name in sorted(settings.keys() - ours)
+    }
+    return replace(
+        submission,
+        settings=tuple((name, bool(settings[name])) for name in sorted(ours)),
+        switches=tuple(filter(None, rest.values())),
+        other_settings=tuple(name for name, switch in rest.items() if not switch),
+    )
+
+
+def _given_settings(site: Site, backend: str) -> dict[str, Any]:
     options = options_for(site, backend, {})
     if backend != "inductor":
-        return options if backend == "thunder" else {}
+        return options if backend == "thunder" else dict(options.get("inductor_configs", {}))
     of_mode = torch._inductor.list_mode_options(options.get("mode") or "default")
     return of_mode | (options.get("options") or {})
 
 
-def traces_of_call(text: str, filename: str, device: str, call: int) -> list[Case]:
-    return other_traces(EagerRun(user_file(text, filename, "cpu")), device, call)
+def traces_of_call(text: str, filename: str, target: Target, call: int) -> list[Case]:
+    file, driver = user_file(text, filename, "cpu"), driver_named(target.backend)
+    return other_traces(EagerRun(file, driver.exports, may_raise=True), target.device, call)

@@ -1,6 +1,7 @@
 """fusecheck check: a user's own function or script, an exported program or a case.json."""
 
 import argparse
+import re
 import sys
 import time
 import zipfile
@@ -8,8 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fusecheck.backends import driver_named
+from fusecheck.backends import backend_name, driver_named
 from fusecheck.check.examine import Examiner
+from fusecheck.check.origin import Miscompiled, with_origin
+from fusecheck.check.steps import Step, Steps
 from fusecheck.check.submission import Submission, read_submission, require_runnable
 from fusecheck.errors import UsageError
 from fusecheck.execution.executor import Executor
@@ -26,6 +29,7 @@ from fusecheck.report.folder import read_finding
 from fusecheck.report.progress import Progress
 from fusecheck.report.text import printable
 from fusecheck.settings import Settings, settle
+from fusecheck.store.messages import Filed
 from fusecheck.store.run import Run
 from fusecheck.store.store import Desk
 from fusecheck.triage.issues import listed_issues
@@ -40,14 +44,19 @@ def main(options: argparse.Namespace) -> int:
     text = "" if is_data else _text(path)
     if is_data and (path.parent / "finding.json").exists():
         _default_to_the_findings(options, path.parent)
+    if _only_packages(text) and list(map(backend_name, options.backends)) in ([], ["inductor"]):
+        print("Using the backend aoti, since the script packages a model.")
+        options.backends = ["aoti"]
     settings = _settings(options, is_script=is_nvfuser_script(text))
     (backend,), run = settings.backends, Run(settings, Progress(print))
-    build, desk = settings.target(backend).own_build(), Desk()
+    build, desk, steps = settings.target(backend).own_build(), Desk(), Steps(options.began)
+
     with baseline_build(settings, backend) as baseline:
         if is_data:
             submission = Submission(str(path), Traced((load_case(path),)))
         else:
-            with Executor(settings.target(backend)) as executor:
+            steps.begin(f"running {path} in eager, and tracing it")
+            with steps.ticking(), Executor(settings.target(backend)) as executor:
                 submission = read_submission(executor, text, str(path))
         for case in () if submission.text else submission.traced.cases:
             require_runnable(case, str(path))
@@ -56,13 +65,21 @@ def main(options: argparse.Namespace) -> int:
         store = run.open(totals, listed, lambda: time.time() - options.began)
         run.begin()
         print(*header_lines(settings, [totals])[1:], sep="\n", flush=True)
+        harm = ""
 
         def examine(send: Send) -> None:
             with open_triage(settings, backend, baseline, totals.baseline, send) as triage:
                 Examiner(triage, send, dict(settings.options)).examine(submission)
 
         def answer(message: Message[Any]) -> Any:
+            nonlocal harm
             match message:
+                case Step(doing):
+                    steps.begin(doing)
+                case Miscompiled():
+                    run.say(harm := message.harm, doubt=False)
+                case Filed(record):
+                    return store.handle(replace(message, record=with_origin(record, harm)), desk)
                 case Stop(error):
                     run.error = error
                 case Lost(code):
@@ -78,12 +95,16 @@ def main(options: argparse.Namespace) -> int:
         def work() -> None:
             try:
                 # Shrinking rearranges operands, which some eager kernels do not survive.
-                supervise([Worker(guarded(examine, build), answer)], lambda: True)
+                supervise([Worker(guarded(examine, build), answer)], steps.tick)
             finally:
                 store.clear(desk)
                 totals.seconds = round(time.time() - options.began, 2)
 
         return run.report_after(work)
+
+
+def _only_packages(text: str) -> bool:
+    return "aoti_compile_and_package" in text and not re.search(r"\.compile\b", text)
 
 
 def _text(path: Path) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from fusecheck.eager.gradients import gradients_of
 from fusecheck.eager.reachable import (
     is_plain_tensor,
+    is_wrapper,
     leaves_of,
     named_arguments,
     reachable_tensors,
@@ -18,6 +19,8 @@ from fusecheck.eager.user_file import GUARD, Site, UserFile, run_file
 
 # A script that times its function may call it without end.
 MOST_CALLS = 100
+# The label of whether a call returns or raises.
+OUTCOME = "the outcome"
 
 
 class Observation(NamedTuple):
@@ -27,6 +30,9 @@ class Observation(NamedTuple):
     # The labels of the inputs that it changed, and what could not be observed.
     written: set[str]
     missed: list[str]
+    # The labels of the inputs that were passed as they are, and not within an object.
+    passed: set[str]
+    raised: Exception | None = None
 
 
 class Stop(BaseException):
@@ -62,12 +68,48 @@ def observe(
 ) -> tuple[Any, Observation]:
     """The result of `call`, which stands for the site's function. `like` is eager's."""
     roots = named_arguments(site.function, *given) | {"f": site.function}
-    inputs = reachable_tensors(roots)
-    before = {} if like else {n: (x._version, copy_of(with_gaps(x))) for n, x in inputs.items()}
-    tracked = {name: x for name, x in inputs.items() if x.requires_grad}
-    result = call(*given[0], **given[1])
-    seen, written, missed = now = Observation({}, set(), [])
-    leaves, outputs = leaves_of(result), dict[str, torch.Tensor]()
+    # A subclass has its say in the call alone.
+    with torch._C.DisableTorchFunctionSubclass():
+        inputs = reachable_tensors(roots)
+        watched = {} if like else inputs
+        before = {name: (x._version, copy_of(with_gaps(x))) for name, x in watched.items()}
+        tracked = {name: x for name, x in inputs.items() if x.requires_grad}
+    passed = set(map(id, tree_leaves(given)))
+    now = Observation({}, set(), [], {f"input {n}" for n, x in inputs.items() if id(x) in passed})
+    try:
+        result = call(*given[0], **given[1])
+    except Exception as error:
+        if like and not like.raised:
+            raise
+        result, now = None, now._replace(raised=error)
+    now.seen["value", OUTCOME] = "an exception" if now.raised else "a result"
+    with torch._C.DisableTorchFunctionSubclass():
+        roots_of_graph = observe_outputs(result, inputs, read, now)
+        observe_inputs(inputs, reachable_tensors(roots), None if like else before, read, now)
+        labels = [("gradient", f"the gradient of input {name}") for name in tracked]
+        if labels and (labels[0] in like.seen if like else roots_of_graph):
+            try:
+                found = gradients_of(roots_of_graph, list(tracked.values()), keep_graph)
+                now.seen.update(zip(labels, map(read, found), strict=True))
+            except RuntimeError as error:
+                if like:
+                    raise
+                # After the function's own backward(), its gradients are in .grad or its updates.
+                if "second time" not in str(error) and not now.written:
+                    now.missed.append(f"gradients, as eager raises: {str(error).splitlines()[0]}")
+    if any(is_wrapper(x) and x.requires_grad for x in tree_leaves((given, result))):
+        now.missed.append("gradients through a tensor subclass that wraps other tensors")
+    if now.raised:
+        # What a call has done by the time that it raises is not promised.
+        now = now._replace(seen={("value", OUTCOME): now.seen["value", OUTCOME]})
+    return result, now
+
+
+def observe_outputs(
+    result: Any, inputs: dict[str, torch.Tensor], read: Any, now: Observation
+) -> list[torch.Tensor]:
+    """Returns those that require grad."""
+    seen, leaves, outputs = now.seen, leaves_of(result), dict[str, torch.Tensor]()
     seen["shape", "the number of outputs"] = len(leaves)
     for label, x in ((f"output {place}", x) for place, x in enumerate(leaves)):
         if is_plain_tensor(x):
@@ -75,6 +117,8 @@ def observe(
             if not overruns(x):
                 seen["value", label] = read(x)
                 seen["dtype", f"the device of {label}"] = x.device.type
+                kind = torch.Tensor if type(x) is torch.nn.Parameter else type(x)
+                seen["dtype", f"the class of {label}"] = kind.__name__
                 seen["gradient", f"requires_grad of {label}"] = x.requires_grad
                 aliases = [name for name, other in inputs.items() if shares(x, other)]
                 seen["aliasing", f"the inputs that {label} shares memory with"] = aliases
@@ -88,32 +132,32 @@ def observe(
         elif isinstance(x, str | torch.dtype | torch.device | None):
             seen["value", label] = x
         else:
-            what = "sparse, nested, quantized or meta tensor" * isinstance(x, torch.Tensor)
-            missed.append(f"{label}, a {what or type(x).__name__}")
-    for name, x in (inputs | reachable_tensors(roots)).items():
-        label = f"input {name}"
+            is_odd = isinstance(x, torch.Tensor) and not is_wrapper(x)
+            what = "sparse, nested, quantized or meta tensor" * is_odd
+            now.missed.append(f"{label}, a {what or type(x).__name__}")
+    return [x for x in outputs.values() if x.requires_grad]
+
+
+def observe_inputs(
+    inputs: dict[str, torch.Tensor],
+    later: dict[str, torch.Tensor],
+    before: dict[str, Any] | None,
+    read: Any,
+    now: Observation,
+) -> None:
+    """`later` is what the call has left in reach. `before` has each input's version and values."""
+    for name, x in (inputs | later).items():
+        label, seen = f"input {name}", now.seen
         after = seen["mutation", label] = read(with_gaps(x))
         if x is inputs.get(name):
             seen["mutation", f"the layout of {label}"] = (x.shape, x.stride(), x.storage_offset())
         if x.is_leaf and is_plain_tensor(x.grad):
             seen["gradient", f"{name}.grad"] = read(x.grad)
-        version, old = before.get(name, (None, after))
-        same = old.shape == after.shape and ((old == after) | (old != old)).all()
-        if not like and not (same and version == x._version and x is inputs[name]):
-            written.add(label)
-    labels = [("gradient", f"the gradient of input {name}") for name in tracked]
-    roots_of_graph = [x for x in outputs.values() if x.requires_grad]
-    if labels and (labels[0] in like.seen if like else roots_of_graph):
-        try:
-            found = gradients_of(roots_of_graph, list(tracked.values()), keep_graph)
-            seen.update(zip(labels, map(read, found), strict=True))
-        except RuntimeError as error:
-            if like:
-                raise
-            # After the function's own backward(), its gradients are in .grad or in its updates.
-            if "second time" not in str(error) and not written:
-                missed.append(f"gradients, as eager raises: {str(error).splitlines()[0]}")
-    return result, now
+        if before is not None:
+            version, old = before.get(name, (None, after))
+            same = old.shape == after.shape and ((old == after) | (old != old)).all()
+            if not (same and version == x._version and x is inputs[name]):
+                now.written.add(label)
 
 
 def observed_calls(
@@ -145,6 +189,9 @@ def observed_calls(
         intact = all(torch.equal(guard.cpu(), GUARD) for guard in guards)
         now.seen["mutation", "whether the memory around the inputs is intact"] = intact
         calls.append(now)
+        if raised := (eager or now).raised:
+            # The script goes on as it does in eager, unless the two have parted.
+            raise raised if now.raised else Stop
         return result
 
     try:
@@ -155,7 +202,7 @@ def observed_calls(
             return calls, stop
         failure: BaseException = stop.args[0]
     except (Exception, SystemExit) as error:
-        if not (file.is_script and calls):
+        if not (calls and (file.is_script or calls[-1].raised)):
             raise
         return calls, error
     raise failure
@@ -163,16 +210,22 @@ def observed_calls(
 
 def options_for(site: Site, backend: str, settings: dict[str, bool]) -> dict[str, Any]:
     """The options that a script gave its compiler, if `backend` takes them, and `settings`."""
-    is_own = (site.options.get("backend") == "thunder") == (backend == "thunder")
+    apart = ("thunder", "aoti")
+    written_for = site.options.get("backend")
+    is_own = written_for == backend if written_for in apart else backend != "thunder"
     given = {name: value for name, value in site.options.items() if is_own and name != "backend"}
     if backend == "thunder":
         return given | settings
-    if backend != "inductor":
+    if backend == "aoti" and written_for == "aoti":
+        return given | {"inductor_configs": given["inductor_configs"] | settings}
+    if backend not in ("inductor", "aoti"):
         general = ("dynamic", "fullgraph") if "eager" in backend.split("_") else ()
         return {name: value for name, value in given.items() if name in general}
-    if settings:
+    if settings or backend == "aoti":
         of_mode = torch._inductor.list_mode_options(given.pop("mode", None) or "default")
         given["options"] = of_mode | (given.get("options") or {}) | settings
+    if backend == "aoti":
+        return {"dynamic": given.get("dynamic"), "inductor_configs": given["options"]}
     return given
 
 

@@ -1,5 +1,6 @@
 """The tensors that a call can reach, by name. Repro scripts quote this, so it needs only torch."""
 
+import collections
 import functools
 import inspect
 import sys
@@ -21,6 +22,8 @@ def parts_of(value: Any) -> list[tuple[str, Any]] | None:
         return [(f"[{key!r}]", item) for key, item in value.items()]
     if isinstance(value, tuple | list):
         return [(f"[{place}]", item) for place, item in enumerate(value)]
+    if is_wrapper(value) and hasattr(value, "__tensor_flatten__"):
+        return [(f".{name}", getattr(value, name)) for name in value.__tensor_flatten__()[0]]
     if isinstance(value, torch.Tensor | type | types.ModuleType):
         return None
     is_own = isinstance(value, types.SimpleNamespace) or not is_library(type(value).__module__)
@@ -82,29 +85,45 @@ def named_arguments(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[st
     return dict(zip(names, args, strict=False)) | kwargs
 
 
-def reachable_tensors(roots: dict[str, Any]) -> dict[str, torch.Tensor]:
-    """Each ordinary tensor in `roots`, in what they hold, and in what their code refers to."""
-    found: dict[str, torch.Tensor] = {}
+def reachable(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Everything in `roots`, in what they hold, and in what their code refers to."""
     seen: dict[int, Any] = {}
     # Optimisers come last, so that a parameter is named after its module.
-    queue = list(roots.items())
-    late: list[tuple[str, Any]] = []
+    queue = collections.deque(roots.items())
+    late = collections.deque[tuple[str, Any]]()
     while queue or late:
         is_late = not queue
-        name, value = (queue or late).pop(0)
+        name, value = (queue or late).popleft()
         if isinstance(value, torch.optim.Optimizer) and not is_late:
             late.append((name, value))
-        elif id(value) not in seen and not isinstance(value, int | float | str | None):
+        elif isinstance(value, int | float | str | None):
+            yield name, value
+        elif id(value) not in seen:
             seen[id(value)] = value
-            if is_plain_tensor(value):
-                found[name + "'" * sum(key.rstrip("'") == name for key in found)] = value
+            yield name, value
             queue += [(name + step, part) for step, part in parts_of(value) or ()]
             queue += used_by(value)
+
+
+def reachable_tensors(roots: dict[str, Any]) -> dict[str, torch.Tensor]:
+    found: dict[str, torch.Tensor] = {}
+    for name, value in reachable(roots):
+        if is_plain_tensor(value):
+            while name in found:
+                name += "'"
+            found[name] = value
     return found
+
+
+def is_wrapper(value: object) -> bool:
+    """Whether it is a tensor subclass that carries out ops itself, and so may have no memory."""
+    key = torch._C.DispatchKey.Python
+    return isinstance(value, torch.Tensor) and torch._C._dispatch_keys(value).has(key)
 
 
 def is_plain_tensor(value: object) -> bool:
     if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
         return False
-    is_odd = value.is_nested or value.is_quantized or value.is_meta
-    return value.layout == torch.strided and not is_odd
+    with torch._C.DisableTorchFunction():
+        is_odd = value.is_nested or value.is_quantized or value.is_meta or is_wrapper(value)
+        return value.layout == torch.strided and not is_odd

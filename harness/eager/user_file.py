@@ -15,6 +15,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_map_only
 
+from fusecheck.eager.packaging import deferred_packaging
 from fusecheck.eager.reachable import is_plain_tensor, named_arguments, reachable_tensors
 
 GUARD = torch.full([512], 0x6B, dtype=torch.uint8, device="cpu")
@@ -119,6 +120,8 @@ def loaded(file: UserFile, visit: Visit | None) -> Iterator[dict[str, Any]]:
                     stack.callback(sys.modules.pop, "thunder")
                 jit = stand_in(importlib.import_module("thunder").jit, backend="thunder")
                 patches.enter_context(mock.patch("thunder.jit", jit))
+            if "aoti_" in file.text and file.is_script:
+                patches.enter_context(deferred_packaging(stand_in(None), lambda: not depth[0]))
             if file.is_script:
                 tree = WithoutChecks().visit(tree)
                 patches.enter_context(mock.patch("torch.testing.assert_close"))
@@ -141,7 +144,7 @@ def made_arguments(function: Any, made: Any) -> tuple[tuple[Any, ...], dict[str,
 def placed(function: Any, given: Any, device: str) -> tuple[Any, list[torch.Tensor]]:
     """The arguments on the device, in copies of their storages between guard bands."""
     for x in reachable_tensors({"f": function, "inputs": given}).values():
-        if isinstance(x, torch.nn.Parameter) and x.device.type != device:
+        if type(x) is not torch.Tensor and x.device.type != device:
             x.data = x.data.to(device)
     kept = set()
     for x in reachable_tensors({"f": function}).values():
@@ -176,14 +179,15 @@ def placed(function: Any, given: Any, device: str) -> tuple[Any, list[torch.Tens
 def restored(x: torch.Tensor) -> Iterator[None]:
     """Undoes what a run does to a tensor, which may belong to an imported module and outlive it."""
     grad = x.grad if x.is_leaf else None
-    saved = [(each, each.detach().clone()) for each in (x, grad) if each is not None]
+    with torch._C.DisableTorchFunctionSubclass():
+        saved = [(each.data, each.detach().clone()) for each in (x, grad) if each is not None]
     try:
         yield
     finally:
         for each, old in saved:
             if each.shape == old.shape and ((each != old) & (old == old)).any():
                 with contextlib.suppress(RuntimeError):
-                    each.data.copy_(old)
+                    each.copy_(old)
         if x.is_leaf and x.grad is not grad:
             x.grad = grad
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fusecheck.ir.case import Source
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Change, Failure, Kind
 
@@ -90,6 +91,8 @@ class Finding:
     on_baseline: bool | None = None
     # How many compiles it takes to be fairly sure of seeing it.
     tries: int = 1
+    # For a user's file: where each of `ops` was written.
+    sources: tuple[Source, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cause", self.cause or self.signature.own_cause)

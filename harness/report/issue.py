@@ -10,6 +10,7 @@ from fusecheck.ops.source import function_source
 from fusecheck.report import statements
 from fusecheck.report.markdown import bullets, code, fenced, link, prose, table, without_local_paths
 from fusecheck.report.repro import WITHOUT_RESULTS, plain_script
+from fusecheck.report.sources import source_lines
 from fusecheck.report.text import clipped, printable
 
 # GitHub refuses an issue of 65,536 characters. The rest is room for its author's own words.
@@ -45,6 +46,8 @@ def issue_markdown(finding: Finding, case: Case | None, repro: str) -> str:
     blocks += _failure_blocks(failure)
     if finding.location.strip():
         blocks += ["## Where the fault lies", prose(finding.location)]
+    if places := source_lines(finding):
+        blocks += ["## In the model", bullets(code(without_local_paths(p)) for p in places)]
     notes = [
         statements.change_text(finding) * bool(finding.since),
         *statements.caveats(finding).values(),

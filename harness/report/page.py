@@ -13,6 +13,7 @@ from fusecheck.report import graph_picture, memory_picture
 from fusecheck.report.cards import causes, hits_of
 from fusecheck.report.changes import most_telling_first, outcome
 from fusecheck.report.nights_picture import night_charts
+from fusecheck.report.sources import source_lines
 from fusecheck.report.statements import (
     allowed_range,
     caveats,
@@ -80,7 +81,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     functions = (
-        *(seed_text, rates, counted, clipped, is_web_address),
+        *(source_lines, seed_text, rates, counted, clipped, is_web_address),
         *(change_text, label_of, run_remarks, night_charts, hits_of),
         *(caveats, circumstances, failing_arguments, function_source, replay_command),
         *(graph_picture.graph_picture, memory_picture.storage_grids, memory_picture.output_grid),

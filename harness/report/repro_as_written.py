@@ -1,14 +1,13 @@
 """The repro script of a user's own file: its text, the code that observed its calls, one check."""
 
 import ast
-import inspect
 import textwrap
 from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from fusecheck.backends.base import SEARCH_CURRENT_FOLDER, Script
-from fusecheck.eager import gradients, observe, reachable, user_file
+from fusecheck.backends.quoting import quoted
 from fusecheck.eager.user_file import UserFile
 from fusecheck.ir.verdict import Failure
 from fusecheck.report.repro import (
@@ -21,6 +20,11 @@ from fusecheck.report.repro import (
 from fusecheck.report.repro_checks import value_check
 from fusecheck.report.text import string_literal
 
+# The modules that run a file.
+_OBSERVING = tuple(
+    f"fusecheck.eager.{name}"
+    for name in ("gradients", "reachable", "packaging", "user_file", "observe")
+)
 _FACT_CHECK = (
     "got, want = [(x.dtype, x.shape) if torch.is_tensor(x) else x for x in (got, want)]",
     "is_part = isinstance(got, set) and got <= want",
@@ -33,7 +37,8 @@ def as_written_repro(
 ) -> str:
     """`script` defines `compiled`, given the file's function `f` and its `site`."""
     definitions, compiling = split_at_compiling(script)
-    imports, quoted = _observing_code()
+    needed, bodies = quoted(_OBSERVING)
+    imports = ["import torch", *needed]
     imports += [SEARCH_CURRENT_FOLDER] * _imports_from_current_folder(file.text)
     lines = [
         f'file = UserFile(SOURCE, "checked_file.py", device, is_script={file.is_script})',
@@ -59,23 +64,12 @@ def as_written_repro(
         opening(failure, environment),
         f"# The file that was checked.\nSOURCE = {string_literal(file.text, chr(10))}\n",
         "\n".join([*dict.fromkeys([*imports, *script.imports]), f'\ndevice = "{file.device}"\n']),
-        *quoted,
+        *bodies,
         definitions,
         f"def compile_function(f, site=None):\n{body}",
         "".join(f"{line}\n" for line in lines),
     ]
     return "\n\n".join(filter(None, parts))
-
-
-def _observing_code() -> tuple[list[str], list[str]]:
-    """The imports and the bodies of the modules that run a file, joined into one."""
-    imports, bodies = [], []
-    for module in (gradients, reachable, user_file, observe):
-        source = inspect.getsource(module)
-        found = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
-        imports += [line for line in map(ast.unparse, found) if "fusecheck" not in line]
-        bodies.append("\n".join(source.split("\n")[found[-1].end_lineno :]).lstrip("\n"))
-    return sorted(imports, key=lambda line: (line.startswith("from"), line)), bodies
 
 
 def _imports_from_current_folder(text: str) -> bool:

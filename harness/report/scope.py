@@ -34,6 +34,8 @@ class Scope:
     traced: Sequence[Decided]
     in_pieces: bool
     missed: tuple[str, ...]
+    # Whether the backend exports the function, and so promises less.
+    exported: bool = False
 
     def remarks(self) -> Iterator[str]:
         compared, kinds = self.verdict.compared, []
@@ -48,6 +50,8 @@ class Scope:
             yield f"Compared your code in {calls}, with estimated bounds: {results}."
             yield "Every other input kept its values, and each its layout."
             no_gradients = "gradients, as no result depends on an input that requires grad; "
+            if self.exported:
+                no_gradients = "gradients and shared memory, which a package does not keep; "
             yield (
                 f"Not compared: {no_gradients * (not kinds[-1])}Python state, and outputs' strides."
             )

@@ -7,6 +7,7 @@ from pathlib import Path
 from fusecheck.ir.finding import Finding, Summary, Totals
 from fusecheck.report.cards import causes, hits_of
 from fusecheck.report.changes import most_telling_first, outcome
+from fusecheck.report.sources import source_lines
 from fusecheck.report.statements import caveats, label_of, replay_command, run_remarks
 from fusecheck.report.text import counted, printable
 
@@ -43,6 +44,7 @@ def _card(forms: Sequence[Finding], run: Path, imports: Sequence[str], fail_on: 
     lines = [finding_line(replace(first, hits=hits_of(forms)), run, imports)]
     if first.is_red(fail_on):
         lines.append(f"      {first.cause}  {printable(first.location)}".rstrip())
+        lines += [f"      {printable(line)}" for line in source_lines(first)]
         lines += [f"      also: {printable(form.title)} | {form.id}" for form in forms[1:]]
     return lines
 

@@ -14,7 +14,7 @@ from fusecheck.eager.observe import flattened
 from fusecheck.errors import Unsupported, UsageError
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.check import CallRaised
-from fusecheck.readers.pytorch.as_written import check_as_written
+from fusecheck.readers.pytorch.as_written import EagerRun, check_as_written
 from fusecheck.readers.pytorch.module import runnable_file, user_file
 from fusecheck.report import repro_as_written
 
@@ -72,7 +72,8 @@ def wrong_on_second_call(fault):
 
 def check_text(text, compiler, device="cpu"):
     file = user_file(f"import torch\n{text}", "case.py", device)
-    return check_as_written(file, lambda site: flattened(site.function, compiler), aliasing=True)
+    eager = EagerRun(file, may_raise=True)
+    return check_as_written(eager, lambda site: flattened(site.function, compiler), aliasing=True)
 
 
 def check(body, inputs, compiler):
@@ -313,7 +314,7 @@ def test_each_function_that_a_script_compiles_is_checked_with_its_options():
         return site.function if site.options else torch.sin
 
     file = user_file(f"import torch\n{POSTED}", "posted.py", "cpu")
-    assert check_as_written(file, compiler, aliasing=True).failure.call == 1
+    assert check_as_written(EagerRun(file), compiler, aliasing=True).failure.call == 1
     assert options == [{"dynamic": True}, {}]
     with pytest.raises(CallRaised):
         check_text(POSTED, lambda f: lambda *xs: f(*xs) if len(xs) == 2 else 1 / 0)
@@ -343,10 +344,9 @@ def test_inputs_that_a_case_cannot_hold_are_still_checked():
     assert check("x * 2", "torch.ones(2, requires_grad=True)", lambda f: f).status == "passed"
 
 
-@pytest.mark.parametrize("body", ["x + torch.rand(3)", "x + 0 * torch.rand(3)", "torch.empty(500)"])
-def test_a_function_with_no_single_answer_is_refused(body):
+def test_a_function_with_no_single_answer_is_refused():
     with pytest.raises(UsageError, match="no single right answer"):
-        check(body, "torch.ones(3)", lambda f: f)
+        check("torch.empty(500)", "torch.ones(3)", lambda f: f)
 
 
 @pytest.mark.parametrize("body", ["None", "{x + 1}"])

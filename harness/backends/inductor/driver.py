@@ -21,6 +21,7 @@ from fusecheck.backends.dynamo import (
 from fusecheck.backends.inductor.aten_ops import implemented_ops, recording_ops
 from fusecheck.backends.inductor.blame import blame_part, blame_stage
 from fusecheck.backends.inductor.parts import CODE_GENERATION, STAGES
+from fusecheck.backends.inductor.script_settings import settings_in
 from fusecheck.backends.inductor.switches import AUTOCAST_SWITCH, SWITCHES
 from fusecheck.backends.inquiry import Inquiry
 from fusecheck.ir.case import AUTOCAST, Case, Options
@@ -36,8 +37,20 @@ _INDUCTOR = (
     "torch/_inductor/(?!runtime/|compile_worker/|.*cache|async_compile|autotune_process|cpp_builder"
     "|cpu_vec_isa|debug|metrics|output_code|triton_bundler|cudagraph_trees)"
 )
+EAGERS_RANDOM_NUMBERS = {"fallback_random": True}
 _COMPILING = "compiled = torch.compile(f"
 _IMPORT_PASSES = "from fusecheck.backends.inductor.graph_passes import graph_passes"
+
+
+def case_settings(options: Options) -> dict[str, Any]:
+    return settings_of(SWITCHES, options.switches) | settings_in(options.switches)
+
+
+def file_settings(fixed: Mapping[str, bool]) -> dict[str, Any]:
+    """What --option sets for a user's file, which says for itself where autocast is on."""
+    passes = [switch.name for switch in SWITCHES if switch.entries]
+    own = {name: value for name, value in fixed.items() if name not in (AUTOCAST, *passes)}
+    return own | settings_of(SWITCHES, [name for name in passes if fixed.get(name)])
 
 
 class TorchCompileDriver(Driver):
@@ -45,6 +58,7 @@ class TorchCompileDriver(Driver):
         self.name = name
         self.stages = tuple(takewhile(lambda stage: stage != name, STAGES))
         self.batch = 16 if name == "inductor" else 1
+        self.random_settings = EAGERS_RANDOM_NUMBERS if name == "inductor" else {}
         self.has_dry_run = name == "inductor"
         self.observed = _BEFORE_INDUCTOR + f"|{_INDUCTOR}" * (name == "inductor")
 
@@ -78,7 +92,7 @@ class TorchCompileDriver(Driver):
 
     def compile_script(self, options: Options) -> Script:
         arguments = ", fullgraph=True" + ", dynamic=True" * options.symbolic_sizes
-        settings = settings_of(SWITCHES, options.switches) if self.name == "inductor" else {}
+        settings = case_settings(options) if self.name == "inductor" else {}
         return self._compiling(arguments + f", options={settings}" * bool(settings))
 
     def shortcuts(self) -> tuple[Shortcut, ...]:
@@ -91,11 +105,7 @@ class TorchCompileDriver(Driver):
         return replace(script, imports=(*script.imports, _IMPORT_PASSES), body=body)
 
     def compile_as_written(self, settings: Mapping[str, bool]) -> Script:
-        # A file says for itself where autocast is on.
-        passes = [switch.name for switch in SWITCHES if switch.entries]
-        own = {name: value for name, value in settings.items() if name not in (AUTOCAST, *passes)}
-        own |= settings_of(SWITCHES, [name for name in passes if settings.get(name)])
-        return self._compiling(f', **options_for(site, "{self.name}", {own})')
+        return self._compiling(f', **options_for(site, "{self.name}", {file_settings(settings)})')
 
     def _compiling(self, arguments: str) -> Script:
         backend = "" if self.name == "inductor" else f', backend="{self.name}"'

@@ -15,6 +15,10 @@ _INCIDENTAL = re.compile(
 )
 
 
+def without_incidentals(code: str) -> str:
+    return _INCIDENTAL.sub("", code)
+
+
 @contextlib.contextmanager
 def generating(dry: bool) -> Iterator[list[str]]:
     """In a dry run ATen runs the graph, as it is after the passes, in place of the code."""
@@ -22,7 +26,7 @@ def generating(dry: bool) -> Iterator[list[str]]:
     build = GraphLowering._compile_to_module_lines
 
     def watched(graph: GraphLowering, code: Any) -> Any:
-        codes.append(_INCIDENTAL.sub("", code.value))
+        codes.append(without_incidentals(code.value))
         if not dry:
             return build(graph, code)
         module = graph.orig_gm

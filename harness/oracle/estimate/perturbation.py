@@ -24,6 +24,7 @@ from fusecheck.eager.aten import (
     tensors_of,
     written_tensors,
 )
+from fusecheck.eager.reachable import is_wrapper
 
 # once: a result that its dtype holds is the only right one. result: it errs relative to its
 # result. terms: also as if each element of its operands were a little off, as a sum does.
@@ -129,15 +130,23 @@ class Perturbation(EagerMode):
             return self._opaque(op(*args, **(kwargs or {})))
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
         operands = tensors_of((args, kwargs))
+        if any(map(is_wrapper, operands)):
+            # The subclass turns it into ops on the tensors that it wraps, and those come back here.
+            return NotImplemented
         if (
             op.is_view
             or name in UNINITIALISED
             or torch.Tag.inplace_view in op.tags
-            or may_be_random(op)
             or not all(map(_has_memory, operands))
             or not (self.active or any(x.untyped_storage() in self._copies for x in operands))
         ):
             return op(*args, **kwargs)
+        if any(map(_is_expanded, written_tensors(op, args, kwargs))):
+            # Eager allows only fills there, which do not round.
+            return op(*args, **kwargs)
+        if _draws(op, args, kwargs):
+            # A twin would draw other numbers, and move the generator on.
+            return self._opaque(op(*args, **kwargs), keeps_whole=True)
         return self._perturbed(op, name.removeprefix("_foreach_").removesuffix("_"), args, kwargs)
 
     def _perturbed(self, op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -191,12 +200,14 @@ class Perturbation(EagerMode):
             self.write(tensor, moved)
         return result
 
-    def _opaque(self, result: Any) -> Any:
+    def _opaque(self, result: Any, keeps_whole: bool = False) -> Any:
         """For an op such as flex_attention, whose steps are unseen and whose terms may cancel."""
         for tensor in filter(is_inexact, tensors_of(result)):
             values = self.read(tensor)
             usual = values.abs().nan_to_num(0, 0, 0).mean() * _error(tensor.dtype)
-            self.write(tensor, self._moved(values, tensor.dtype) + self.noise(values) * usual)
+            moved = self._moved(values, tensor.dtype) + self.noise(values) * usual
+            if not (keeps_whole and _is_whole(values)) and not _is_expanded(tensor):
+                self.write(tensor, moved)
         return result
 
     def _moved(self, values: Tensor, dtype: torch.dtype, terms: int = 1) -> Tensor:
@@ -242,6 +253,18 @@ def _rounding(
         return "once"
     is_unary = torch.Tag.pointwise in op.tags and len(operands) == 1
     return "result" if is_unary or name == "div" else "terms"
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    return any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _draws(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    given = named_arguments(op, args, kwargs)
+    rate = given.get("dropout_p") or given.get("dropout")
+    return may_be_random(op) or bool(rate and given.get("train", True))
 
 
 def _is_backward() -> bool:

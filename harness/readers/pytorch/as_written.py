@@ -10,19 +10,22 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from fusecheck.eager.observe import MOST_CALLS, Observation, Stop, observed_calls
+from fusecheck.eager.observe import MOST_CALLS, OUTCOME, Observation, Stop, observed_calls
 from fusecheck.eager.user_file import Site, UserFile
 from fusecheck.errors import Unsupported, UsageError
 from fusecheck.ir.verdict import Compared, Failure, Kind, Verdict
+from fusecheck.oracle.bounds.interval import point
 from fusecheck.oracle.bounds.reference import Expected
 from fusecheck.oracle.check import CallRaised
 from fusecheck.oracle.elements import decided_elements, explained, wrong_elements
 from fusecheck.oracle.estimate.perturbation import Perturbation, is_inexact
 from fusecheck.oracle.estimate.samples import Estimate
 from fusecheck.oracle.memory import poisoned_memory
+from fusecheck.readers.pytorch.census import Census
 from fusecheck.readers.pytorch.devices import OnDevice
 from fusecheck.readers.pytorch.inputs import same_bits
-from fusecheck.readers.pytorch.module import MEND_FILE, blamed
+from fusecheck.readers.pytorch.module import MEND_FILE, blamed, mistake
+from fusecheck.readers.pytorch.packages import departure
 from fusecheck.readers.tracebacks import headline_of, place_of
 
 # A call's number, a kind of finding and a label.
@@ -46,60 +49,86 @@ class EagerRun:
     """What each of a file's calls does in eager. Creating one runs them. Raises UsageError."""
 
     file: UserFile
+    # Whether to keep only what an exported graph shows: no gradients, and none of a model's state.
+    exported: bool = False
+    # Whether an exception that a call lets out is kept as `mistake`, for a compiler to match.
+    may_raise: bool = False
 
     def __post_init__(self) -> None:
         self.sites: list[Site] = []
-        # A mode turns some modules off their fast paths, so this run only enforces the size limit.
-        self._eager(functools.partial(OnDevice, self.file.device))
-        self.calls, ending = self._eager()
+        self.census, self.draws = Census(), False
+        # By call, how its inputs break a package's contract.
+        self.departures: dict[int, str] = {}
+        self.mistake: UsageError | None = None
+        # A mode turns some modules off their fast paths, so this run gives no results.
+        self._eager(self._surveyed)
+        self.calls, self.missed = self._eager()
+        if self.mistake and not self.may_raise:
+            raise self.mistake
         if not self.calls:
             raise UsageError(
-                f"{self.file.name} calls nothing that it has handed to torch.compile or "
-                "thunder.jit. Call the compiled function, or define f and make_inputs()."
+                f"{self.file.name} calls nothing that it has handed to torch.compile, thunder.jit "
+                "or AOTInductor. Call the compiled function, or define f and make_inputs()."
             )
-        self.missed = list(dict.fromkeys(what for call in self.calls for what in call.missed))
-        self.missed += self.cut_short(ending)
         with poisoned_memory([], self.file.device):
             again, _ = self._eager()
         if not self.has_same_bits(again):
-            raise self._no_single_answer(
-                "keeps state outside the file or reads uninitialised memory"
+            raise UsageError(
+                f"{self.file.name}: the function keeps state outside the file or reads "
+                "uninitialised memory, so eager gives no single right answer. Make such values "
+                "beforehand and pass them in."
             )
 
-    def _eager(
-        self, mode: Any = contextlib.nullcontext
-    ) -> tuple[list[Observation], BaseException | None]:
-        name, device = self.file.name, self.file.device
-        fix = _MEND_F if device == "cpu" else _MOVE_TO_GPU
+    @contextlib.contextmanager
+    def _surveyed(self) -> Iterator[None]:
+        with OnDevice(self.file.device), self.census.taken():
+            yield
 
-        def watched(site: Site) -> Callable[..., Any]:
-            self.sites.append(site)
+    def _eager(self, mode: Any = contextlib.nullcontext) -> tuple[list[Observation], list[str]]:
+        """The calls that can be compared, and what cannot."""
+        name, device, called = self.file.name, self.file.device, list[Site]()
 
-            def call(*args: Any, **kwargs: Any) -> Any:
-                state = _random_state()
-                what = f"{getattr(site.function, '__name__', 'f')}, run eagerly on {device},"
-                with blamed(name, what, fix), mode():
-                    result = site.function(*args, **kwargs)
-                if not torch.equal(state, _random_state()[: len(state)]):
-                    raise self._no_single_answer("draws random numbers, as dropout does")
-                return result
-
-            return call
+        def call(site: Site, /, *args: Any, **kwargs: Any) -> Any:
+            if program := site.options.get("program"):
+                self.departures[len(called)] = departure(program, args, kwargs)
+            called.append(site)
+            state = _random_state()
+            try:
+                with mode():
+                    return site.function(*args, **kwargs)
+            except (UsageError, torch.OutOfMemoryError, SystemExit) as error:
+                raise Stop(error) from None
+            finally:
+                self.draws |= not torch.equal(state, _random_state()[: len(state)])
 
         with blamed(name, "running the file", MEND_FILE):
-            return self.observed(watched, None)
+            calls, ending = self.observed(lambda site: functools.partial(call, site), None)
+        self.sites, self.mistake = list({id(site): site for site in called}.values()), None
+        if calls and ending and ending is calls[-1].raised:
+            what = f"{getattr(called[-1].function, '__name__', 'f')}, run eagerly on {device},"
+            self.mistake = mistake(ending, name, what, _MEND_F if device == "cpu" else _MOVE_TO_GPU)
+        calls, missed = self._comparable(calls)
+        return calls, list(dict.fromkeys(missed + self.cut_short(ending)))
+
+    def _comparable(self, calls: list[Observation]) -> tuple[list[Observation], list[str]]:
+        """Up to the call after which eager's state and a compiled function's may rightly differ."""
+        kept, missed = [], []
+        for call in calls:
+            hidden = call.written - call.passed if self.exported else set()
+            kept.append(_as_exported(call, hidden) if self.exported else call)
+            missed += kept[-1].missed
+            if hidden:
+                missed.append(f"state that an exported graph keeps to itself, as {min(hidden)}")
+            if (hidden or (call.raised and call.written)) and len(kept) < len(calls):
+                why = "changes that state" if hidden else "writes an input and then raises"
+                return kept, [*missed, f"the calls after call {len(kept)}, which {why}"]
+        return kept, missed
 
     def observed(
         self, compiler: Callable[[Site], Any], like: list[Observation] | None, **how: Any
     ) -> tuple[list[Observation], BaseException | None]:
         setting = functools.partial(OnDevice, self.file.device)
         return observed_calls(self.file, compiler, like, setting=setting, **how)
-
-    def _no_single_answer(self, cause: str) -> UsageError:
-        return UsageError(
-            f"{self.file.name}: the function {cause}, so eager gives no single right answer. "
-            "Make such values beforehand and pass them in, or call .eval() on a module."
-        )
 
     def cut_short(self, ending: BaseException | None) -> list[str]:
         """What a script left undone, if `ending` stopped it."""
@@ -163,6 +192,9 @@ class EagerRun:
     def failures(self, calls: list[Observation], aliasing: bool) -> list[Failure]:
         """What is wrong in the first call that has gone wrong, the most telling first."""
         for index, got in enumerate(calls):
+            if (raised := self.calls[index].raised) and not got.raised:
+                message = f"the compiled function returns, where eager raises {headline_of(raised)}"
+                return [Failure("value", message, index, value=OUTCOME)]
             found = [f for f in self._wrong(index, got) if aliasing or f.kind != "aliasing"]
             if found and all(failure.wrong for failure in found):
                 again = functools.partial(self._wrong, index, got)
@@ -192,7 +224,8 @@ class EagerRun:
             elif not same_bits(got := got.to(eager.device), eager):
                 expected = self._expected((index, kind, label), eager)
                 if (wrong := wrong_elements(got, expected)).any():
-                    yield explained(failure, got, expected, wrong)
+                    failure = explained(failure, got, expected, wrong)
+                    yield replace(failure, message=failure.message + _extent(got, eager, wrong))
 
     def compared(self) -> Iterator[Compared]:
         for (index, kind, label), eager in self.results.items():
@@ -202,20 +235,39 @@ class EagerRun:
             )
 
 
+def _as_exported(call: Observation, hidden: set[str]) -> Observation:
+    seen = {
+        (kind, label): value
+        for (kind, label), value in call.seen.items()
+        if kind != "gradient" and label.removeprefix("the layout of ") not in hidden
+    }
+    missed = [what for what in call.missed if not what.startswith("gradients")]
+    return call._replace(seen=seen, missed=missed)
+
+
+def _extent(got: Tensor, eager: Tensor, wrong: Tensor) -> str:
+    """How wrong, beside the size of the right values."""
+    got, eager = point(got).lo, point(eager).lo
+    if not is_inexact(eager):
+        got, eager = got.double(), eager.double()
+    error, size = (got - eager)[wrong].abs().max(), eager.abs().nan_to_num(0, 0).max()
+    return f", by up to {error:.3g} where eager's reach {size:.3g}" if error.isfinite() else ""
+
+
 def _random_state() -> Tensor:
     on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
     return torch.cat([torch.get_rng_state(), *on_gpu])
 
 
 def check_as_written(
-    file: UserFile,
+    eager: EagerRun,
     compiler: Callable[[Site], Any],
     aliasing: bool,
     entering: Callable[[int], None] = lambda call: None,
     leaving: Callable[[int], None] = lambda call: None,
 ) -> Verdict:
     """The verdict on the file's calls. Raises CallRaised if the compiler does."""
-    eager = EagerRun(file)
+    file = eager.file
 
     @contextlib.contextmanager
     def around(index: int) -> Iterator[None]:
@@ -232,6 +284,8 @@ def check_as_written(
 
     calls, ending = eager.observed(compiler, eager.calls, around=around)
     failures = eager.failures(calls, aliasing)
+    if eager.mistake and not failures:
+        raise eager.mistake
     # Only now, since such a function can still make a compiler raise or crash.
     if not (failures or eager.results):
         raise Unsupported(_NOTHING_TO_COMPARE)

@@ -47,11 +47,15 @@ def traced_calls(
     eager: EagerRun, device: str, level: Level, chosen: Collection[int], with_variants: bool = False
 ) -> list[TracedCall]:
     """The tracer runs the file as a compiler would, and must pass as one."""
+    if eager.census.subclasses:
+        raise Untraceable(f"it uses the tensor subclass {min(eager.census.subclasses)}")
+    if all(each.raised for each in eager.calls):
+        raise Untraceable("eager raises")
     calls: list[TracedCall] = []
     numbers = itertools.count()
 
-    def call(site: Site, *args: Any, **kwargs: Any) -> Any:
-        if (index := next(numbers)) not in chosen:
+    def call(site: Site, /, *args: Any, **kwargs: Any) -> Any:
+        if (index := next(numbers)) not in chosen or eager.calls[index].raised:
             return site.function(*args, **kwargs)
         has_gradients = any("gradient of" in label for _, label in eager.calls[index].seen)
         # oneDNN's fused layers trust their operands, and the CPU's attention exists nowhere else.

@@ -2,7 +2,10 @@
 
 import ast
 import re
+import zipfile
 from pathlib import Path
+
+from fusecheck.errors import UsageError
 
 _READ_ARGUMENTS = """
 
@@ -36,7 +39,19 @@ _MAKER = re.compile(r"make_inputs(_\d+)?")
 
 
 def exported_program_file(path: Path) -> str:
-    """A file that loads the .pt2 archive."""
+    """A file that loads the .pt2 archive. Raises UsageError for one without a program."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except zipfile.BadZipFile as error:
+        raise UsageError(f"{path} is a damaged archive: {error}. Save it again.") from None
+    has_program = any(re.search(r"(^|/)models/[^/]+\.json$", name) for name in names)
+    if not has_program and any("data/aotinductor/" in name for name in names):
+        raise UsageError(
+            f"{path} is an AOTInductor package. It holds compiled code, and no program to compare "
+            "that with. Check the script that packages the model, or a .pt2 from "
+            "torch.export.save with --backend aoti."
+        )
     return _EXPORTED.format(path=str(path.resolve()))
 
 

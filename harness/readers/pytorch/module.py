@@ -17,7 +17,7 @@ from fusecheck.readers.pytorch.generated import as_case_file
 from fusecheck.readers.pytorch.text import text_for_device
 from fusecheck.readers.tracebacks import headline_of, place_of
 
-_COMPILES = re.compile(r"\bcompile\b|\bjit\b")
+_COMPILES = re.compile(r"\bcompile\b|\bjit\b|\baoti_(compile_and|load)_package\b")
 _MAKERS = re.compile(
     r"^(def make_inputs\b|(make_inputs|CALLS) *[=:]|from .*(make_inputs|CALLS))", re.M
 )
@@ -63,26 +63,29 @@ def blamed(filename: str, what: str, fix: str) -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise
     except (Exception, SystemExit) as error:
-        place = place_of(error, filename)
-        if isinstance(error, UsageError):
-            is_placed = str(error).startswith(filename)
-            raise (error if is_placed else UsageError(f"{place}: {error}")) from None
-        if isinstance(error, SystemExit):
-            cause = "called sys.exit"
-            fix = 'Remove the call, or put it under `if __name__ == "__main__":`'
-        else:
-            cause = f"raised {headline_of(error)}"
-        if isinstance(error, ModuleNotFoundError):
-            fix = "Install the module, or put its folder on PYTHONPATH"
-        raise UsageError(f"{place}: {what} {cause}. {fix}.") from None
+        raise mistake(error, filename, what, fix) from None
+
+
+def mistake(error: BaseException, filename: str, what: str, fix: str) -> UsageError:
+    place = place_of(error, filename)
+    if isinstance(error, UsageError):
+        return error if str(error).startswith(filename) else UsageError(f"{place}: {error}")
+    if isinstance(error, SystemExit):
+        cause = "called sys.exit"
+        fix = 'Remove the call, or put it under `if __name__ == "__main__":`'
+    else:
+        cause = f"raised {headline_of(error)}"
+    if isinstance(error, ModuleNotFoundError):
+        fix = "Install the module, or put its folder on PYTHONPATH"
+    return UsageError(f"{place}: {what} {cause}. {fix}.")
 
 
 def _function(names: dict[str, Any], filename: str) -> Callable[..., Any]:
     function: Callable[..., Any] | None = names.get("f")
     if not callable(function):
         raise UsageError(
-            f"{filename} defines no function f, and hands nothing to torch.compile or "
-            "thunder.jit. Name the function or module to check `f`."
+            f"{filename} defines no function f, and hands nothing to torch.compile, "
+            "thunder.jit or AOTInductor. Name the function or module to check `f`."
         )
     if inspect.isclass(function):
         raise UsageError(f"{filename}: f is a class. Rename it, and make f an instance of it.")

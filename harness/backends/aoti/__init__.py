@@ -1,0 +1,1 @@
+"""torch.export and AOTInductor."""

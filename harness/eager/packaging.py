@@ -1,0 +1,77 @@
+"""A script's use of AOTInductor, put off until it calls what it has loaded.
+
+Repro scripts quote this, so it needs only torch.
+"""
+
+import contextlib
+import copy
+import os
+import pkgutil
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+
+def changed_settings(module: str) -> dict[str, Any]:
+    """The entries of one of torch's config modules that are not at their defaults."""
+    return sys.modules[module]._get_dict(skip_default=True) if module in sys.modules else {}
+
+
+@contextlib.contextmanager
+def deferred_packaging(compiler: Callable[..., Any], is_own: Callable[[], bool]) -> Iterator[None]:
+    """Loading a package gives `compiler` its model. `is_own` says that the script is running."""
+    export = torch.export.export
+    models: dict[Any, tuple[str, Any]] = {}
+    packages: dict[Any, tuple[Any, Any, dict[str, Any]]] = {}
+
+    def exporting(mod: Any, *args: Any, **kwargs: Any) -> Any:
+        program = export(mod, *args, **kwargs)
+        models[program] = str(program.graph), mod
+        return program
+
+    def packaging(exported_program: Any, *_: Any, package_path: Any = None, **more: Any) -> Any:
+        graph, model = models.get(exported_program, ("", None))
+        # Once the script has edited the graph, the model no longer says what it means.
+        model = model if graph == str(exported_program.graph) else exported_program.module()
+        settings = changed_settings("torch._inductor.config") | (more.get("inductor_configs") or {})
+        path = package_path or f"{uuid.uuid4().hex}.pt2"
+        packages[place(path)] = (*copy.deepcopy((model, exported_program)), settings)
+        return path
+
+    def loading(path: Any, *args: Any, **kwargs: Any) -> Any:
+        if place(path) not in packages:
+            raise FileNotFoundError("only a package that the script has built can be checked")
+        model, program, settings = packages[place(path)]
+        model = copy.deepcopy(model)
+
+        def packaged(*args: Any, **kwargs: Any) -> Any:
+            with torch.no_grad():
+                return model(*args, **kwargs)
+
+        # A package keeps its weights and buffers to itself, so they are no inputs.
+        vars(packaged)["site"] = None
+        return compiler(packaged, backend="aoti", program=program, inductor_configs=settings)
+
+    def place(path: Any) -> Any:
+        return os.path.abspath(path) if isinstance(path, str | os.PathLike) else path
+
+    def patch(name: str, stand_in: Any) -> Any:
+        real = pkgutil.resolve_name(name)
+
+        def either(*args: Any, **kwargs: Any) -> Any:
+            with _disable_current_modes():
+                return (stand_in if is_own() else real)(*args, **kwargs)
+
+        return mock.patch(name, either)
+
+    with (
+        patch("torch.export.export", exporting),
+        patch("torch._inductor.aoti_compile_and_package", packaging),
+        patch("torch._inductor.package.load_package", loading),
+    ):
+        yield
