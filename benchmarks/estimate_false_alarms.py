@@ -29,7 +29,10 @@ def verdicts(case, compiler):
     given = {"f": eager_function(case.program, "cpu"), "CALLS": makers}
     file = UserFile("", "generated", "cpu", given=given)
     try:
-        yield "as written", check_as_written(EagerRun(file), lambda site: compiler(site.function), True)
+        yield (
+            "as written",
+            check_as_written(EagerRun(file), lambda site: compiler(site.function), True),
+        )
     except Unsupported:
         return
     for trace in other_traces(EagerRun(file), "cpu", 0)[-1:]:

@@ -49,9 +49,10 @@ def judge_as_written(
 
     def check() -> Verdict:
         eager = EagerRun(file, driver.exports, may_raise=True)
-        verdict = check_as_written(
-            eager, compiler, driver.promises_aliasing, child.entering, leaving
-        )
+        # With the compiler's own generator, no value is known.
+        compares = not eager.draws or (driver.random_settings or {}).items() <= settings.items()
+        aliasing = driver.promises_aliasing
+        verdict = check_as_written(eager, compiler, aliasing, child.entering, leaving, compares)
         reasons.update(each.untested() for each in loaded[-1:])
         # Beside a graph break, some of the function runs in eager for its user too.
         if verdict.status == "passed" and (untested := reasons - {None, FELL_BACK}):

@@ -61,8 +61,6 @@ class Examiner:
         self._verdicts: dict[Case, Verdict] = {}
 
     def examine(self, submission: Submission) -> None:
-        if submission.draws:
-            self._fixed.update(self._executor.driver.random_settings or {})
         for note in submission.notes:
             self._send(Said(f"note: {note}"))
         cases, pieces = submission.traced.cases, submission.traced.pieces
@@ -96,6 +94,11 @@ class Examiner:
     def _examine_function(self, submission: Submission) -> None:
         self._send(Step("compiling your own code, and comparing it with eager"))
         traced, verdict = submission.traced, self._as_written(submission, self._executor).verdict
+        settings = self._executor.driver.random_settings
+        if submission.draws and settings and verdict.status == "passed":
+            self._send(Step("compiling it again, to draw eager's random numbers"))
+            self._fixed.update(settings)
+            verdict = self._as_written(submission, self._executor).verdict
         short = [c for c in traced.cases if len(c.program.nodes) < _LONG_PROGRAM]
         is_all_cut = len(traced.pieces) == len(traced.decided)
         cases = [*(short if is_all_cut else traced.cases), *traced.pieces]

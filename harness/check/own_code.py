@@ -59,7 +59,8 @@ class OwnCodeFindings:
         signature = self._signature(failure, submission.text)
         finding = recorder.finding(signature, None, failure, evidence, notes=notes)
         if departure := submission.departures.get(failure.call):
-            finding = replace(finding, title=f"{target.backend}: {departure.partition('. ')[0]}")
+            title = departure.partition(". ")[0].replace("An", "an", 1)
+            finding = replace(finding, title=f"{target.backend}: {title}")
         elif failure.value == OUTCOME:
             finding = replace(finding, title=f"{target.backend}: {_NO_ERROR}")
 
@@ -70,7 +71,10 @@ class OwnCodeFindings:
             inquiry = Inquiry(_NO_CASE, failure, check, Path())
             blame, location = blame_stage(inquiry, driver.stages, target.backend)
             finding = replace(finding, blame=blame, location=location)
-        self._send(Said(f"{failure.message.partition(chr(10))[0].rstrip('.')}. {notes[0]}"))
+        # Wrong elements have been told of already.
+        if departure or not failure.wrong:
+            self._send(Said(f"{failure.message.partition(chr(10))[0].rstrip('.')}."))
+        self._send(Said(notes[0]))
         self._report(Record(finding, None, repro), run)
 
     def of_definition(self, text: str, failed: FailedCase, script: Script, reason: str) -> None:

@@ -27,6 +27,11 @@ from fusecheck.readers.pytorch.case import Traced, other_traces, traced
 from fusecheck.readers.pytorch.census import INDUCTOR_CONFIG
 from fusecheck.readers.pytorch.module import user_file
 
+_SAME_RANDOM = "it draws random numbers, and is expected to draw eager's."
+_RANDOM = (
+    "it draws random numbers, so its results are compared under {}, which promises eager's. With "
+    "the compiler's own generator, which is the default, it is only checked that it runs."
+)
 _UNBUILT = "its AOTInductor package, which only --backend aoti builds"
 
 
@@ -138,9 +143,7 @@ def _notes(eager: EagerRun, driver: Driver) -> Iterator[str]:
         yield f"{driver.name} does not take {', '.join(sorted(ignored))}."
     if eager.draws:
         settings = ", ".join(f"{k}={v}" for k, v in (driver.random_settings or {}).items())
-        how = f", so it is compiled with {settings}" if settings else ""
-        rest = " The compiler's own generator, which is the default, is not checked."
-        yield f"it draws random numbers{how}, and is held to eager's.{rest * bool(settings)}"
+        yield _RANDOM.format(settings) if settings else _SAME_RANDOM
 
 
 def _with_settings(submission: Submission, eager: EagerRun, driver: Driver) -> Submission:

@@ -5,11 +5,11 @@ Repro scripts quote this, so it needs only torch.
 
 import contextlib
 import copy
-import os
 import pkgutil
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -58,7 +58,7 @@ def deferred_packaging(compiler: Callable[..., Any], is_own: Callable[[], bool])
         return compiler(packaged, backend="aoti", program=program, inductor_configs=settings)
 
     def place(path: Any) -> Any:
-        return os.path.abspath(path) if isinstance(path, str | os.PathLike) else path
+        return Path(path).resolve() if isinstance(path, str | Path) else path
 
     def patch(name: str, stand_in: Any) -> Any:
         real = pkgutil.resolve_name(name)

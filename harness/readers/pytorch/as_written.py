@@ -192,9 +192,6 @@ class EagerRun:
     def failures(self, calls: list[Observation], aliasing: bool) -> list[Failure]:
         """What is wrong in the first call that has gone wrong, the most telling first."""
         for index, got in enumerate(calls):
-            if (raised := self.calls[index].raised) and not got.raised:
-                message = f"the compiled function returns, where eager raises {headline_of(raised)}"
-                return [Failure("value", message, index, value=OUTCOME)]
             found = [f for f in self._wrong(index, got) if aliasing or f.kind != "aliasing"]
             if found and all(failure.wrong for failure in found):
                 again = functools.partial(self._wrong, index, got)
@@ -203,6 +200,13 @@ class EagerRun:
                 found.sort(key=lambda failure: _TELLING_FIRST.index(failure.kind))
                 return [replace(failure, call=index) for failure in found]
         return []
+
+    def lost_errors(self, calls: list[Observation]) -> list[Failure]:
+        """The call that returns where eager's raises, if there is one. No other follows it."""
+        if not (calls and (raised := self.calls[len(calls) - 1].raised)) or calls[-1].raised:
+            return []
+        message = f"the compiled function returns, where eager raises {headline_of(raised)}"
+        return [Failure("value", message, len(calls) - 1, value=OUTCOME)]
 
     def _wrong(self, index: int, call: Observation) -> Iterator[Failure]:
         for (kind, label), eager in self.calls[index].seen.items():
@@ -265,8 +269,12 @@ def check_as_written(
     aliasing: bool,
     entering: Callable[[int], None] = lambda call: None,
     leaving: Callable[[int], None] = lambda call: None,
+    compares: bool = True,
 ) -> Verdict:
-    """The verdict on the file's calls. Raises CallRaised if the compiler does."""
+    """The verdict on the file's calls. Raises CallRaised if the compiler does.
+
+    Unless it `compares`, each need only return or raise as in eager.
+    """
     file = eager.file
 
     @contextlib.contextmanager
@@ -283,16 +291,17 @@ def check_as_written(
         leaving(index)
 
     calls, ending = eager.observed(compiler, eager.calls, around=around)
-    failures = eager.failures(calls, aliasing)
+    failures = eager.lost_errors(calls) or (eager.failures(calls, aliasing) if compares else [])
     if eager.mistake and not failures:
         raise eager.mistake
     # Only now, since such a function can still make a compiler raise or crash.
-    if not (failures or eager.results):
+    always_raises = all(call.raised for call in eager.calls)
+    if not (failures or eager.results or always_raises):
         raise Unsupported(_NOTHING_TO_COMPARE)
-    missed = eager.missed
+    missed = eager.missed + ["any result, as each call raises, in eager too"] * always_raises
     if len(calls) < len(eager.calls):
         missed = eager.cut_short(ending) or ["the calls that the script makes only in eager"]
-    compared = tuple(each for each in eager.compared() if each.call < len(calls))
+    compared = tuple(c for c in (eager.compared() if compares else ()) if c.call < len(calls))
     return Verdict(
         "failed" if failures else "passed",
         tuple(failures),
