@@ -24,7 +24,7 @@ class Locator:
             return self._by_autograd_node.get(node._sequence_nr()) or _running_source()
         source = _running_source()
         # Autograd has numbered this op's node by the time that the op reaches a dispatch mode.
-        self._by_autograd_node.setdefault(torch.autograd._get_sequence_nr() - 1, source)
+        self._by_autograd_node.setdefault(torch._C._autograd._get_sequence_nr() - 1, source)
         return source
 
 

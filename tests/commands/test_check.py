@@ -146,3 +146,49 @@ def test_a_deep_case_passes_on_its_pieces(check, case_of, tmp_path):
     save_case(case, tmp_path / "deep.json")
     status, output, _ = check("deep.json", "correct:identity")
     assert (status, "Also checked in subgraphs" in output) == (0, True), output
+
+
+MODEL = """\
+import torch
+
+class Gate(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.squash = torch.nn.Tanh()
+
+    def forward(self, x):
+        x = x.exp() + 1
+        return self.squash(x) * 3
+
+net = torch.nn.Sequential(torch.nn.Linear(4, 4), Gate())
+
+def f(x):
+    {}
+
+def make_inputs():
+    return (torch.randn(3, 4),)
+"""
+
+
+@pytest.mark.parametrize("body", ["return net(x)", "net(x).sum().backward()"])
+def test_a_finding_names_its_line_in_the_model_and_how_wrong_that_was(check, tmp_path, body):
+    backend = "planted_gradients:tanh_backward_is_off"
+    status, output, (finding,) = check(MODEL.format(body), backend)
+    assert status == 1
+    assert finding["sources"] == [{"file": "case.py", "line": 10, "module": "1.squash"}]
+    assert "shrinking a failure of" in output
+    folder = tmp_path / "out0" / finding["path"]
+    for text in (
+        output,
+        *(p.read_text() for p in (folder / "issue.md", folder / "../../index.html")),
+    ):
+        assert "at case.py:10, in 1.squash" in text
+        assert "elements are wrong, by up to" in text
+    assert "case.py" not in (folder / "case.json").read_text()
+
+
+def test_a_file_that_raises_in_eager_and_compiled_is_refused_before_any_report(cli, tmp_path):
+    (tmp_path / "case.py").write_text(PLAIN.format("x[5]", "torch.ones(2)"))
+    status, output = cli("check", "case.py", "--backend", "correct:identity", "--out", "out")
+    assert (status, (tmp_path / "out").exists()) == (2, False)
+    assert "case.py, line 2: f, run eagerly on cpu, raised IndexError" in output

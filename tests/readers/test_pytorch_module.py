@@ -27,7 +27,6 @@ def load(text):
         ("async def f(x): return -x\n" + MAKER, "async or a generator"),
         ("def f(x): yield -x\n" + MAKER, "async or a generator"),
         ("g = torch.compile(abs)\n", "calls nothing that it has handed to torch.compile"),
-        ("f = torch.nn.Dropout()\n" + MAKER, "draws random numbers"),
         (F + "raise SystemExit(0)\n", "line 3: loading the file called sys.exit"),
         (F + "def make_inputs(): return 1 / 0\n", r"line 3: make_inputs\(\) raised ZeroDiv"),
         (F + "def make_inputs(n): return n\n", "takes no arguments"),

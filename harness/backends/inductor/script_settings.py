@@ -23,8 +23,9 @@ def settings_in(switches: Iterable[str]) -> dict[str, Any]:
         from torch._inductor import config
 
         name, _, text = switch.partition("=")
-        if name in config._config and _NUMBER.fullmatch(text):
+        is_known = name in config.get_config_copy()
+        if is_known and _NUMBER.fullmatch(text):
             settings[name] = ast.literal_eval(text)
-        elif name in config._config and _CHOICE.search(switch):
+        elif is_known and _CHOICE.search(switch):
             settings[name] = text
     return settings

@@ -104,9 +104,9 @@ class EagerRun:
         with blamed(name, "running the file", MEND_FILE):
             calls, ending = self.observed(lambda site: functools.partial(call, site), None)
         self.sites, self.mistake = list({id(site): site for site in called}.values()), None
-        if calls and ending and ending is calls[-1].raised:
+        if calls and (raised := calls[-1].raised) and ending is raised:
             what = f"{getattr(called[-1].function, '__name__', 'f')}, run eagerly on {device},"
-            self.mistake = mistake(ending, name, what, _MEND_F if device == "cpu" else _MOVE_TO_GPU)
+            self.mistake = mistake(raised, name, what, _MEND_F if device == "cpu" else _MOVE_TO_GPU)
         calls, missed = self._comparable(calls)
         return calls, list(dict.fromkeys(missed + self.cut_short(ending)))
 

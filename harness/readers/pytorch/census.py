@@ -63,7 +63,9 @@ class Census(EagerMode):
         self, op: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         regions = (x for x in leaves_of(args) if isinstance(x, torch.fx.GraphModule))
-        graphs = (m.graph for x in regions for m in x.modules() if hasattr(m, "graph"))
+        graphs = (
+            m.graph for x in regions for m in x.modules() if isinstance(m, torch.fx.GraphModule)
+        )
         for each in (op, *(node.target for graph in graphs for node in graph.nodes)):
             if isinstance(each, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
                 namespace, name = str(each).split(".")[:2]

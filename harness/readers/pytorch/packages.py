@@ -35,7 +35,7 @@ def _departures(program: torch.export.ExportedProgram, args: Any, kwargs: Any) -
 
 
 def _differences(x: Tensor, example: Tensor) -> Iterator[tuple[str, Any, Any]]:
-    pairs = zip(example.shape, x.shape, strict=False)
+    pairs: Any = zip(example.shape, x.shape, strict=False)
     symbols = {size.node.expr: n for size, n in pairs if isinstance(size, torch.SymInt)}
 
     def here(number: Any) -> int:
