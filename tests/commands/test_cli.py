@@ -158,7 +158,9 @@ def test_a_disk_that_fills_up_gets_a_clear_error(cli, tmp_path, monkeypatch):
     assert "Traceback" not in output
 
 
-def test_doctor_says_what_works_and_how_to_get_the_rest(cli):
+def test_doctor_says_what_works_and_how_to_get_the_rest(cli, monkeypatch):
+    # AOTInductor's first compile takes half a minute.
+    monkeypatch.setattr("fusecheck.commands.doctor.BUILT_IN", ("nvfuser", "inductor"))
     status, output = cli("doctor")
     assert status == 0
     assert "inductor: works on cpu" in output

@@ -18,6 +18,8 @@ NAMES = sorted(path.parent.relative_to(HERE).as_posix() for path in HERE.rglob("
 HUGE_ELEMENTS = 2**27
 # Enough for a huge case on a GPU that the campaign is using too.
 TIMEOUT = 600.0
+# A package takes seconds to build, and each layout needs its own.
+BACKENDS = [pytest.param(b, marks=[pytest.mark.lengthy] * (b == "aoti")) for b in BUILT_IN]
 
 CASE_FOR_FAULT = {
     "lone_copy_does_nothing": "lone-copy",
@@ -63,7 +65,7 @@ def require_pass(case, executor, investigated, out, known=()):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("backend", BUILT_IN)
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_case_matches_eager(backend, name, executor_for, investigated, fuzz_settings, tmp_path):
     case, device = stored(name), fuzz_settings.device
     if problem := driver_named(backend).unavailable(device):

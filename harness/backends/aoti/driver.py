@@ -32,6 +32,8 @@ _REFUSALS = {
     "GuardOnDataDependentSymNode": "control flow that depends on data",
     "Pls register it as buffer": "a write to a tensor that is no input and no buffer",
 }
+# Optimising the wrapper, which only calls the kernels, would take most of a compile's time.
+_QUICKLY = {"aot_inductor.compile_wrapper_opt_level": "O0"}
 _DECLINING = (*DYNAMO_REFUSALS, *_REFUSALS, "NotExportable")
 _PACKAGE = "fusecheck.backends.aoti"
 _WITHOUT_INDUCTOR = "compiled.built = lambda program: program.run_decompositions({}).module()\n"
@@ -84,7 +86,7 @@ class AotiDriver(Driver):
         return self._inductor.long_tail_parts()
 
     def compile_script(self, options: Options) -> Script:
-        settings = case_settings(options) | settings_of(_OWN_SWITCHES, options.switches)
+        settings = _QUICKLY | case_settings(options) | settings_of(_OWN_SWITCHES, options.switches)
         dynamic = ", dynamic=True" * options.symbolic_sizes
         return _script(f"Packaged(f, {settings}{dynamic})", f"{_PACKAGE}.packaged")
 
