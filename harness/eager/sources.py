@@ -38,7 +38,9 @@ def _running_source() -> Source | None:
     receivers = (frame.f_locals.get("self") for frame in frames)
     modules = [x for x in receivers if isinstance(x, torch.nn.Module) and not _is_ours(type(x))]
     paths = (n for root in modules[::-1] for n, x in root.named_modules() if x is modules[0])
-    return Source(frame.f_code.co_filename, frame.f_lineno, next(paths, ""))
+    # A file's name need not be UTF-8.
+    file = frame.f_code.co_filename.encode(errors="backslashreplace").decode()
+    return Source(file, frame.f_lineno, next(paths, ""))
 
 
 def _frames() -> Iterator[FrameType]:

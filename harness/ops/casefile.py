@@ -20,12 +20,22 @@ from fusecheck.ops.vocabulary import listed_spelling
 from fusecheck.storage import replace_text
 
 FORMAT = 3
+_RARE = ("bodies", "persistent", "source")
 
 _Typed = TypeVar("_Typed", Input, Storage)
 
 
 def case_json(case: Case) -> str:
-    return codec.dumps({"format": FORMAT, **codec.encode(case)}) + "\n"
+    return codec.dumps({"format": FORMAT, **_without_unused(codec.encode(case))}) + "\n"
+
+
+def _without_unused(data: Any) -> Any:
+    """Without the fields that few nodes and inputs need, so that most fit on one line."""
+    if isinstance(data, dict):
+        kept = (key for key, item in data.items() if item or key not in _RARE)
+        return {key: _without_unused(data[key]) for key in kept}
+    is_of_records = isinstance(data, list) and data and isinstance(data[0], dict)
+    return list(map(_without_unused, data)) if is_of_records else data
 
 
 def case_digest(case: Case) -> str:
