@@ -22,6 +22,7 @@ from fusecheck.ops.generic import arguments_of
 _REACHERS = 48
 # A condition that more programs meet, all in one way, likely has no other.
 _RARE = 200
+_SMALL = 4
 _OTHER_WAY = {"+": "-", "-": "+"}
 
 Rank = tuple[bool, int, int]
@@ -77,6 +78,8 @@ class Pool:
     hits: Counter[str] = field(default_factory=Counter)
     # How often the best program for each has been varied.
     tries: Counter[str] = field(default_factory=Counter)
+    # Of the seeds that have been tried.
+    traits: set[str] = field(default_factory=set)
 
     def add(self, new: Candidate) -> bool:
         """Whether it brings new signal."""
@@ -112,19 +115,20 @@ class Pool:
                 for n in names
             )
             promise = 0.5 + one_way + 2 * is_dull + len(holder.case.program.nodes) // 4
-            return math.sqrt(promise / cost) / (2 + min(self.tries[name] for name in names))
+            return math.sqrt(promise) / cost / (2 + min(self.tries[name] for name in names))
 
         chosen = choose.choices(list(held), list(map(weight, held)), k=count)
         self.tries.update(name for holder in chosen for name in held[holder])
         return [holder.case for holder in chosen]
 
     def cover(self) -> list[Candidate]:
-        """The holders, best first, less those whose signal a worse one that stays reveals too."""
+        """The holders, best first, less those whose signal a small one that stays reveals too."""
         held, kept, covered = self._held(), [], set[str]()
         for holder in sorted(held, key=lambda each: each.rank)[::-1]:
             if not covered.issuperset(held[holder]):
                 kept.append(holder)
-                covered.update(held[holder] if holder.rank[0] else holder.signal)
+                is_small_one = not holder.rank[0] and len(holder.case.program.nodes) <= _SMALL
+                covered.update(holder.signal if is_small_one else held[holder])
         return kept[::-1]
 
 

@@ -1,7 +1,7 @@
 """Grows the corpus that ships for a backend and a device.
 
-It begins with the programs of the corpora given as --from, and searches on from those. Where the
-backend has dry runs the search uses only those, and then each chosen program must pass with its
+It begins with the programs of the corpora given as --from, sweeps the seeds, and searches on from
+there. Where the backend has dry runs the search uses only those, and then each chosen program must pass with its
 code built.
 """
 
@@ -13,19 +13,21 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from corpus_pool import Candidate, Pool, Rank, rank, shipped
+from corpus_seeds import seed_cases, traits
 
 from fusecheck.backends import driver_named
 from fusecheck.change.aim import observed_target
 from fusecheck.execution import machine
 from fusecheck.execution.batching import batch_kind, combined, member_at_fault
-from fusecheck.execution.executor import Executor
+from fusecheck.execution.child import ChildLost
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.workers import Lost, Message, Send, Worker, supervise
 from fusecheck.fuzz import tasks
 from fusecheck.fuzz.feedback import dry_signal
@@ -56,6 +58,11 @@ class Offer(Message[None]):
 
 
 @dataclass(frozen=True)
+class IsNew(Message[bool]):
+    traits: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Verify:
     cases: dict[int, Case]
 
@@ -70,14 +77,13 @@ class Verified(Message[None]):
 class Grower:
     """A controller without triage: what fails is only left out."""
 
-    def __init__(self, settings: Settings, pool: Pool, start: list[str]) -> None:
+    def __init__(self, settings: Settings, pool: Pool, start: list[str], seeds: int) -> None:
         self.pool, self.start, self.mix = pool, deque(start), Mix(0)
         self.to_verify: deque[Verify] | None = None
         self.failed, self._planned = set[Candidate](), set[Candidate]()
         self._choose, self._parents = random.Random(settings.seed), list[Case]()
         self._digests = set[str | None]()
-        has_seeds = settings.vocabulary(settings.backends[0]).long_tail
-        self._sources = [tasks.FRESH, tasks.LONG, tasks.VARIED, *[tasks.SEED] * has_seeds]
+        self.seeds = deque(range(seeds * settings.vocabulary(settings.backends[0]).long_tail))
 
     def __call__(self, message: Message[Any], /) -> Any:
         match message:
@@ -90,6 +96,10 @@ class Grower:
             case tasks.Drew(_, digest):
                 is_new = digest not in self._digests
                 self._digests.add(digest)
+                return is_new
+            case IsNew(drawn):
+                is_new = not drawn <= self.pool.traits
+                self.pool.traits |= drawn
                 return is_new
             case Offer(case, order, signal, source):
                 names = tuple(map(sys.intern, signal))
@@ -109,7 +119,10 @@ class Grower:
     def _draw(self) -> tasks.Draw:
         if self.start:
             return tasks.Draw(0, tasks.SAVED, parents=(parse_case(self.start.popleft(), "a case"),))
-        source = self.mix.by_yield(self._sources, self._choose)
+        if self.seeds:
+            self.mix.drawn[tasks.SEED] += 1
+            return tasks.Draw(0, tasks.SEED, self.seeds.popleft())
+        source = self.mix.by_yield([tasks.FRESH, tasks.LONG, tasks.VARIED], self._choose)
         if len(self._parents) < 2:
             self._parents = self.pool.parents(self._choose, _PARENTS_AT_ONCE)
         is_varied = source == tasks.VARIED and self._parents
@@ -150,19 +163,36 @@ def work(settings: Settings, number: int, send: Send) -> None:
     tested = Executor(observed_target(settings, backend), worker=number)
     sources = Sources(settings, tested, None, IssueView(send, lambda _: False), send)
 
-    def offer(task: tasks.Draw) -> None:
-        drawn = task.parents[0] if task.source == tasks.SAVED else sources.program(task)
-        if not drawn or len(case_json(case := with_fewest_calls(drawn))) > MAX_CASE_BYTES:
+    seeds, vocabulary = (
+        Executor(Target(backend, "cpu", 120), tested.build),
+        settings.vocabulary(backend),
+    )
+
+    def programs(task: tasks.Draw) -> Iterable[Case]:
+        if task.source != tasks.SEED:
+            return (
+                task.parents
+                if task.source == tasks.SAVED
+                else filter(None, [sources.program(task)])
+            )
+        try:
+            cases = seeds.ask(seed_cases, settings.seed, task.turn, vocabulary)
+        except ChildLost:
+            return ()
+        return (case for case in cases if send(IsNew(traits(case))))
+
+    def offer(drawn: Case, source: str) -> None:
+        if len(case_json(case := with_fewest_calls(drawn))) > MAX_CASE_BYTES:
             return
         result = tested.execute(case, observe=True, dry=True)
         signal = dry_signal(result)
         if signal and not tested.driver.observed:
             signal |= label_signal(case, result.verdict.facts)
         if signal:
-            send(Offer(case, rank(case, result), signal, task.source))
+            send(Offer(case, rank(case, result), signal, source))
 
     def verify(task: Verify) -> None:
-        further = partial(with_further_calls, Details(""), settings.vocabulary(backend))
+        further = partial(with_further_calls, Details(""), vocabulary)
         cases = list(map(further, task.cases.values()))
         outcomes = zip(task.cases, cases, passing(tested, cases), strict=True)
         send(Verified({key: case if passed else None for key, case, passed in outcomes}))
@@ -173,7 +203,8 @@ def work(settings: Settings, number: int, send: Send) -> None:
             if isinstance(task, Verify):
                 verify(task)
             elif isinstance(task, tasks.Draw):
-                offer(task)
+                for case in programs(task):
+                    offer(case, task.source)
                 spent = {task.source: time.monotonic() - began}
         except Exception:
             send(Said(traceback.format_exc()))
@@ -186,6 +217,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3600, help="for the search")
     parser.add_argument("--verify-seconds", type=float, default=3600, help="at most")
     parser.add_argument("--from", dest="start", type=Path, action="append", default=[])
+    parser.add_argument("--seeds", type=int, default=12_000, help="how many turns to sweep")
     parser.add_argument("--state", type=Path, help="a pickle of your own, to go on from next time")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", type=Path, help="default: the shipped file")
@@ -196,7 +228,7 @@ def main() -> None:
     start = {bytes(text).decode() for p in options.start for _, text in read_shipped(p).programs}
     has_state = options.state and options.state.exists()
     pool = pickle.loads(gzip.decompress(options.state.read_bytes())) if has_state else Pool()
-    grower = Grower(settings, pool, sorted(start, key=len))
+    grower = Grower(settings, pool, sorted(start, key=len), options.seeds)
     count = options.workers or machine.automatic_workers(options.device, slow=False)
     workers = [Worker(partial(work, settings, number), grower) for number in range(count)]
     began, minutes = time.monotonic(), 0
@@ -206,7 +238,7 @@ def main() -> None:
         if (elapsed := time.monotonic() - began) > 60 * (minutes + 1):
             minutes += 1
             given = {s: (grower.mix.kept[s], n) for s, n in grower.mix.drawn.items()}
-            left = len(grower.start) + len(grower.to_verify or ())
+            left = len(grower.start) + len(grower.seeds) + len(grower.to_verify or ())
             counts = f"{len(pool.cover())} programs, {len(pool.best)} signal, {left} tasks to go"
             print(f"{elapsed:.0f} s: {counts}, {given}", flush=True)
         return elapsed < end
