@@ -81,14 +81,14 @@ class Pool:
     # Of the seeds that have been tried.
     traits: set[str] = field(default_factory=set)
 
-    def add(self, new: Candidate) -> bool:
-        """Whether it brings new signal."""
+    def add(self, new: Candidate) -> float:
+        """What is gained: 1 for new signal, and less for a better way to reach a rare piece."""
         count, best = len(self.best), self.best
         self.hits.update(new.signal)
         if won := [name for name in new.signal if name not in best or new.rank < best[name].rank]:
             self.candidates.append(new)
             best.update(dict.fromkeys(won, new))
-        return len(best) > count
+        return 1 if len(best) > count else 0.15 * any(self.hits[name] < _RARE for name in won)
 
     def remove(self, failed: Iterable[Candidate]) -> None:
         gone = set(failed)

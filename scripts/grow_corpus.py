@@ -1,7 +1,7 @@
 """Grows the corpus that ships for a backend and a device.
 
-It begins with the programs of the corpora given as --from, sweeps the seeds, and searches on from
-there. Where the backend has dry runs the search uses only those, and then each chosen program must pass with its
+It begins with the programs of the corpora given as --from, and searches on from those. Where the
+backend has dry runs the search uses only those, and then each chosen program must pass with its
 code built.
 """
 
@@ -12,7 +12,7 @@ import random
 import sys
 import time
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,11 +31,11 @@ from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.workers import Lost, Message, Send, Worker, supervise
 from fusecheck.fuzz import tasks
 from fusecheck.fuzz.feedback import dry_signal
-from fusecheck.fuzz.mix import Mix
 from fusecheck.fuzz.shipped import read_shipped, shipped_path, write_shipped
 from fusecheck.fuzz.sources import Sources
 from fusecheck.ir.case import Case
 from fusecheck.ops.casefile import case_json, parse_case
+from fusecheck.readers.seeds import KINDS
 from fusecheck.settings import Settings, settle
 from fusecheck.store.messages import News, Said
 from fusecheck.strategies.choices import Details
@@ -47,6 +47,11 @@ from fusecheck.triage.labels import label_signal
 TIMEOUT = 20.0
 MAX_CASE_BYTES = 100_000
 _PARENTS_AT_ONCE = 64
+# Each kind of seed is a source of its own, with these turns of a round.
+_SEED_TURNS = {
+    kind.__module__.rpartition(".")[2]: [turn for turn, each in enumerate(KINDS) if each is kind]
+    for kind in KINDS
+}
 
 
 @dataclass(frozen=True)
@@ -77,19 +82,20 @@ class Verified(Message[None]):
 class Grower:
     """A controller without triage: what fails is only left out."""
 
-    def __init__(self, settings: Settings, pool: Pool, start: list[str], seeds: int) -> None:
-        self.pool, self.start, self.mix = pool, deque(start), Mix(0)
+    def __init__(self, settings: Settings, pool: Pool, start: list[str]) -> None:
+        self.pool, self.start = pool, deque(start)
         self.to_verify: deque[Verify] | None = None
         self.failed, self._planned = set[Candidate](), set[Candidate]()
         self._choose, self._parents = random.Random(settings.seed), list[Case]()
         self._digests = set[str | None]()
-        self.seeds = deque(range(seeds * settings.vocabulary(settings.backends[0]).long_tail))
+        has_seeds = settings.vocabulary(settings.backends[0]).long_tail
+        self._sources = [tasks.FRESH, tasks.LONG, tasks.VARIED, *list(_SEED_TURNS) * has_seeds]
+        self.drawn, self.gained, self._spent = Counter[str](), Counter[str](), Counter[str]()
 
     def __call__(self, message: Message[Any], /) -> Any:
         match message:
             case tasks.NextTask(spent):
-                for source, seconds in spent.items():
-                    self.mix.spent[source] = self.mix.spent.get(source, 0) + seconds
+                self._spent.update(spent)
                 if self.to_verify is None:
                     return self._draw()
                 return self.to_verify.popleft() if self.to_verify else None
@@ -103,7 +109,7 @@ class Grower:
                 return is_new
             case Offer(case, order, signal, source):
                 names = tuple(map(sys.intern, signal))
-                self.mix.kept[source] += self.pool.add(Candidate(case, order, names))
+                self.gained[source] += self.pool.add(Candidate(case, order, names))
             case Verified(cases):
                 for number, passed in cases.items():
                     candidate = self.pool.candidates[number]
@@ -119,16 +125,21 @@ class Grower:
     def _draw(self) -> tasks.Draw:
         if self.start:
             return tasks.Draw(0, tasks.SAVED, parents=(parse_case(self.start.popleft(), "a case"),))
-        if self.seeds:
-            self.mix.drawn[tasks.SEED] += 1
-            return tasks.Draw(0, tasks.SEED, self.seeds.popleft())
-        source = self.mix.by_yield([tasks.FRESH, tasks.LONG, tasks.VARIED], self._choose)
+        source = max(self._sources, key=self._likely_yield)
+        if source in _SEED_TURNS:
+            rounds, place = divmod(self.drawn[source], len(_SEED_TURNS[source]))
+            self.drawn[source] += 1
+            return tasks.Draw(0, source, rounds * len(KINDS) + _SEED_TURNS[source][place])
         if len(self._parents) < 2:
             self._parents = self.pool.parents(self._choose, _PARENTS_AT_ONCE)
         is_varied = source == tasks.VARIED and self._parents
         parents = (self._parents.pop(), self._choose.choice(self._parents)) if is_varied else ()
-        self.mix.drawn[source] += 1
-        return tasks.Draw(self.mix.drawn.total(), source, self.mix.drawn[source], parents)
+        self.drawn[source] += 1
+        return tasks.Draw(self.drawn.total(), source, parents=parents)
+
+    def _likely_yield(self, source: str) -> float:
+        """Thompson sampling of the gain in a second."""
+        return self._choose.gammavariate(self.gained[source] + 2, 1 / (self._spent[source] + 20))
 
     def plan_verification(self, batch: int) -> bool:
         """False if the whole cover has passed."""
@@ -169,7 +180,7 @@ def work(settings: Settings, number: int, send: Send) -> None:
     )
 
     def programs(task: tasks.Draw) -> Iterable[Case]:
-        if task.source != tasks.SEED:
+        if task.source not in _SEED_TURNS:
             return (
                 task.parents
                 if task.source == tasks.SAVED
@@ -217,7 +228,6 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3600, help="for the search")
     parser.add_argument("--verify-seconds", type=float, default=3600, help="at most")
     parser.add_argument("--from", dest="start", type=Path, action="append", default=[])
-    parser.add_argument("--seeds", type=int, default=12_000, help="how many turns to sweep")
     parser.add_argument("--state", type=Path, help="a pickle of your own, to go on from next time")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", type=Path, help="default: the shipped file")
@@ -228,7 +238,7 @@ def main() -> None:
     start = {bytes(text).decode() for p in options.start for _, text in read_shipped(p).programs}
     has_state = options.state and options.state.exists()
     pool = pickle.loads(gzip.decompress(options.state.read_bytes())) if has_state else Pool()
-    grower = Grower(settings, pool, sorted(start, key=len), options.seeds)
+    grower = Grower(settings, pool, sorted(start, key=len))
     count = options.workers or machine.automatic_workers(options.device, slow=False)
     workers = [Worker(partial(work, settings, number), grower) for number in range(count)]
     began, minutes = time.monotonic(), 0
@@ -237,8 +247,8 @@ def main() -> None:
         nonlocal minutes
         if (elapsed := time.monotonic() - began) > 60 * (minutes + 1):
             minutes += 1
-            given = {s: (grower.mix.kept[s], n) for s, n in grower.mix.drawn.items()}
-            left = len(grower.start) + len(grower.seeds) + len(grower.to_verify or ())
+            given = {s: f"{grower.gained[s]:.0f} of {n}" for s, n in grower.drawn.items()}
+            left = len(grower.start) + len(grower.to_verify or ())
             counts = f"{len(pool.cover())} programs, {len(pool.best)} signal, {left} tasks to go"
             print(f"{elapsed:.0f} s: {counts}, {given}", flush=True)
         return elapsed < end
