@@ -32,6 +32,8 @@ class _Job:
     obstacle: str = ""
     signature: Signature | None = None
     tries: int = 1
+    # What is under test, if that is not the target's backend.
+    label: str = ""
 
 
 def main(options: argparse.Namespace) -> int:
@@ -62,7 +64,8 @@ def main(options: argparse.Namespace) -> int:
                     words = {"passed": "passes", "failed": f"FAILS: {said}"}
                     outcome = words.get(status, f"NOT CHECKED: the script cannot run: {said}")
                 statuses.add(status)
-                print(f"{job.file} on {target.backend} ({target.device}): {outcome}", flush=True)
+                backend = job.label or target.backend
+                print(f"{job.file} on {backend} ({target.device}): {outcome}", flush=True)
     return 1 if "failed" in statuses else 0 if statuses == {"passed"} else 2
 
 
@@ -113,8 +116,10 @@ def _job(file: Path, options: argparse.Namespace) -> _Job:
             )
             return _Job(folder, obstacle=obstacle)
         repro = folder / "repro.py"
-        targets = _targets([finding.backend], finding.device, options, hash_seed)
-        return _Job(repro, targets, repro=read_text(repro))
+        # A kernel's repro needs no compiler, so any backend's process can run it.
+        backend = "aot_eager" if finding.backend == "kernel" else finding.backend
+        targets = _targets([backend], finding.device, options, hash_seed)
+        return _Job(repro, targets, repro=read_text(repro), label=finding.backend)
     case = load_case(file)
     require_runnable(case, str(file))
     signature, tries = (finding.signature, finding.tries) if finding else (None, 1)

@@ -6,18 +6,15 @@ A kernel need not follow the reference's steps. So each step may err by more tha
 import contextlib
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fusecheck.check.kernel.calls import Call, dense_inputs, results_of, tracking
+from fusecheck.check.kernel.modes import NormsInSteps
 from fusecheck.check.kernel.subject import Subject
-from fusecheck.eager.aten import EagerMode
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.verdict import Failure
 from fusecheck.oracle.bounds.interval import Interval, forget, from_parts, hull, point
@@ -29,18 +26,7 @@ from fusecheck.oracle.estimate.samples import Estimate
 
 GRADIENT = "the gradient of "
 _HALVES = (torch.bfloat16, torch.float16)
-_NORMS = re.compile(r"_?(native|fused)_(layer|group|rms|batch)_norm(_backward)?")
 _PRODUCTS = ("convolution", "mm", "mv", "dot")
-
-
-class _NormsInSteps(EagerMode):
-    """A norm's terms cancel inside it, where the errors of its operands alone would not show."""
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op in decomposition_table and _NORMS.fullmatch(op.overloadpacket.__name__):
-            with self:
-                return decomposition_table[op](*args, **(kwargs or {}))
-        return op(*args, **(kwargs or {}))
 
 
 @contextlib.contextmanager
@@ -163,7 +149,7 @@ class Expectation:
                 if x.is_floating_point():
                     perturbation.write(x, _untied(x, number, perturbation))
             tensors = tracking(call, tensors)
-            with as_invalid(), sdpa_kernel(SDPBackend.MATH), perturbation, _NormsInSteps():  # type: ignore[no-untyped-call]
+            with as_invalid(), sdpa_kernel(SDPBackend.MATH), perturbation, NormsInSteps():
                 found = results_of(self._subject.reference, call, tensors)
             return {n: perturbation.result(x) for n, x in found.items() if n in self.computed}
 

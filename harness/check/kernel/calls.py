@@ -1,6 +1,5 @@
 """Calling a kernel between guard bytes. Repro scripts quote this, so it needs only torch."""
 
-import contextlib
 from typing import Any, NamedTuple
 
 import torch
@@ -67,6 +66,8 @@ def store(tensor: Tensor, values: Tensor) -> None:
 class GuardedAllocations(TorchDispatchMode):
     """Puts the tensors that a kernel allocates between guards, and fills the empty ones."""
 
+    supports_higher_order_operators = True
+
     def __init__(self, fill: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.fill, self.buffers = fill, list[tuple[Tensor, Any]]()
@@ -80,14 +81,16 @@ class GuardedAllocations(TorchDispatchMode):
         return True
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, op.overloadpacket.__name__.removeprefix("new_")
-        if op.namespace not in ("aten", "prims"):
+        kwargs = kwargs or {}
+        if not isinstance(op, torch._ops.OpOverload):
+            return op(*args, **kwargs)
+        operands = () if op.namespace in ("aten", "prims") else tree_leaves((args, kwargs))
+        if devices := {x.device.type for x in operands if torch.is_tensor(x)}:
             # A custom op allocates too, and would run with this mode switched off.
-            devices = {x.device.type for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)}
             key = torch.DispatchKey.CUDA if "cuda" in devices else torch.DispatchKey.CPU
-            with self if devices else contextlib.nullcontext():
+            with self:
                 return op.redispatch(torch.DispatchKeySet(key), *args, **kwargs)
-        x = op(*args, **kwargs)
+        x, name = op(*args, **kwargs), op.overloadpacket.__name__.removeprefix("new_")
         is_new = name.partition("_")[0] in ("empty", "zeros", "ones", "full", "clone")
         if not is_new or op._schema.is_mutable or len(self.buffers) >= MOST_GUARDED:
             return x

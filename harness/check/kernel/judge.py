@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fusecheck.check.kernel.bounds import GRADIENT, Expectation, as_invalid, differ
 from fusecheck.check.kernel.calls import FILLS, Call, run_kernel
-from fusecheck.check.kernel.fallback import Watched
 from fusecheck.check.kernel.inputs import Inputs
+from fusecheck.check.kernel.modes import Watched
 from fusecheck.check.kernel.subject import Subject
 from fusecheck.check.kernel.survey import require_precondition
 from fusecheck.check.kernel.trial import Outcome, Plan, Trial

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from fusecheck.check.kernel.layouts import GRADIENT_LAYOUTS, LAYOUTS
 from fusecheck.check.kernel.trial import (
@@ -12,6 +12,7 @@ from fusecheck.check.kernel.trial import (
     Aspect,
     Change,
     Plan,
+    Size,
     Trial,
 )
 from fusecheck.check.kernel.values import KINDS
@@ -31,76 +32,92 @@ _SIZES = (
 class Schedule:
     def __init__(self, plan: Plan, seed: int) -> None:
         self._plan, self._random = plan, random.Random(seed)
-        layouts = [self._to_all("layout", name, plan.layouts) for name in LAYOUTS]
-        values = [self._to_all("values", kind, plan.values) for kind in KINDS]
-        others: list[Changes] = [(Change("dtype", "", dtype),) for dtype in plan.dtypes]
-        if plan.has_gradients:
-            others += [(Change("layout", OUTPUT_GRADIENT, name),) for name in GRADIENT_LAYOUTS]
-            others.append((FORWARD_ONLY,))
-        near = self._sizes(lambda n: (n + 1, 1, n - 1, 2 * n, 0))
+        self._layouts = [_to_all("layout", name, plan.layouts) for name in LAYOUTS]
+        self._values = [_to_all("values", kind, plan.values) for kind in KINDS]
+        self._dtypes: list[Changes] = [(Change("dtype", "", dtype),) for dtype in plan.dtypes]
+        backward = [Change("layout", OUTPUT_GRADIENT, name) for name in GRADIENT_LAYOUTS]
+        others = [(change,) for change in (*backward, FORWARD_ONLY) if plan.has_gradients]
+        near = _resized([(size,) for size in plan.sizes], _near)
         # A pass needs all of these to have been tried.
-        self.core = _in_turn([(EARLIER,), *near], layouts, values, others)
-        # Long sums of like terms show an accumulator that is too narrow.
-        long = self._sizes(lambda n: _LONG)
-        dtypes = [(), *others[: len(plan.dtypes)]]
-        hard = [self._to_all("values", kind, plan.values) for kind in ("positive", "large")]
-        mixed = [
-            (*d, *v, *s) for s in self._sizes(lambda n: _LONG[-1:]) for d in dtypes for v in hard
-        ]
-        alone = [(change,) for each in (*layouts, *values) for change in each]
-        rest = _in_turn([*long, *mixed], alone, self._sizes(lambda n: _SIZES))
-        self._rest = [changes for changes in rest if changes not in self.core]
-
-    @staticmethod
-    def _to_all(aspect: Aspect, value: str, choices: dict[str, tuple[str, ...]]) -> Changes:
-        return tuple(Change(aspect, name, value) for name in choices if value in choices[name])
-
-    def _sizes(self, values: Callable[[int], tuple[int, ...]]) -> list[Changes]:
-        each = (
-            [(Change("size", size.name, n),) for n in values(size.usual) if n != size.usual]
-            for size in self._plan.sizes
+        self.core = _in_turn(
+            [(EARLIER,), *near], self._layouts, self._values, [*self._dtypes, *others]
         )
-        return _in_turn(*each)
 
-    def sweep(self) -> Iterator[tuple[Changes, Trial]]:
-        """The changes under test, each with a trial that has them."""
-        for changes in (*self.core, *self._rest):
-            yield changes, self._trial(changes)
+    def sweep(self, refuses: Callable[[Size], bool]) -> Iterator[Changes]:
+        """`refuses` says whether the kernel has refused to let a size change alone."""
+        yield from self.core
+        plan = self._plan
+        # A kernel may need sizes to stay equal that the reference does not.
+        tied = [size for size in plan.sizes if refuses(size)]
+        sets = [(size,) for size in plan.sizes] + [
+            some
+            for count in range(2, len(tied) + 1)
+            for some in itertools.combinations(tied, count)
+            if len({size.example for size in some}) == 1
+        ]
+        # Long sums of like terms show an accumulator that is too narrow.
+        hard = [
+            (*dtype, *_to_all("values", kind, plan.values), *sizes)
+            for kind in ("positive", "large")
+            for dtype in [(), *self._dtypes]
+            for sizes in _resized(sets, lambda usual: _LONG[-1:])
+        ]
+        long = _resized(sets, lambda usual: (*_near(usual), *_LONG))
+        alone = [(change,) for each in (*self._layouts, *self._values) for change in each]
+        rest = _in_turn([*long, *hard], alone, _resized(sets, lambda usual: _SIZES))
+        yield from (changes for changes in rest if changes not in self.core)
 
-    def mixtures(self, works: Callable[[Change], bool]) -> Iterator[tuple[Changes, Trial]]:
-        """Of the changes that work alone."""
-        choices: dict[tuple[str, str], list[Change]] = {}
-        for change in dict.fromkeys(itertools.chain(*self.core, *self._rest)):
-            if works(change):
-                choices.setdefault(change[:2], []).append(change)
+    def mixtures(self, working: Iterable[Changes]) -> Iterator[Changes]:
+        """Of changes that work alone."""
+        choices: dict[tuple[str, ...], list[Changes]] = {}
+        for changes in working:
+            key = changes[0].aspect, *(change.target for change in changes)
+            choices.setdefault(key, []).append(changes)
+        draw = self._random
         while True:
-            shares = {aspect: self._random.choice((0, 0.3, 0.7, 1)) for aspect, _ in choices}
-            chosen = [
-                each for key, each in choices.items() if self._random.random() < shares[key[0]]
-            ]
-            changes = tuple(map(self._random.choice, chosen))
-            yield changes, self._trial(changes)
+            shares = {key[0]: draw.choice((0, 0.3, 0.7, 1)) for key in choices}
+            chosen = [each for key, each in choices.items() if draw.random() < shares[key[0]]]
+            yield Trial().plus(*itertools.chain(*map(draw.choice, chosen))).changes
 
-    def _trial(self, changes: Changes) -> Trial:
-        """One long size is paid for by the others."""
-        plan, trial = self._plan, Trial(changes, self._random.randrange(1, 2**31))
-        asked, usual = trial.of("size"), Trial()
-        most_elements = max(_MOST_ELEMENTS, 2 * plan.elements(usual))
-        most_work = max(_MOST_WORK, 4 * plan.work(usual))
-        while plan.elements(trial) > most_elements or plan.work(trial) > most_work:
-            sizes = plan.sizes_in(trial)
-            spared = max(asked, key=asked.__getitem__)
-            others = {name: n for name, n in sizes.items() if name != spared and n > 3}
-            if not others:
+    def trial(self, changes: Changes) -> Trial:
+        """With new values. The longest size that was asked for is paid for by the others."""
+        trial = Trial(changes, self._random.randrange(1, 2**31))
+        spared = max(trial.of("size").values(), default=0)
+        while self._load(trial) > 1:
+            sizes = self._plan.sizes_in(trial)
+            if (longest := max({*sizes.values()} - {spared}, default=0)) < 4:
                 break
-            name = max(others, key=others.__getitem__)
-            trial = trial.plus(Change("size", name, others[name] // 2))
+            names = (name for name, size in sizes.items() if size == longest)
+            trial = trial.plus(*(Change("size", name, longest // 2) for name in names))
         return trial
 
-    def is_too_large(self, trial: Trial) -> bool:
+    def _load(self, trial: Trial) -> float:
         plan, usual = self._plan, Trial()
-        is_large = plan.elements(trial) > 4 * max(_MOST_ELEMENTS, plan.elements(usual))
-        return is_large or plan.work(trial) > 4 * max(_MOST_WORK, 2 * plan.work(usual))
+        return max(
+            plan.elements(trial) / max(_MOST_ELEMENTS, 2 * plan.elements(usual)),
+            plan.work(trial) / max(_MOST_WORK, 4 * plan.work(usual)),
+        )
+
+    def is_too_large(self, trial: Trial) -> bool:
+        return self._load(trial) > 4
+
+
+def _near(usual: int) -> tuple[int, ...]:
+    return usual + 1, 1, usual - 1, 2 * usual, 0
+
+
+def _to_all(aspect: Aspect, value: str, choices: dict[str, tuple[str, ...]]) -> Changes:
+    return tuple(Change(aspect, name, value) for name in choices if value in choices[name])
+
+
+def _resized(
+    sets: Sequence[Sequence[Size]], values: Callable[[int], tuple[int, ...]]
+) -> list[Changes]:
+    def each(sizes: Sequence[Size]) -> list[Changes]:
+        others = (value for value in values(sizes[0].usual) if value != sizes[0].usual)
+        return [tuple(Change("size", size.name, value) for size in sizes) for value in others]
+
+    return _in_turn(*map(each, sets))
 
 
 def _in_turn(*lists: Sequence[Changes]) -> list[Changes]:

@@ -1,6 +1,5 @@
 """The search for inputs on which a kernel is wrong, and the tally of all that it tried."""
 
-import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from dataclasses import dataclass, replace
 from fusecheck.check.kernel.runner import Runner
 from fusecheck.check.kernel.schedule import Changes, Schedule
 from fusecheck.check.kernel.shrink import Defect, is_fatal, shrunk
-from fusecheck.check.kernel.trial import EARLIER, Change, Outcome, Status, Trial
+from fusecheck.check.kernel.trial import EARLIER, Change, Outcome, Size, Status, Trial
 from fusecheck.errors import UsageError
 from fusecheck.ir.verdict import Failure
 
@@ -86,15 +85,17 @@ class Search:
             yield (), example
         if self.usual.failure and is_fatal(self.usual.failure):
             return
+        schedule = self._schedule
         # What fails on the plainest input fails on most, so there is little more to learn.
-        most = len(self.untried) if self.usual.failure else None
-        yield from itertools.islice(self._schedule.sweep(), most)
-        if not self.defects and self.counts["right"]:
-            yield from ((None, trial) for _, trial in self._schedule.mixtures(self._works))
+        sweep = schedule.sweep(self._refuses) if self.usual.status == "right" else schedule.core
+        yield from ((changes, schedule.trial(changes)) for changes in sweep)
+        if not self.defects and self.usual.status == "right":
+            working = [c for c, each in self.alone.items() if each.status in ("right", "differs")]
+            yield from ((None, schedule.trial(changes)) for changes in schedule.mixtures(working))
 
-    def _works(self, change: Change) -> bool:
-        alone = self.alone.get((change,))
-        return alone is None or alone.status in ("right", "differs")
+    def _refuses(self, size: Size) -> bool:
+        doubled = self.alone.get((Change("size", size.name, 2 * size.usual),))
+        return doubled is not None and doubled.status == "refused"
 
     def _outcome(self, changes: Changes | None, trial: Trial) -> Outcome:
         sizes = trial.of("size")

@@ -58,10 +58,12 @@ class _Shrinker:
         while before != self.trial:
             before = self.trial
             sizes = self._runner.plan.sizes_in(self.trial)
-            for name, size in sorted(sizes.items(), key=lambda item: -item[1]):
+            equal = {tuple(n for n in sizes if sizes[n] == size): 0 for size in sizes.values()}
+            for names in sorted(equal | {(name,): 0 for name in sizes}, key=lambda n: -sizes[n[0]]):
+                size = min(self._runner.plan.sizes_in(self.trial)[name] for name in names)
                 powers = (2**n + extra for n in range(2, size.bit_length()) for extra in (0, 1))
                 for smaller in (n for n in (1, 2, 3, *powers) if n < size):
-                    if self.fails(self.trial.plus(Change("size", name, smaller))):
+                    if self.fails(self.trial.plus(*(Change("size", n, smaller) for n in names))):
                         break
 
 

@@ -1,7 +1,6 @@
 """Learning from the reference what may vary in an example."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,24 +9,15 @@ from fusecheck.check.kernel.bounds import Expectation, as_invalid, differ
 from fusecheck.check.kernel.calls import Call, dense_inputs, placed, results_of
 from fusecheck.check.kernel.inputs import Inputs, Lengths
 from fusecheck.check.kernel.layouts import LAYOUTS, SELF_OVERLAPPING
+from fusecheck.check.kernel.modes import Largest
 from fusecheck.check.kernel.sizes import free_sizes
 from fusecheck.check.kernel.subject import Subject
 from fusecheck.check.kernel.trial import Change, Plan, Trial
 from fusecheck.eager.arguments import dtype_name
-from fusecheck.eager.aten import EagerMode, tensors_of
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.readers.pytorch.module import blamed
 
 _MEND = "The reference says what is right, so it must work on the example"
-
-
-class _Largest(EagerMode):
-    elements = 0
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
-        self.elements = max([self.elements, *map(Tensor.numel, tensors_of(result))])
-        return result
 
 
 def require_precondition(subject: Subject, call: Call) -> None:
@@ -50,9 +40,9 @@ def survey(subject: Subject, inputs: Inputs) -> Plan:
             with as_invalid():
                 call = Call(subject.example, inputs.leaves(lengths, Trial()))
                 require_precondition(subject, call)
-                with _Largest() as largest:  # type: ignore[no-untyped-call]
+                with Largest() as largest:
                     results_of(subject.reference, call, dense_inputs(call, subject.device))
-            return int(largest.elements)
+            return largest.elements
         except InvalidCase:
             return None
 

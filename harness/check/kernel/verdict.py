@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from fusecheck.check.kernel.schedule import Changes
 from fusecheck.check.kernel.search import JUDGED, Search
@@ -56,32 +57,27 @@ def details_of(defect: Defect, plan: Plan) -> list[str]:
 
 def rows_of(search: Search) -> dict[str, dict[Status, list[str]]]:
     """For each thing that was varied alone, its values by what came of them."""
-    rows: dict[tuple[int, str], dict[Status, list[str]]] = {}
-    for changes, outcome in sorted(search.alone.items(), key=lambda item: _number(item[0])):
+    tried: dict[tuple[str, Any], dict[Changes, Status]] = {}
+    for changes, outcome in sorted(search.alone.items(), key=lambda item: _place(item[0])):
         aspect, target, value = changes[0]
-        row = {"size": target, "layout": "layout"}.get(aspect, aspect)
-        if target == OUTPUT_GRADIENT:
-            row = "output gradient"
-        elif aspect in ("layout", "values"):
-            alike = {
-                c: o.status
-                for c, o in search.alone.items()
-                if c[0][::2] == (aspect, value) and c[0].target != OUTPUT_GRADIENT
-            }
-            if len(set(alike.values())) > 1 and len(changes) == 1:
-                value = f"{value} ({target})"
-            elif len(set(alike.values())) > 1 and outcome.status in [
-                s for c, s in alike.items() if len(c) == 1
-            ]:
-                continue
+        row = " = ".join(change.target for change in changes) if aspect == "size" else aspect
+        row = "output gradient" if target == OUTPUT_GRADIENT else row
         if outcome.status in _WORDS:
-            listed = rows.setdefault((_ROWS.index(aspect), row), {}).setdefault(outcome.status, [])
-            listed += [str(value)] * (str(value) not in listed)
-    return {row: rows[place, row] for place, row in sorted(rows)}
+            tried.setdefault((row, value), {})[changes] = outcome.status
+    rows: dict[str, dict[Status, list[str]]] = {}
+    for (row, value), statuses in tried.items():
+        for status in dict.fromkeys(statuses.values()):
+            names = [c[0].target for c in statuses if len(c) == 1 and statuses[c] == status]
+            # Inputs are named only where they fare differently.
+            which = f" ({', '.join(names) or 'all at once'})" * (len({*statuses.values()}) > 1)
+            rows.setdefault(row, {}).setdefault(status, []).append(f"{value}{which}")
+    return rows
 
 
-def _number(changes: Changes) -> int:
-    return changes[0].value if changes[0].aspect == "size" else 0
+def _place(changes: Changes) -> tuple[Any, ...]:
+    aspect, target, value = changes[0]
+    within = (len(changes), target, value) if aspect == "size" else (target == OUTPUT_GRADIENT,)
+    return _ROWS.index(aspect), *within
 
 
 def table_lines(search: Search) -> list[str]:

@@ -1,0 +1,85 @@
+"""The dispatch modes under which a kernel or its reference runs."""
+
+import re
+import sys
+import types
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+
+from fusecheck.eager.aten import EagerMode, tensors_of
+
+_NORMS = re.compile(r"_?(native|fused)_(layer|group|rms|batch)_norm(_backward)?\.default")
+
+
+class _Mode(EagerMode):
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, op: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._call(op, args, kwargs or {})
+
+    def _call(self, op: Any, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+class Largest(_Mode):
+    """Counts the elements of the largest tensor that is made."""
+
+    elements = 0
+
+    def _call(self, op: Any, args: Any, kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        self.elements = max([self.elements, *(x.numel() for x in tensors_of(result))])
+        return result
+
+
+class NormsInSteps(_Mode):
+    """A norm's terms cancel inside it, where the errors of its operands alone would not show."""
+
+    def _call(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if op in decomposition_table and _NORMS.fullmatch(op.__name__):
+            with self:
+                return decomposition_table[op](*args, **kwargs)
+        return op(*args, **kwargs)
+
+
+class Watched(_Mode):
+    """The kernel, as a function that tells whether it did nothing but call its reference."""
+
+    def __init__(self, kernel: Any, reference: Any) -> None:
+        super().__init__()
+        self._kernel, self.named_parameters = kernel, getattr(kernel, "named_parameters", dict)
+        self._code = getattr(getattr(reference, "forward", reference), "__code__", None)
+        self._module = reference if isinstance(reference, torch.nn.Module) else None
+        self._called = self._worked = False
+
+    @property
+    def fell_back(self) -> bool:
+        return self._called and not self._worked
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._called = self._worked = False
+        with self:
+            return self._kernel(*args, **kwargs)
+
+    def _call(self, op: Any, args: Any, kwargs: Any) -> Any:
+        is_free = getattr(op, "is_view", False) or op is torch.ops.aten.clone.default
+        if not (self._worked or is_free):
+            frame: types.FrameType | None = sys._getframe()
+            while frame and not self._is_reference(frame):
+                frame = frame.f_back
+            self._called, self._worked = self._called or bool(frame), not frame
+        return op(*args, **kwargs)
+
+    def _is_reference(self, frame: types.FrameType) -> bool:
+        """Two modules may share a class, and then differ in their parts."""
+        is_own = frame.f_code is self._code
+        return is_own and (self._module is None or frame.f_locals.get("self") is self._module)
