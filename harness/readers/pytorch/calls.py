@@ -18,6 +18,7 @@ from fusecheck.eager.execute import eager_function
 from fusecheck.eager.gradients import gradients_of
 from fusecheck.eager.observe import copy_of
 from fusecheck.eager.reachable import leaves_of, named_arguments, reachable_tensors
+from fusecheck.eager.sources import Locator
 from fusecheck.eager.tracing.inputs import Untraceable
 from fusecheck.eager.tracing.recorder import Recorder
 from fusecheck.eager.tracing.tracer import Level, Tracing
@@ -46,11 +47,15 @@ def traced_calls(
     eager: EagerRun, device: str, level: Level, chosen: Collection[int], with_variants: bool = False
 ) -> list[TracedCall]:
     """The tracer runs the file as a compiler would, and must pass as one."""
+    if eager.census.subclasses:
+        raise Untraceable(f"it uses the tensor subclass {min(eager.census.subclasses)}")
+    if all(each.raised for each in eager.calls):
+        raise Untraceable("eager raises")
     calls: list[TracedCall] = []
     numbers = itertools.count()
 
-    def call(site: Site, *args: Any, **kwargs: Any) -> Any:
-        if (index := next(numbers)) not in chosen:
+    def call(site: Site, /, *args: Any, **kwargs: Any) -> Any:
+        if (index := next(numbers)) not in chosen or eager.calls[index].raised:
             return site.function(*args, **kwargs)
         has_gradients = any("gradient of" in label for _, label in eager.calls[index].seen)
         # oneDNN's fused layers trust their operands, and the CPU's attention exists nowhere else.
@@ -86,6 +91,7 @@ def _traced_call(
     }
     before = _state(roots | {"f": site.function})
     r = Recorder(arguments, before)
+    r.locate = Locator()
     with Tracing(r, level) as tracing:
         result = site.function(*args, **kwargs)
     made = [x for n, x in _state(roots | {"f": site.function}).items() if x is not before.get(n)]
