@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from fusecheck.ir.case import ValueKind
 from fusecheck.ops import OPS
+from fusecheck.ops.record import CONSTRUCTS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.strategies.choices import Choices
 from fusecheck.strategies.memory_layouts import draw_palette
 
 # For each: the share of cases that allow it, and its weight among the families of such a case.
-_FAMILIES = {
+_FAMILIES: dict[str, tuple[float, float]] = {
     "pointwise": (0.95, 10.0),
     "view": (0.7, 6.0),
     "reduction": (0.45, 4.0),
@@ -20,6 +21,8 @@ _FAMILIES = {
     "scan": (0.1, 2.0),
     "matmul": (0.06, 2.0),
     "layer": (0.2, 10.0),
+    # A vocabulary has these only if they were named, or were drawn for this case.
+    **dict.fromkeys(map(str, CONSTRUCTS), (1.0, 4.0)),
 }
 _LAYOUT_SHARES = {
     "contiguous": 1.0,

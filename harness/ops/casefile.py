@@ -103,7 +103,8 @@ def _respelled(case: Case) -> Case:
             (k, listed_spelling(v, ITEM_SIZES) if k == "dtype" and type(v) is str else v)
             for k, v in node.attrs
         )
-        return replace(node, op=op, attrs=tuple(attrs))
+        bodies = (replace(body, nodes=tuple(map(respelled, body.nodes))) for body in node.bodies)
+        return replace(node, op=op, attrs=tuple(attrs), bodies=tuple(bodies))
 
     inputs, nodes = map(typed, case.program.inputs), map(respelled, case.program.nodes)
     return Case(
