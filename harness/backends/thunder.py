@@ -14,6 +14,7 @@ from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
 from fusecheck.backends.nvfuser.headers import NO_HEADER, header_refusal
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.finding import Blame
+from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import FEATURES, Switch, Vocabulary, settings_of
 
 _INSTALL = 'Use Python 3.12 and run: pip install ".[nvfuser,thunder]"'
@@ -52,7 +53,7 @@ class ThunderDriver(Driver):
 
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(
-            weights=dict.fromkeys(_LACKING, 0),
+            weights=dict.fromkeys([*_LACKING, *(n for n, op in OPS.items() if op.is_construct)], 0),
             features=FEATURES - {"symbolic-sizes"},
             switches=_SWITCHES,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from fusecheck.ir.case import Case
+from fusecheck.ir.case import FALLBACK_RANDOM, Case
 from fusecheck.ir.verdict import Compared, Decided, Verdict
 from fusecheck.ops import OPS
 from fusecheck.report.text import counted
@@ -22,7 +22,9 @@ def estimate_notes(cases: Iterable[Case]) -> list[str]:
     ops = (OPS[node.op] for case in cases for node in plainly_spelled(case).program.nodes)
     names = sorted({op.spelling_of for op in ops if op.generic and not op.is_view})
     names += ["any that autocast changes"] * any(case.options.autocast for case in cases)
-    return [f"The bounds of these ops are estimated: {', '.join(names)}."] * bool(names)
+    notes = [f"The bounds of these ops are estimated: {', '.join(names)}."] * bool(names)
+    is_seeded = any(FALLBACK_RANDOM in case.options.switches for case in cases)
+    return notes + ["Random numbers are compared with eager's, under fallback_random."] * is_seeded
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class AotiDriver(Driver):
     name = "aoti"
     # Its outputs come from C++, as new tensors.
     promises_aliasing = False
-    exports = True
+    exports = promises_strides = True
     batch = 16
 
     def __init__(self) -> None:

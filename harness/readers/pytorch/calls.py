@@ -91,7 +91,7 @@ def _traced_call(
     }
     before = _state(roots | {"f": site.function})
     r = Recorder(arguments, before)
-    r.locate = Locator()
+    r.locate, stream = Locator(), torch.get_rng_state()
     with Tracing(r, level) as tracing:
         result = site.function(*args, **kwargs)
     made = [x for n, x in _state(roots | {"f": site.function}).items() if x is not before.get(n)]
@@ -100,7 +100,9 @@ def _traced_call(
     outputs = [*map(r.name, returned)]
     outputs += dict.fromkeys(n for n in (*map(r.name, made), *r.read_in_python) if n not in outputs)
     program = r.program(outputs)
-    _require_same_results(program, r)
+    with torch.random.fork_rng([]):
+        torch.set_rng_state(stream)
+        _require_same_results(program, r)
     variants = []
     if with_variants and tracing.before_backward:
         length, loss = tracing.before_backward

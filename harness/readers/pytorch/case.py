@@ -8,15 +8,16 @@ from typing import TypeVar
 
 import torch
 
-from fusecheck.eager.arguments import make_arguments
+from fusecheck.eager.arguments import make_arguments, storage_id
 from fusecheck.eager.tracing.inputs import Inputs, Untraceable
 from fusecheck.eager.tracing.tracer import Level
 from fusecheck.eager.user_file import UserFile
 from fusecheck.errors import InvalidCase, UsageError
-from fusecheck.ir.case import Case, Options, Program
+from fusecheck.ir.case import FALLBACK_RANDOM, Case, Options, Program
 from fusecheck.ir.verdict import Decided
 from fusecheck.ops.validation import validate_case
 from fusecheck.oracle.check import EagerOutOfBounds
+from fusecheck.oracle.draws import has_draws
 from fusecheck.oracle.pieces import in_pieces
 from fusecheck.readers.pytorch.as_written import EagerRun
 from fusecheck.readers.pytorch.calls import TracedCall, forward_only, traced_calls
@@ -26,6 +27,7 @@ from fusecheck.readers.tracebacks import headline_of
 from fusecheck.rewrite.candidate import valid_case
 from fusecheck.rewrite.decompose import plainly_spelled
 from fusecheck.rewrite.edits import without_writes
+from fusecheck.rewrite.input_edits import with_persistent
 from fusecheck.rewrite.prune import case_traces
 from fusecheck.rewrite.resize import index_inputs
 from fusecheck.rewrite.spelling import settled
@@ -153,15 +155,31 @@ def _cases(calls: list[TracedCall]) -> list[Case]:
                 call.recorder.inputs.extended([numbers[i] for numbers in common.added.values()])
                 for i, call in enumerate(own)
             ]
-            cases.append(_case(common.program, inputs, own[0].options))
+            cases.append(
+                with_persistent(_case(common.program, inputs, own[0].options), _state(own))
+            )
         except Differ:
             cases += [_case(call.program, [call.recorder.inputs], call.options) for call in own]
     return cases
 
 
+def _state(calls: list[TracedCall]) -> list[str]:
+    """The inputs that the calls write, and that are the same tensors in each."""
+    first = calls[0].recorder.values
+    written = {storage_id(first[name]) for node in calls[0].program.writes for name in node.written}
+    return [
+        p.name
+        for p in calls[0].program.inputs
+        if p.kind == "tensor" and len(calls) > 1 and storage_id(first[p.name]) in written
+        if len({storage_id(call.recorder.values[p.name]) for call in calls}) == 1
+    ]
+
+
 def _case(program: Program, inputs: list[Inputs], options: Options) -> Case:
     indices = index_inputs(program)
     positions = {i for i, parameter in enumerate(program.inputs) if parameter.name in indices}
+    if has_draws(program):
+        options = replace(options, switches=(FALLBACK_RANDOM,))
     case = Case(program, described_calls(inputs, positions), options)
     validate_case(case)
     case_traces(case)

@@ -87,7 +87,9 @@ def _without_its_trial(text: str, tree: ast.Module) -> str:
     lines, calls = text.split("\n"), []
     for node in tree.body:
         source = ast.unparse(node)
-        if isinstance(node, ast.FunctionDef) or re.match("import torch|(device|guards) =", source):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) or re.match(
+            "import (torch|triton)|(device|guards) =", source
+        ):
             continue
         if not source.startswith(("expected", "f(")):
             calls += [match[0] for match in _MAKER.finditer(source)]
