@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from fusecheck.execution.workers import Message
+from fusecheck.ir.case import Node
 from fusecheck.ir.verdict import Failure
 from fusecheck.report.folder import Record
 from fusecheck.report.text import counted
@@ -31,8 +32,17 @@ def with_origin(record: Record, harm: str) -> Record:
         return record
     nodes = case.program.nodes
     sources = tuple(node.source for node in nodes if node.source)
-    program = replace(case.program, nodes=tuple(replace(node, source=None) for node in nodes))
+    program = replace(case.program, nodes=_unplaced(nodes))
     return replace(record, case=replace(case, program=program)).changed(
         sources=sources if len(sources) == len(nodes) else (),
         notes=(*record.finding.notes, *filter(None, [harm])),
+    )
+
+
+def _unplaced(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+    return tuple(
+        replace(
+            n, source=None, bodies=tuple(replace(b, nodes=_unplaced(b.nodes)) for b in n.bodies)
+        )
+        for n in nodes
     )

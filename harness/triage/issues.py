@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from fusecheck.execution.workers import Send
@@ -12,23 +13,30 @@ from fusecheck.store.messages import News
 from fusecheck.triage.features import GLUE
 from fusecheck.triage.known import Entry, load_known, read_entries
 
+# The other's entry holds where its case fails here too. That it passes here is no fix.
+_SHARES_DEFECTS_WITH = {"aoti": "inductor"}
+
 
 def listed_issues(
     files: Iterable[Path], backend: str, device: str, environment: Mapping[str, str]
 ) -> list[Issue]:
     """An entry without a case holds only for the versions that it lists. Raises UsageError."""
-    known = [each for path in files for each in load_known(path, [backend])]
+    shared = _SHARES_DEFECTS_WITH.get(backend)
+    known = [each for path in files for each in load_known(path, [backend, shared or backend])]
+    version = environment.get(backend, "")
     return [
         Issue(
-            *(f"entry {number}", entry.signature, entry.title, each.case, entry.cause_key),
+            *(f"entry {number}", replace(entry.signature, backend=backend)),
+            *(entry.title, each.case, entry.cause_key),
             listed=True,
             upstream=entry.upstream,
             note=entry.note,
-            comparable=entry.is_comparable_with(device, environment),
+            comparable=entry.backend == backend and entry.is_comparable_with(device, environment),
             since=entry.since,
         )
         for number, each in enumerate(known)
-        if (entry := each.entry) and (each.case or entry.lists(environment.get(backend, "")))
+        if (entry := each.entry)
+        and (each.case or (entry.backend == backend and entry.lists(version)))
     ]
 
 

@@ -15,6 +15,8 @@ from fusecheck.readers.pytorch.as_written import EagerRun
 from fusecheck.readers.pytorch.generated import exported_program_file
 from fusecheck.readers.pytorch.module import user_file
 from fusecheck.report.repro import repro_source
+from fusecheck.settings import SHIPPED
+from fusecheck.triage.issues import listed_issues
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -110,3 +112,11 @@ def test_a_script_that_packages_a_model_is_checked_on_its_own_package(cli, tmp_p
     assert "aoti: an input's strides are not those that it was exported with" in output
     assert "In call 2 of your own code" in output
     assert "repro passes" not in output
+
+
+def test_inductors_known_issues_are_tried_on_aoti_and_never_called_fixed_there():
+    issues = listed_issues([SHIPPED], "aoti", "cpu", {})
+    shared = [issue for issue in issues if issue.title.startswith("inductor")]
+    assert {(i.signature.backend, i.comparable, bool(i.case)) for i in shared} == {
+        ("aoti", False, True)
+    }
