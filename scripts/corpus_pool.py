@@ -39,7 +39,7 @@ class Candidate:
 
 def rank(case: Case, result: Result) -> Rank:
     """First those in which a slip would show, then the cheapest, then the least plain."""
-    options, nodes = case.options, case.program.nodes
+    options, nodes = case.options, case.program.all_nodes
     cost = 2 + len(nodes) + len(result.code) // 2000 + 5 * int(result.seconds // 2)
     # These are slow in Python, and those share a batch with few others.
     cost *= 1 + options.symbolic_sizes

@@ -38,7 +38,9 @@ from fusecheck.ops.casefile import case_json, parse_case
 from fusecheck.readers.seeds import KINDS
 from fusecheck.settings import Settings, settle
 from fusecheck.store.messages import News, Said
+from fusecheck.strategies.campaign import campaign_case
 from fusecheck.strategies.choices import Details
+from fusecheck.strategies.constructs import with_constructs
 from fusecheck.strategies.variations import with_fewest_calls, with_further_calls
 from fusecheck.triage.issues import IssueView
 from fusecheck.triage.labels import label_signal
@@ -47,6 +49,8 @@ from fusecheck.triage.labels import label_signal
 TIMEOUT = 20.0
 MAX_CASE_BYTES = 100_000
 _PARENTS_AT_ONCE = 64
+# A run draws these only within long programs.
+CONSTRUCTS = "constructs"
 # Each kind of seed is a source of its own, with these turns of a round.
 _SEED_TURNS = {
     kind.__module__.rpartition(".")[2]: [turn for turn, each in enumerate(KINDS) if each is kind]
@@ -88,8 +92,11 @@ class Grower:
         self.failed, self._planned = set[Candidate](), set[Candidate]()
         self._choose, self._parents = random.Random(settings.seed), list[Case]()
         self._digests = set[str | None]()
-        has_seeds = settings.vocabulary(settings.backends[0]).long_tail
-        self._sources = [tasks.FRESH, tasks.LONG, tasks.VARIED, *list(_SEED_TURNS) * has_seeds]
+        vocabulary = settings.vocabulary(settings.backends[0])
+        self._sources = [tasks.FRESH, tasks.LONG, tasks.VARIED]
+        self._sources += [*_SEED_TURNS] * vocabulary.long_tail + [CONSTRUCTS] * bool(
+            vocabulary.constructs
+        )
         self.drawn, self.gained, self._spent = Counter[str](), Counter[str](), Counter[str]()
 
     def __call__(self, message: Message[Any], /) -> Any:
@@ -180,6 +187,9 @@ def work(settings: Settings, number: int, send: Send) -> None:
     )
 
     def programs(task: tasks.Draw) -> Iterable[Case]:
+        if task.source == CONSTRUCTS:
+            wanted = with_constructs(Details(f"{settings.seed}/{task.number}"), vocabulary)
+            return [campaign_case(settings.seed, task.number, wanted)]
         if task.source not in _SEED_TURNS:
             return (
                 task.parents

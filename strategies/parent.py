@@ -26,6 +26,7 @@ from fusecheck.rewrite.prune import without_unused_inputs
 from fusecheck.rewrite.spelling import plain_nodes, settled
 from fusecheck.strategies.builder import MAX_RANK, MAX_VALUE_ELEMENTS, DeadEnd
 from fusecheck.strategies.choices import Details
+from fusecheck.strategies.constructs import checkable
 from fusecheck.strategies.gradients import is_differentiable
 
 Item = TypeVar("Item")
@@ -91,7 +92,7 @@ class Parent:
         if len(program.nodes) > max(MAX_OPS, len(old.nodes)) or not program.nodes:
             raise DeadEnd
         limit = max(MAX_VALUE_ELEMENTS, largest_value(self.infos))
-        if any(OPS[node.op].generic for node in program.nodes):
+        if any(OPS[node.op].generic for node in program.all_nodes):
             # Before any kernel sees them: not all check their arguments, and sizes may be huge.
             _require(
                 all(
@@ -116,7 +117,7 @@ class Parent:
         known = {node.op for node in plain_nodes(self.case)}
         _require(all(node.op in known or vocabulary.allows(node.op) for node in plain_nodes(case)))
         _require(not program.has_gradients or is_differentiable(case))
-        return replace(case, history=())
+        return checkable(vocabulary, replace(case, history=()))
 
 
 def fits(vocabulary: Vocabulary, case: Case) -> bool:

@@ -31,6 +31,10 @@ from fusecheck.store.store import Desk, Store
 _TOLERATED_STALL = 0.25
 
 
+def _size(case: Case) -> int:
+    return len(case.program.all_nodes) * len(case.distinct_calls)
+
+
 @dataclass
 class Seat:
     """One worker, and the workers that take its place if it is lost."""
@@ -135,7 +139,10 @@ class Campaign:
         if not (finishing or not self._settings.seconds or self._is_due(tasks.SHRINKING, share)):
             return None
         self._times[tasks.SHRINKING] += 1
-        return queue.popleft()
+        # A small one is soon shrunk, and may then explain larger ones.
+        smallest = min(queue, key=lambda s: (not s.failed.is_regression, _size(s.failed.case)))
+        queue.remove(suspect := smallest if self._settings.seconds else queue[0])
+        return suspect
 
     def _is_replays_turn(self, programs: Programs) -> bool:
         if not self._settings.seconds:

@@ -1,0 +1,39 @@
+"""Operands that ATen trusts, and for which eager has therefore no right answer."""
+
+import pytest
+import torch
+
+from fusecheck.eager.defined import require_defined
+from fusecheck.errors import InvalidCase
+from fusecheck.ir.case import make_node
+
+PLANE, ONES = torch.ones(1, 1, 4, 4), torch.ones(2)
+# An op, its arguments, and operands that it admits and that it does not.
+CALLS = [
+    (
+        "aten.fractional_max_pool2d.default",
+        "{0}, [2, 2], [2, 2], {1}",
+        (PLANE, torch.full((1, 1, 2), 0.5)),
+        (PLANE, torch.full((1, 1, 2), 1.0)),
+    ),
+    (
+        "aten.bucketize.Tensor",
+        "{0}, {1}",
+        (ONES, torch.tensor([0.0, 2.0])),
+        (ONES, torch.tensor([2.0, 0.0])),
+    ),
+    (
+        "aten.put.default",
+        "{0}, {1}, {2}",
+        (ONES, torch.tensor([0, 1]), ONES),
+        (ONES, torch.tensor([1, 1]), ONES),
+    ),
+]
+
+
+@pytest.mark.parametrize(("op", "arguments", "good", "bad"), CALLS, ids=[each[0] for each in CALLS])
+def test_they_are_invalid(op, arguments, good, bad):
+    node = make_node("y", op, *(f"x{i}" for i in range(len(good))), arguments=arguments)
+    require_defined(node, good)
+    with pytest.raises(InvalidCase, match="an operand repeats, or is unsorted, out of range"):
+        require_defined(node, bad)
