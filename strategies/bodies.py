@@ -20,6 +20,8 @@ from fusecheck.strategies.operands import broadcasts_to
 
 _MAX_BODY_OPS = 8
 _MAX_DEPTH = 2
+# The weight of a region within another, against one outside.
+_NESTED = 0.3
 
 
 class Region:
@@ -40,7 +42,7 @@ class Region:
         b, start, count = self._b, len(self._b.nodes), len(self._b.values)
         outer = b.swarm, b.max_ops, [(v, v.writable, v.hidden) for v in b.values]
         ops = {name: w for name, w in b.swarm.ops.items() if self._may_hold(OPS[name])}
-        ops = {name: w for name, w in ops.items() if accept(OPS[name])}
+        ops = {n: w * (_NESTED if OPS[n].bodies else 1) for n, w in ops.items() if accept(OPS[n])}
         b.swarm, b.max_ops = replace(b.swarm, ops=ops, scalars=False), start + _MAX_BODY_OPS
         b.depth, self._inputs = b.depth + 1, []
         roots = [value.root for value in self._own]

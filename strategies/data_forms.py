@@ -97,9 +97,12 @@ def item(b: Builder, op: Op) -> Value:
     else:
         count = b.new_input((), "int64", Values("whole", low=0, high=size - (way == "select")))
     scale, shift = choose.weighted({(1, 0): 4, (-1, size - (way == "select")): 1, (1, -size): 1})
-    scale, shift = (1, 0) if shift < 0 and way in ("narrow", "made") else (scale, shift)
+    scale, shift = (1, 0) if shift < 0 and way in ("narrow", "made", "assign") else (scale, shift)
     if way == "assign" and not x.writable:
         raise DeadEnd
+    # Inductor cannot assign to a slice whose end has an unknown sign.
+    is_bounded = shift >= 0 and (way == "assign" or choose.chance(0.4))
+    attrs = {"scale": scale, "shift": shift, "most": size if is_bounded else None}
     region = Region(b, op, count, writes=True)
     with region.body():
         n = region.number(int(count.tensor) * scale + shift)
@@ -120,9 +123,9 @@ def item(b: Builder, op: Op) -> Value:
                 y, dim = spelled(b, "torch.full", f"({{0}}, {size}), 2, {made}", n), 0
         region.outputs = [y] * (way != "assign")
     if way in ("select", "assign"):
-        return region.add(len(region.outputs), scale=scale, shift=shift)
+        return region.add(len(region.outputs), **attrs)
     with _of_unknown_size(b):
-        return _at_any_size(b, region.add(1, scale=scale, shift=shift), dim)
+        return _at_any_size(b, region.add(1, **attrs), dim)
 
 
 def _drawn(b: Builder, x: Value) -> Value:

@@ -19,6 +19,8 @@ from fusecheck.ops.regions import CONTROL_FLOW, KERNEL_OPS, own_operands
 Apply = Callable[[Node, Sequence[Any]], dict[str, Tensor]]
 
 _MAY_WRITE = ("cond", "while_loop", "custom_op", "no_grad", "item")
+# What a score_mod may use beside pointwise ops.
+_SCORE_OPS = frozenset({"__getitem__", "full", "new_ones", "new_zeros"})
 
 
 def written_by_bodies(node: Node, operands: Sequence[Any], apply: Apply) -> list[int]:
@@ -103,6 +105,8 @@ class _Rules:
         self._require(is_whole and count.numel() == 1, "it needs one integer")
         number = (1 if count.is_meta else count.item()) * attrs["scale"] + attrs["shift"]
         self._require(abs(number) <= 2**17, "the number is too large for a size")
+        is_bounded = attrs["most"] is None or count.is_meta or 0 <= number <= attrs["most"]
+        self._require(is_bounded, "the number is outside its range")
         self._run(body, number, fresh=False)
 
     def _cond(self, then: Body, otherwise: Body) -> None:
@@ -135,7 +139,10 @@ class _Rules:
 
     def _autograd_function(self, forward: Body, backward: Body) -> None:
         results = self._run(forward, *self._own)
-        self._require(all(x.is_floating_point() for x in (*results, *self._own)), "it needs floats")
+        read = {*backward.program.users(), *backward.outputs}
+        paired = zip(results, backward.inputs[len(results) :], strict=False)
+        derived = [*self._own, *(x for x, gradient in paired if gradient in read)]
+        self._require(all(x.is_floating_point() for x in derived), "only a float has a gradient")
         gradients = [x.clone(memory_format=torch.contiguous_format) for x in results]
         found = self._run(backward, *results, *gradients, *self._own, fresh=False)
         self._require(_kinds(found) == _kinds(self._own), "a gradient is unlike its operand")
@@ -160,8 +167,9 @@ class _Rules:
             and key.shape[:3] == value.shape[:3],
             "it needs float32 tensors of four axes, with the same batches and heads",
         )
-        others = {base_name(n.op) for m in mods for n in m.nodes if not OPS[n.op].elementwise}
-        self._require(others <= {"index", "__getitem__", "full"}, "a body is not for one score")
+        names = {base_name(n.op) for m in mods for n in m.nodes if not OPS[n.op].elementwise}
+        is_pointwise = (n in OPS and OPS[n].elementwise for n in names - _SCORE_OPS)
+        self._require(all(is_pointwise), "a body is not for one score")
         self._require(not any(n.written for m in mods for n in m.nodes), "a body writes")
         score, places = query.new_ones(()), [query.new_zeros((), dtype=torch.int32)] * 4
         found = self._run(mods[0], score, *places, fresh=False)

@@ -41,7 +41,7 @@ ATTRIBUTE_TYPES: dict[str, AttributeType] = {
     **dict.fromkeys(("kernel", "stride", "padding", "dilation", "output_size"), "integers"),
     **dict.fromkeys(("keepdim", "largest", "descending", "is_causal", "reverse"), "flag"),
     **dict.fromkeys(("ceil_mode", "count_include_pad", "align_corners"), "flag"),
-    "stop": "optional integer",
+    **dict.fromkeys(("stop", "most"), "optional integer"),
     "dtype": "dtype",
 }
 # The attributes that each kind of subscript is built from.

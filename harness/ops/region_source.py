@@ -140,7 +140,9 @@ class Printer:
     def _item(self, node: Node) -> list[str]:
         ((number,), lines), attrs = self._block(node), node.keywords
         value = f"{node.args[0]}.item()" + f" * {attrs['scale']}" * (attrs["scale"] != 1)
-        return [f"{number} = {value}" + f" + {attrs['shift']}" * bool(attrs["shift"]), *lines]
+        value += f" + {attrs['shift']}" * bool(attrs["shift"])
+        ends = () if attrs["most"] is None else (">= 0", f"<= {attrs['most']}")
+        return [f"{number} = {value}", *(f"torch._check({number} {end})" for end in ends), *lines]
 
     def _flex_attention(self, node: Node) -> list[str]:
         self.preamble[f"import {_FLEX}\n"] = None

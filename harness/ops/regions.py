@@ -41,8 +41,9 @@ OPS = (
     _region(
         "triton_kernel", "kernel", family="custom", dtypes=frozenset({"float32"}), cuda_only=True
     ),
-    # Its body takes the number `{0}.item() * scale + shift`.
-    _region("item", "block", family="dynamic", attributes="{scale}{shift}", sizing=(0,)),
+    # Its body takes the number `{0}.item() * scale + shift`. The compiler is told that this
+    # lies from 0 to `most`, unless that is None.
+    _region("item", "block", family="dynamic", attributes="{scale}{shift}{most}", sizing=(0,)),
 )
 
 

@@ -148,9 +148,9 @@ class Regions:
             raise Untraceable(f"it gives flex_attention {' and '.join(others)}")
         # With no axis, a position that indexes a tensor would be read as a number.
         score, places = torch.ones(1), [torch.zeros(1, dtype=torch.int32) for _ in range(4)]
-        mods = [self._traced(score_mod or (lambda s, *_: s), score, *places, level="python")]
+        mods = [self._traced(score_mod or (lambda s, *_: s), score, *places, level="spelled")]
         if block_mask is not None:
-            mods.append(self._traced(block_mask.mask_mod, *places, level="python"))
+            mods.append(self._traced(block_mask.mask_mod, *places, level="spelled"))
         return self._record("flex_attention", [query, key, value], mods, 1)[0]
 
     def dropout(
@@ -211,7 +211,10 @@ class Regions:
             (tag for tag in STRIDE_TAGS if getattr(torch.Tag, tag) in op.tags), STRIDE_TAGS[0]
         )
         with torch.no_grad():
-            traced = self._traced(partial(op.redispatch, keys, *args, **kwargs))
+            try:
+                traced = self._traced(partial(op.redispatch, keys, *args, **kwargs))
+            except Untraceable as reason:
+                raise Untraceable(f"it uses {op}, in whose kernel {reason}") from None
             if not traced.body.nodes:
                 raise Untraceable(f"it uses {op}, whose kernel runs no ATen op")
             declared = written_tensors(op, args, kwargs)
