@@ -1,7 +1,7 @@
 """Findings against correct compilers whose numbers differ from eager's. There should be none.
 
 PYTHONPATH=tests/compilers python benchmarks/oracle_false_alarms.py [--programs N] [--slow]
-    [--source fresh|varied|seeds]
+    [--source fresh|varied|seeds|constructs]
 """
 
 import argparse
@@ -9,9 +9,11 @@ import itertools
 import random
 import warnings
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import torch
+from control_flow import plain
 from correct import NUMERICALLY_DIFFERENT
 
 from fusecheck.backends import driver_for, driver_named
@@ -23,6 +25,8 @@ from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.readers.pytorch.inputs import same_bits
 from fusecheck.readers.seeds import seed_case
 from fusecheck.strategies.campaign import campaign_case, varied_cases
+from fusecheck.strategies.choices import Details
+from fusecheck.strategies.constructs import with_constructs
 from fusecheck.strategies.examples import examples
 
 # One varied program in this many starts a new line, and parents are among the latest.
@@ -32,6 +36,7 @@ _VARIATIONS, _KEPT = 7, 20
 def results(function, case, call):
     """The outputs, and the inputs afterwards."""
     arguments = make_arguments(case.program, call)
+    torch.manual_seed(0)
     return [*function(*arguments), *filter(torch.is_tensor, arguments)]
 
 
@@ -58,6 +63,9 @@ def drawn(source, seed, slow):
             case = seed_case(
                 seed, index // _VARIATIONS if source == "varied" else index, vocabulary
             )
+        elif source == "constructs":
+            own = replace(with_constructs(Details(f"{seed}/{index}"), vocabulary), constructs=False)
+            case = campaign_case(seed, index, own, slow)
         else:
             case = campaign_case(seed, index, Vocabulary(), slow)
         if case:
@@ -70,12 +78,17 @@ def main():
     parser.add_argument("--programs", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--slow", action="store_true")
-    parser.add_argument("--source", choices=("fresh", "varied", "seeds"), default="fresh")
+    parser.add_argument(
+        "--source", choices=("fresh", "varied", "seeds", "constructs"), default="fresh"
+    )
     parser.add_argument("--out", type=Path, help="a folder for the cases that do not pass")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    drivers = list(map(driver_for, NUMERICALLY_DIFFERENT))
+    # Even in eager, torch.cond would compile, and these compilers would not see into it.
+    drivers = [driver_for(lambda f, each=each: plain(each(f))) for each in NUMERICALLY_DIFFERENT]
+    for driver in drivers:
+        driver.random_settings = {}
     statuses, floats, decided, differing = Counter(), 0, 0, 0
     cases = drawn(options.source, options.seed, options.slow)
     for index, case in itertools.islice(cases, options.programs):

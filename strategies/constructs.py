@@ -10,7 +10,7 @@ from fusecheck.ir.dtypes import FLOAT
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.oracle.bounds.reference import run_reference
-from fusecheck.oracle.draws import Draws, has_draws
+from fusecheck.oracle.draws import Draws, has_draws, with_draws_inlined
 from fusecheck.rewrite.input_edits import constrained_inputs, with_persistent
 from fusecheck.strategies import data_forms, region_forms
 from fusecheck.strategies.choices import Choices
@@ -55,6 +55,13 @@ def gradient_share(vocabulary: Vocabulary, program: Program) -> float:
     share = vocabulary.gradient_share
     is_wanted = any(node.op in _FOR_GRADIENTS for node in program.all_nodes)
     return max(share, 0.8) if share and is_wanted else share
+
+
+def without_idle_checkpoints(case: Case) -> Case:
+    """Where there is no backward pass, AOTAutograd refuses a checkpoint that draws numbers."""
+    if case.program.has_gradients or not has_draws(case.program):
+        return case
+    return replace(case, program=with_draws_inlined(case.program))
 
 
 def is_checkable(program: Program, call: Call) -> bool:

@@ -74,7 +74,7 @@ def draw_campaign_case(choose: Drawn, vocabulary: Vocabulary, slow: bool) -> Cas
         limits = Limits(3 if choose.chance(0.9) else 1, longest, slow=slow)
     case = draw_case(choose, vocabulary, limits)
     case = perhaps_under_autocast(choose, vocabulary, case) if slow else case
-    return perhaps_with_gradients(choose, vocabulary, case)
+    return constructs.without_idle_checkpoints(perhaps_with_gradients(choose, vocabulary, case))
 
 
 def perhaps_with_gradients(choose: Drawn, vocabulary: Vocabulary, case: Case) -> Case:

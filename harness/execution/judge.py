@@ -58,7 +58,7 @@ def judge(
     def check() -> Verdict:
         if case.options.autocast and driver.language != "pytorch":
             raise Unsupported("autocast")
-        if FALLBACK_RANDOM in case.options.switches and not driver.vocabulary().eager_stream:
+        if FALLBACK_RANDOM in case.options.switches and driver.random_settings is None:
             raise Unsupported("eager's random numbers")
         # Loaded within the first call, so that an error while compiling counts against it.
         load = functools.cache(

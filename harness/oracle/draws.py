@@ -40,12 +40,17 @@ def has_draws(program: Program) -> bool:
     return any(OPS[node.op].is_random for node in program.all_nodes)
 
 
+def with_draws_inlined(program: Program) -> Program:
+    """Of all regions only a checkpoint may draw, and its course depends on no data."""
+    return inlined(program, None, lambda node: has_draws(Program((), (node,), ())))
+
+
 class Draws:
     """A program's random ops. `replayed` is the program that takes their draws as last inputs."""
 
     def __init__(self, program: Program, call: Call) -> None:
         self._call, self._names = call, program.outputs
-        self._flat = flat = inlined(program, None, lambda n: has_draws(Program((), (n,), ())))
+        self._flat = flat = with_draws_inlined(program)
         self.nodes = [node for node in flat.nodes if OPS[node.op].is_random]
         self._infos = infos = trace(flat, call)
         live = live_nodes(flat, [infos], [*flat.outputs, *flat.input_names])

@@ -14,7 +14,13 @@ from fusecheck.ir.case import Attribute, Body, Call, Node, Program
 from fusecheck.ops import OPS
 from fusecheck.ops.regions import STRIDE_TAGS, own_operands
 
-_PLAINEST: dict[str, Attribute] = {"reverse": False, "scale": 1, "shift": 0, "most": None, "tag": STRIDE_TAGS[0]}
+_PLAINEST: dict[str, Attribute] = {
+    "reverse": False,
+    "scale": 1,
+    "shift": 0,
+    "most": None,
+    "tag": STRIDE_TAGS[0],
+}
 
 
 def inlined(

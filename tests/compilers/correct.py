@@ -45,6 +45,9 @@ class _Unrounded(TorchFunctionMode):
 
     def __torch_function__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.__name__
+        if name.startswith(("rand", "dropout")):
+            # To run it twice would draw twice.
+            return op(*args, **kwargs)
         given = tensors_among([*args, *kwargs.values()])
         versions = [t._version for t in given]
         result = op(*args, **kwargs)

@@ -68,9 +68,15 @@ def constructs_of(case):
         ),
         ("return scan(lambda c, row: (c + row, c * row), y[0] * 1, x, reverse=True)", "scan"),
         ("return add_(x[1:], y[:2], 0.5)", "custom_op"),
-        ("return x[x > 0] * 2, y.nonzero(), y.masked_select(x < 1)", "mask_index nonzero masked_select"),
+        (
+            "return x[x > 0] * 2, y.nonzero(), y.masked_select(x < 1)",
+            "mask_index nonzero masked_select",
+        ),
         ("k = n.item()\nx[:, k:] = 0\nreturn y[: k - 1] + 1, torch.ones(2 * k)", "item item item"),
-        ("return F.dropout(y, 0.25) + torch.rand_like(x), torch.randint(5, (4,))", "dropout rand_like randint"),
+        (
+            "return F.dropout(y, 0.25) + torch.rand_like(x), torch.randint(5, (4,))",
+            "dropout rand_like randint",
+        ),
     ],
 )
 def test_a_construct_stays_one(body, ops):
@@ -80,7 +86,10 @@ def test_a_construct_stays_one(body, ops):
 @pytest.mark.parametrize(
     ("body", "ops"),
     [
-        ("return checkpoint(lambda a: F.dropout(a * y), x, use_reentrant=False)", "checkpoint dropout"),
+        (
+            "return checkpoint(lambda a: F.dropout(a * y), x, use_reentrant=False)",
+            "checkpoint dropout",
+        ),
         ("return Rounded.apply(x * 0.5, 3) * y", "autograd_function"),
     ],
 )

@@ -80,7 +80,13 @@ class Item(int):
         inputs = (*(f"_{i}" for i in range(len(node.args) - 1)), "_number")
         inner = Body((inputs[-1], *inputs[:-1]), (replace(node, args=inputs),), node.results)
         region = make_node(
-            node.results, "item", self.name, *node.args[:-1], scale=self.scale, shift=self.shift, most=None
+            node.results,
+            "item",
+            self.name,
+            *node.args[:-1],
+            scale=self.scale,
+            shift=self.shift,
+            most=None,
         )
         region = replace(region, bodies=(Body.of(inner.program),))
         return region.writing([position + 1 for position in node.written_positions])
