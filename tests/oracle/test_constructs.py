@@ -1,4 +1,4 @@
-"""Regions, custom ops, dynamic sizes, random ops and steps: drawn, judged, shrunk and reproduced."""
+"""Regions, custom ops, dynamic sizes, random ops and steps, from drawing to the repro."""
 
 import json
 from dataclasses import replace
