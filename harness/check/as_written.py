@@ -7,7 +7,7 @@ from fusecheck.backends import driver_named
 from fusecheck.backends.base import Compiled
 from fusecheck.backends.dynamo import FELL_BACK
 from fusecheck.eager.observe import flattened, options_for
-from fusecheck.eager.reachable import reachable
+from fusecheck.eager.reachable import reachable, version_of
 from fusecheck.eager.user_file import Site
 from fusecheck.errors import Unsupported
 from fusecheck.execution import child
@@ -38,7 +38,9 @@ def judge_as_written(
     def compile_function(function: Any, site: Site | None = None) -> Any:
         # Loading resets the compiler, and with it what it can tell of the function before.
         reasons.update(each.untested() for each in loaded[-1:])
-        names = {"f": function, "site": site, "options_for": options_for, "reachable": reachable}
+        names = {"f": function, "site": site, "options_for": options_for}
+        # A repro quotes these, as it does options_for.
+        names |= {"reachable": reachable, "version_of": version_of}
         loaded.append(driver.load(replace(script, namespace=names), device))
         return loaded[-1].namespace["compiled"]
 

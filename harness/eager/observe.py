@@ -14,6 +14,7 @@ from fusecheck.eager.reachable import (
     leaves_of,
     named_arguments,
     reachable_tensors,
+    version_of,
 )
 from fusecheck.eager.user_file import GUARD, Site, UserFile, run_file
 
@@ -72,7 +73,7 @@ def observe(
     with torch._C.DisableTorchFunctionSubclass():
         inputs = reachable_tensors(roots)
         watched = {} if like else inputs
-        before = {name: (x._version, copy_of(with_gaps(x))) for name, x in watched.items()}
+        before = {name: (version_of(x), copy_of(with_gaps(x))) for name, x in watched.items()}
         tracked = {name: x for name, x in inputs.items() if x.requires_grad}
     passed = set(map(id, tree_leaves(given)))
     now = Observation({}, set(), [], {f"input {n}" for n, x in inputs.items() if id(x) in passed})
@@ -156,7 +157,7 @@ def observe_inputs(
         if before is not None:
             version, old = before.get(name, (None, after))
             same = old.shape == after.shape and ((old == after) | (old != old)).all()
-            if not (same and version == x._version and x is inputs[name]):
+            if not (same and version == version_of(x) and x is inputs[name]):
                 now.written.add(label)
 
 

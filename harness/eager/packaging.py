@@ -7,6 +7,7 @@ import contextlib
 import copy
 import pkgutil
 import sys
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,15 +20,24 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 def changed_settings(module: str) -> dict[str, Any]:
     """The entries of one of torch's config modules that are not at their defaults."""
-    return sys.modules[module]._get_dict(skip_default=True) if module in sys.modules else {}
+    config = sys.modules.get(module)
+    return {
+        name: value
+        for name, value in (config._get_dict(skip_default=True) if config else {}).items()
+        if config and value != config._config[name].default
+    }
 
 
 @contextlib.contextmanager
 def deferred_packaging(compiler: Callable[..., Any], is_own: Callable[[], bool]) -> Iterator[None]:
-    """Loading a package gives `compiler` its model. `is_own` says that the script is running."""
+    """Loading a package gives `compiler` its model. `is_own` says that the script is running.
+
+    A package that the script has not called by its end is called on its example inputs.
+    """
     export = torch.export.export
     models: dict[Any, tuple[str, Any]] = {}
     packages: dict[Any, tuple[Any, Any, dict[str, Any]]] = {}
+    called, stack = set[Any](), contextlib.ExitStack()
 
     def exporting(mod: Any, *args: Any, **kwargs: Any) -> Any:
         program = export(mod, *args, **kwargs)
@@ -39,7 +49,11 @@ def deferred_packaging(compiler: Callable[..., Any], is_own: Callable[[], bool])
         # Once the script has edited the graph, the model no longer says what it means.
         model = model if graph == str(exported_program.graph) else exported_program.module()
         settings = changed_settings("torch._inductor.config") | (more.get("inductor_configs") or {})
-        path = package_path or f"{uuid.uuid4().hex}.pt2"
+        path = package_path or f"{tempfile.gettempdir()}/{uuid.uuid4().hex}.pt2"
+        if isinstance(file := place(path), Path) and not file.exists():
+            # The script may look at it. One that is there already stays as it is.
+            file.touch()
+            stack.callback(file.unlink, missing_ok=True)
         packages[place(path)] = (*copy.deepcopy((model, exported_program)), settings)
         return path
 
@@ -55,7 +69,13 @@ def deferred_packaging(compiler: Callable[..., Any], is_own: Callable[[], bool])
 
         # A package keeps its weights and buffers to itself, so they are no inputs.
         vars(packaged)["site"] = None
-        return compiler(packaged, backend="aoti", program=program, inductor_configs=settings)
+        compiled = compiler(packaged, backend="aoti", program=program, inductor_configs=settings)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            called.add(place(path))
+            return compiled(*args, **kwargs)
+
+        return call
 
     def place(path: Any) -> Any:
         return Path(path).resolve() if isinstance(path, str | Path) else path
@@ -70,8 +90,12 @@ def deferred_packaging(compiler: Callable[..., Any], is_own: Callable[[], bool])
         return mock.patch(name, either)
 
     with (
+        stack,
         patch("torch.export.export", exporting),
         patch("torch._inductor.aoti_compile_and_package", packaging),
         patch("torch._inductor.package.load_package", loading),
     ):
         yield
+        for path in [path for path in packages if path not in called]:
+            args, kwargs = packages[path][1].example_inputs
+            loading(path)(*args, **kwargs)

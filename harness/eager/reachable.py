@@ -115,6 +115,11 @@ def reachable_tensors(roots: dict[str, Any]) -> dict[str, torch.Tensor]:
     return found
 
 
+def version_of(tensor: torch.Tensor) -> int:
+    """How often it has been written. Inference mode keeps no count."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def is_wrapper(value: object) -> bool:
     """Whether it is a tensor subclass that carries out ops itself, and so may have no memory."""
     key = torch._C.DispatchKey.Python

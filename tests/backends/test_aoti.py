@@ -80,6 +80,18 @@ def test_a_call_that_breaks_a_packages_contract_is_explained():
     assert "has (2, 2, 3), and had (2, 3)" in sizes
 
 
+def test_a_package_that_is_only_built_is_called_on_its_example_inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old.pt2").write_text("a package")
+    text = SCRIPT.format("").partition("run = ")[0] + (
+        "for path in ('new.pt2', 'old.pt2'):\n"
+        "    open(torch._inductor.aoti_compile_and_package(program, package_path=path)).close()\n"
+    )
+    calls = EagerRun(user_file(text, "ship.py", "cpu"), exported=True).calls
+    assert [call.seen["value", "output 0"].shape for call in calls] == [(4, 2)] * 2
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["a package"]
+
+
 def test_a_package_is_called_what_it_is(tmp_path):
     with torch.export.pt2_archive.PT2ArchiveWriter(str(tmp_path / "net.pt2")) as archive:
         archive.write_string("data/aotinductor/model/net.wrapper.so", "")

@@ -12,6 +12,7 @@ from fusecheck.check.submission import _read
 from fusecheck.errors import UsageError
 from fusecheck.execution.executor import Target
 from fusecheck.ir.case import Options
+from fusecheck.oracle.estimate.perturbation import Perturbation
 from fusecheck.readers.pytorch.as_written import EagerRun, check_as_written
 from fusecheck.readers.pytorch.module import user_file
 from fusecheck.report.repro_as_written import as_written_repro
@@ -199,3 +200,22 @@ def test_an_exported_graph_is_not_held_to_gradients_or_a_models_state():
     assert verdict.missed[0].startswith("state that an exported graph keeps to itself")
     text = PLAIN.format("return x.add_(1) * 2", "torch.ones(3)")
     assert check(text, lambda f: lambda x: f(x.clone()), True).failure.kind == "mutation"
+
+
+def test_a_script_may_call_in_inference_mode():
+    text = "with torch.inference_mode(): torch.compile(torch.Tensor.sin_)(torch.randn(3))\n"
+    assert is_decided(check(text))
+    assert check(text, lambda f: torch.sin).failure.kind == "mutation"
+
+
+def test_numpys_random_numbers_are_eagers_under_dynamo():
+    text = PLAIN.format("return x + torch.from_numpy(numpy.random.rand(3))", "torch.ones(3)")
+    text = f"import numpy, torch\n{text}"
+    with torch._dynamo.config.patch(use_numpy_random_stream=False):
+        assert judge_as_written(text, "case.py", "eager", "cpu", {}).status == "passed"
+
+
+def test_bounds_that_cannot_be_estimated_are_not_put_down_to_rounding(monkeypatch):
+    monkeypatch.setattr(Perturbation, "write", lambda *_: 1 / 0)
+    (missed,) = check(PLAIN.format("return x.sin()", "torch.ones(3)")).missed
+    assert "estimates bounds raise ZeroDivisionError" in missed

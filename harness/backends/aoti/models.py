@@ -7,7 +7,7 @@ from torch.export.graph_signature import OutputKind, TensorArgument
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fusecheck.backends.aoti.packaged import Packaged, built
-from fusecheck.eager.reachable import reachable
+from fusecheck.eager.reachable import reachable, version_of
 
 
 class NotExportable(Exception):
@@ -33,7 +33,7 @@ class PackagedModel(Packaged):
 
     def baked(self, leaves: list[Any]) -> list[Any]:
         state = [
-            (id(x), x._version) if torch.is_tensor(x) else repr(x)
+            (id(x), version_of(x)) if torch.is_tensor(x) else repr(x)
             for _, x in reachable({"f": self.function})
             if isinstance(x, torch.Tensor | int | float | str)
         ]

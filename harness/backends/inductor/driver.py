@@ -38,6 +38,11 @@ _INDUCTOR = (
     "|cpu_vec_isa|debug|metrics|output_code|triton_bundler|cudagraph_trees)"
 )
 EAGERS_RANDOM_NUMBERS = {"fallback_random": True}
+# By default Dynamo draws them from torch's generator.
+_NUMPYS_RANDOM_NUMBERS = (
+    "import torch._dynamo",
+    "torch._dynamo.config.use_numpy_random_stream = True",
+)
 _COMPILING = "compiled = torch.compile(f"
 _IMPORT_PASSES = "from fusecheck.backends.inductor.graph_passes import graph_passes"
 
@@ -111,7 +116,8 @@ class TorchCompileDriver(Driver):
         return replace(script, imports=(*script.imports, _IMPORT_PASSES), body=body)
 
     def compile_as_written(self, settings: Mapping[str, bool]) -> Script:
-        return self._compiling(f', **options_for(site, "{self.name}", {file_settings(settings)})')
+        script = self._compiling(f', **options_for(site, "{self.name}", {file_settings(settings)})')
+        return replace(script, imports=(*script.imports, *_NUMPYS_RANDOM_NUMBERS))
 
     def _compiling(self, arguments: str) -> Script:
         backend = "" if self.name == "inductor" else f', backend="{self.name}"'

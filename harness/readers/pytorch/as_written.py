@@ -60,6 +60,8 @@ class EagerRun:
         # By call, how its inputs break a package's contract.
         self.departures: dict[int, str] = {}
         self.mistake: UsageError | None = None
+        # How many perturbed runs have ended, and what the others raised.
+        self._samples, self._obstacles = 0, list[str]()
         # A mode turns some modules off their fast paths, so this run gives no results.
         self._eager(self._surveyed)
         self.calls, self.missed = self._eager()
@@ -180,11 +182,23 @@ class EagerRun:
                 return perturbation.result(tensor)
 
         perturbation.active = False
-        with blamed(self.file.name, "a perturbed run", ""), perturbation:
-            calls, _ = self.observed(lambda s: s.function, self.calls, read=read, around=around)
+        try:
+            with perturbation:
+                calls, _ = self.observed(lambda s: s.function, self.calls, read=read, around=around)
+        except torch.OutOfMemoryError:
+            raise
+        except (Exception, SystemExit) as error:
+            self._obstacles.append(headline_of(error))
+            return {}
+        self._samples += 1
         return {
             (i, *key): value for i, call in enumerate(calls) for key, value in call.seen.items()
         }
+
+    def unbounded(self) -> list[str]:
+        """Why nothing is decided, if that is no matter of rounding."""
+        why = "values, since the runs from which fusecheck estimates bounds raise"
+        return [f"{why} {each}" for each in self._obstacles[:1] if self._samples < 2]
 
     def _expected(self, key: Key, eager: Tensor) -> Expected:
         return Expected(eager, self._estimate.bounds(key) if key in self.results else None)
@@ -309,5 +323,5 @@ def check_as_written(
         float_elements=sum(each.elements for each in compared if each.is_float),
         decided_elements=sum(each.decided for each in compared if each.is_float),
         compared=compared,
-        missed=tuple(missed),
+        missed=(*missed, *eager.unbounded()),
     )
