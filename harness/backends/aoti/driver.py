@@ -164,6 +164,8 @@ class _AotiCompiled(Compiled):
     def __init__(self, script: Script, device: str) -> None:
         self._aten_ops = set[str]()
         super().__init__(script, device)
+        # Export gives a region to Dynamo, which would import the module of that name.
+        del self.namespace["__name__"]
 
     def run(self, index: int, inputs: list[Any]) -> Any:
         with recording_ops(self._aten_ops):

@@ -135,7 +135,7 @@ class Perturbation(EagerMode):
         operands = tensors_of((args, kwargs))
         if any(map(is_wrapper, operands)):
             # The subclass turns it into ops on the tensors that it wraps, and those come back here.
-            return NotImplemented
+            return NotImplemented if self.active else op(*args, **kwargs)
         if (
             op.is_view
             or name in UNINITIALISED
