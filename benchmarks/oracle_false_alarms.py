@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from control_flow import plain
+from control_flow import replacing_functions
 from correct import NUMERICALLY_DIFFERENT
 
 from fusecheck.backends import driver_for, driver_named
@@ -85,7 +85,8 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    # Even in eager, torch.cond would compile, and these compilers would not see into it.
+    # These compilers would not see into torch.cond, nor into what a checkpoint computes again.
+    plain = replacing_functions({"torch.utils.checkpoint.checkpoint": lambda body, **_: body()})
     drivers = [driver_for(lambda f, each=each: plain(each(f))) for each in NUMERICALLY_DIFFERENT]
     for driver in drivers:
         driver.random_settings = {}

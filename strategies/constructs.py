@@ -37,7 +37,7 @@ _GROUPS: tuple[tuple[dict[str, float], float], ...] = (
     ({"no_grad": 1}, 2),
 )
 # Their purpose is in the backward pass.
-_FOR_GRADIENTS = frozenset({"checkpoint", "autograd_function", "dropout"})
+_FOR_GRADIENTS = frozenset({"checkpoint", "autograd_function", "dropout", "no_grad"})
 
 
 def with_constructs(choose: Choices, vocabulary: Vocabulary) -> Vocabulary:

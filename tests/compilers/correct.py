@@ -41,7 +41,9 @@ class _Unrounded(TorchFunctionMode):
         if not isinstance(arg, torch.Tensor) or arg.dtype not in self._narrow:
             return arg
         _, version, copy = self._copies.get(id(arg), (None, None, None))
-        return copy if version == arg._version else arg.to(self._wide)
+        # An autograd.Function gives its result a gradient after the op has run.
+        is_current = version == arg._version and copy.requires_grad == arg.requires_grad
+        return copy if is_current else arg.to(self._wide)
 
     def __torch_function__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.__name__
