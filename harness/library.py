@@ -104,6 +104,7 @@ def assert_kernel_matches(
     precondition: Callable[..., Any] | None = None,
     tf32: bool = False,
     non_finite: bool = False,
+    scratch: Iterable[str] = (),
     seconds: float | None = None,
     max_inputs: int | None = None,
     seed: int = 0,
@@ -116,7 +117,7 @@ def assert_kernel_matches(
     """
     __tracebackhide__ = True
     on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in tree_leaves(inputs))
-    conditions = dtypes, pinned, precondition, tf32, non_finite
+    conditions = dtypes, pinned, precondition, tf32, non_finite, scratch
     device = "cuda" if on_gpu else "cpu"
     subject = Subject("assert_kernel_matches", device, kernel, reference, inputs, {}, *conditions)
     assert_matches(subject, seed, Budget(seconds, max_inputs, timeout))

@@ -127,6 +127,9 @@ OPS = {
     ),
 }
 
+# These overwrite inputs, which would hide any other finding. So each is also checked with leave to.
+SCRATCH = {"swiglu": ["a", "b"], "geglu": ["a", "b"], "rope": ["q", "k"], "cross_entropy": ["x"]}
+
 
 def files():
     for name, (parameters, call, reference, example) in OPS.items():
@@ -135,4 +138,7 @@ def files():
             f"def reference({parameters}):\n    return {reference}\n",
             f"def make_inputs():\n    return {example}\n",
         ]
-        yield name, "\n\n".join([HEAD, *functions])
+        text = "\n\n".join([HEAD, *functions])
+        yield name, text
+        if name in SCRATCH:
+            yield f"{name}_scratch", f"{text}\n\nSCRATCH = {SCRATCH[name]}\n"

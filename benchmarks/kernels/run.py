@@ -108,7 +108,8 @@ def main():
     parser.add_argument("--workers", type=int, default=usable_cores())
     options = parser.parse_args()
     options.out.mkdir(parents=True)
-    # The workers share one fork server.
+    # The workers share one fork server, which imports what opcheck and Liger need.
+    command.PRELOADED += ("torch._dynamo", "torch.distributed.tensor", "triton")
     own_build(command.PRELOADED, 0)
     totals = Counter()
     with ProcessPoolExecutor(options.workers, multiprocessing.get_context("fork")) as pool:

@@ -146,3 +146,16 @@ def test_a_crash_is_a_failed_assertion():
         AssertionError, match=r"Crashes when x is strided\n.*sizes \[2\], strides \[2\]"
     ):
         assert_kernel_matches(kernel, lambda x: 2 * x, torch.randn(4), max_inputs=20)
+
+
+@pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")
+def test_tensors_on_a_gpu_are_checked_there():
+    x, rows = torch.randn(4, 8, device="cuda", requires_grad=True), torch.tensor([0, 3, 3]).cuda()
+
+    def kernel(x, rows):
+        assert x.is_cuda
+        return x.index_select(0, rows)
+
+    assert_kernel_matches(kernel, lambda x, rows: x[rows], x, rows, max_inputs=60)
+    with pytest.raises(AssertionError, match="Wrong on the example"):
+        assert_kernel_matches(kernel, lambda x, rows: x[rows.flip(0)], x, rows, max_inputs=5)

@@ -1,6 +1,7 @@
 """Which kernels are found wrong, and which are not. They run in this process."""
 
 import ctypes
+import itertools
 import math
 
 import pytest
@@ -250,7 +251,7 @@ FAULTY = {
         TRACKED,
         "gradient of x",
     ),
-    "Overwrites input x in the backward pass on the example": (
+    "Overwrites input x on the example, with gradients": (
         square_with(lambda x, g: x.data.mul_(2 * g).clone()),
         lambda x: x * x,
         TRACKED,
@@ -352,3 +353,35 @@ def test_indices_stay_in_range_and_distinct():
         kernel, reference, randn(20, 4), torch.tensor([19, 3, 7]), randn(3, 4), inputs=150
     )
     assert search.counts.keys() <= {"right", "invalid", "slow"}
+
+
+def test_a_scratch_input_may_be_overwritten():
+    search = searched(lambda x: x.mul_(2).clone(), double, randn(16), scratch=["x"])
+    assert verdict_of(search).status == 0
+
+
+def pairwise(a, b):
+    return a[:, None] + b
+
+
+def test_sizes_that_a_kernel_takes_for_equal_are_named():
+    search = searched(lambda a, b: (b + a[:, None])[:, : len(a)], pairwise, randn(4), randn(4))
+    assert title_of(*search.defects, search.plan) == "Wrong when b.shape[0] differs from a.shape[0]"
+
+
+def test_sizes_that_a_kernel_asserts_equal_are_varied_together():
+    def kernel(a, b):
+        assert len(a) == len(b)
+        return (b + a[:, None]) * (len(a) != 5)
+
+    search = searched(kernel, pairwise, randn(4), randn(4))
+    assert (
+        title_of(*search.defects, search.plan)
+        == "Wrong when a.shape[0] = 5 and when b.shape[0] = 5"
+    )
+
+
+def test_a_result_that_changes_from_call_to_call_is_called_so():
+    calls = itertools.count()
+    search = searched(lambda x: x * 2 + next(calls) % 3, double, randn(4))
+    assert "not alike in each call" in search.defects[0].failure.message

@@ -5,8 +5,11 @@ import triton
 import triton.language as tl
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
-# One compile serves all sizes and strides.
-jit = triton.jit(do_not_specialize=range(32))
+
+
+def jit(f):
+    """One compile serves all sizes and strides."""
+    return triton.jit(f, do_not_specialize={*f.__code__.co_varnames} - {*f.__annotations__})
 
 
 @jit

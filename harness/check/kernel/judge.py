@@ -130,6 +130,8 @@ class Judge:
             kind: Kind = "mutation" if label.startswith("input") else "value"
             kind = "gradient" if label.startswith(GRADIENT) else kind
             like = Failure(kind, label, value=label)
+            if label.removeprefix("input ") in self.subject.scratch:
+                continue
             if mismatch := self._mismatch(like, got, want):
                 yield mismatch
             elif kind == "gradient" and has_ties:

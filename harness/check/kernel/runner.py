@@ -186,10 +186,9 @@ def _lost(lost: ChildLost, limit: float) -> Outcome:
         return Outcome("slow")
     if lost.timed_out:
         return Outcome("wrong", Failure("timeout", f"no result within {limit:.3g} s", lost.call))
-    if lost.exit_code == -signal.SIGKILL:
-        return Outcome("invalid", reason="killed from outside, as happens when memory runs out")
-    if lost.call == NOT_IN_COMPILER:
-        return Outcome("invalid", reason=f"the reference died with {_how(lost)}")
+    # That is how a process ends when memory runs out.
+    if lost.exit_code == -signal.SIGKILL or lost.call == NOT_IN_COMPILER:
+        return Outcome("lost", reason=f"{_how(lost)}: {lost.last_line}")
     return Outcome(
         "wrong", Failure("crash", f"the process died with {_how(lost)}", lost.call, _how(lost))
     )

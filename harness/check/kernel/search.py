@@ -54,6 +54,7 @@ class Search:
         self.example: Outcome | None = None
         self.usual = Outcome("slow")
         self.defects: list[Defect] = []
+        self.losses: list[str] = []
         self.untried = list(self._schedule.core)
         self._ceilings: dict[str, int] = {}
         self._explained: list[tuple[set[tuple[str, str]], Failure]] = []
@@ -64,7 +65,10 @@ class Search:
         for changes, trial in self._trials():
             judged = self.counts["right"] + self.counts["wrong"]
             seconds = time.monotonic() - began
-            if self._budget.is_spent(seconds, judged, bool(self.untried)) or idle > DEFAULT_INPUTS:
+            if (
+                self._budget.is_spent(seconds, judged, bool(self.untried and not self.defects))
+                or idle > DEFAULT_INPUTS
+            ):
                 return
             outcome = self._outcome(changes, trial)
             idle = 0 if outcome.status in ("right", "wrong") else idle + 1
@@ -95,7 +99,8 @@ class Search:
 
     def _refuses(self, size: Size) -> bool:
         doubled = self.alone.get((Change("size", size.name, 2 * size.usual),))
-        return doubled is not None and doubled.status == "refused"
+        is_tied = any(size.name in defect.unequal for defect in self.defects)
+        return is_tied or (doubled is not None and doubled.status == "refused")
 
     def _outcome(self, changes: Changes | None, trial: Trial) -> Outcome:
         sizes = trial.of("size")
@@ -120,6 +125,8 @@ class Search:
 
     def _note(self, changes: Changes | None, trial: Trial, outcome: Outcome) -> None:
         self.counts[outcome.status] += 1
+        if outcome.status == "lost":
+            self.losses.append(outcome.reason)
         if trial == self.plan.example:
             self.example = outcome
         if trial == Trial():
@@ -134,22 +141,28 @@ class Search:
     def _is_explained(self, trial: Trial, failure: Failure) -> bool:
         changed = {change[:2] for change in trial.changes}
         return any(
-            needs <= changed and is_fatal(failure) <= is_fatal(known)
+            needs <= changed and (is_fatal(known) or not is_fatal(failure))
             for needs, known in self._explained
         )
 
     def _defect(
         self, trial: Trial, failure: Failure, confirm: Callable[[Defect], bool] | None
     ) -> Defect | None:
+        """None if it comes down to an earlier one."""
         small = shrunk(self.runner, trial, failure)
-        if self._is_explained(Trial(small.needs), small.failure):
-            return None
+        is_old = self._is_explained(Trial(small.needs), small.failure)
+        is_old = is_old or self._key(small) in map(self._key, self.defects)
+        self._explained.append(({change[:2] for change in small.needs}, small.failure))
+        self._explained += [({("size", name)}, small.failure) for name in small.unequal]
+        if is_old or not confirm:
+            return None if is_old else small
         # A kernel that keeps state has seen many calls here, and will have seen none there.
         stale = replace(small, trial=small.trial.plus(EARLIER), needs=(*small.needs, EARLIER))
         forms = dict.fromkeys([small, stale, Defect(trial, failure, trial.changes)])
-        defect = small
-        if confirm:
-            found = next(filter(confirm, forms), None)
-            defect = replace(found or small, confirmed=found is not None)
-        self._explained.append(({change[:2] for change in small.needs}, small.failure))
-        return defect
+        found = next(filter(confirm, forms), None)
+        return replace(found or small, confirmed=found is not None)
+
+    def _key(self, defect: Defect) -> object:
+        """Whichever size it was found by, a lost tail shrinks to one input."""
+        others = {change for change in defect.needs if change.aspect != "size"}
+        return others, self.plan.sizes_in(defect.trial), defect.failure.kind

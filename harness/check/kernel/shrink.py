@@ -17,68 +17,87 @@ class Defect:
     failure: Failure
     # The changes without which it passes.
     needs: tuple[Change, ...]
-    # Whether it passes without a backward pass, and whether shrinking came to its end.
-    in_backward: bool = False
+    # Two sizes that are equal in the example, if it passes while they stay so.
+    unequal: tuple[str, ...] = ()
+    # Whether it passes without gradients, and whether shrinking came to its end.
+    needs_gradients: bool = False
     shrunk: bool = False
     confirmed: bool | None = None
-
-
-class _Shrinker:
-    def __init__(self, runner: Runner, trial: Trial, failure: Failure) -> None:
-        self._runner, self.trial, self.failure = runner, trial, failure
-        self._end, self.is_cut_short = time.monotonic() + _SECONDS, False
-        self._tried = {trial}
-
-    def fails(self, trial: Trial, hurried: bool = True) -> bool:
-        """If so, `trial` takes the place of the last."""
-        if trial in self._tried:
-            return trial == self.trial
-        if hurried and time.monotonic() > self._end:
-            self.is_cut_short = True
-            return False
-        self._tried.add(trial)
-        failure = self._runner.outcome(trial).failure
-        if not failure or is_fatal(failure) != is_fatal(self.failure):
-            return False
-        self.trial, self.failure = trial, failure
-        return True
-
-    def drop_changes(self) -> None:
-        for aspect in _ORDER:
-            changes = [change for change in self.trial.changes if change.aspect == aspect]
-            # With no change left, it would be the input that has passed.
-            is_all = len(changes) == len(self.trial.changes) and is_fatal(self.failure)
-            if changes and (is_all or not self.fails(self.trial.without(*changes), hurried=False)):
-                for change in changes if len(changes) > 1 else ():
-                    if len(self.trial.changes) > 1:
-                        self.fails(self.trial.without(change), hurried=False)
-
-    def reduce_sizes(self) -> None:
-        before = None
-        while before != self.trial:
-            before = self.trial
-            sizes = self._runner.plan.sizes_in(self.trial)
-            equal = {tuple(n for n in sizes if sizes[n] == size): 0 for size in sizes.values()}
-            for names in sorted(equal | {(name,): 0 for name in sizes}, key=lambda n: -sizes[n[0]]):
-                size = min(self._runner.plan.sizes_in(self.trial)[name] for name in names)
-                powers = (2**n + extra for n in range(2, size.bit_length()) for extra in (0, 1))
-                for smaller in (n for n in (1, 2, 3, *powers) if n < size):
-                    if self.fails(self.trial.plus(*(Change("size", n, smaller) for n in names))):
-                        break
 
 
 def is_fatal(failure: Failure) -> bool:
     return failure.kind in ("crash", "timeout")
 
 
+class _Shrinker:
+    def __init__(self, runner: Runner, trial: Trial, failure: Failure) -> None:
+        self._runner, self._plan, self._trial = runner, runner.plan, trial
+        self._failures: dict[Trial, Failure | None] = {trial: failure}
+        self._first, self._end = failure, time.monotonic() + _SECONDS
+
+    def defect(self) -> Defect:
+        self._drop_changes()
+        needs, unequal = self._trial.changes, self._unequal()
+        needs_gradients = False
+        if self._plan.has_gradients and self._first.kind != "gradient":
+            needs_gradients = not self._takes(self._trial.plus(FORWARD_ONLY))
+        is_done = self._reduce_sizes([c for c in needs if c.aspect != "size"], unequal)
+        sizes = self._plan.sizes_in(self._trial)
+        needs = tuple(c._replace(value=sizes[c.target]) if c.aspect == "size" else c for c in needs)
+        failure = self._failures[self._trial] or self._first
+        return Defect(self._trial, failure, needs, unequal, needs_gradients, is_done)
+
+    def _fails(self, trial: Trial) -> bool:
+        if trial not in self._failures:
+            self._failures[trial] = self._runner.outcome(trial).failure
+        failure, first = self._failures[trial], self._first
+        return failure is not None and (
+            (is_fatal(failure), failure.kind == "mutation")
+            == (is_fatal(first), first.kind == "mutation")
+        )
+
+    def _takes(self, trial: Trial) -> bool:
+        self._trial = trial if self._fails(trial) else self._trial
+        return self._trial == trial
+
+    def _drop_changes(self) -> None:
+        for aspect in _ORDER:
+            changes = [change for change in self._trial.changes if change.aspect == aspect]
+            if not self._takes(self._trial.without(*changes)):
+                for change in changes:
+                    self._takes(self._trial.without(change))
+
+    def _unequal(self) -> tuple[str, ...]:
+        asked = self._trial.of("size")
+        for size in (size for size in self._plan.sizes if [size.name] == [*asked]):
+            for other in self._plan.sizes:
+                both = self._trial.plus(Change("size", other.name, asked[size.name]))
+                is_twin = other != size and other.example == size.example
+                if is_twin and self._runner.outcome(both).status == "right":
+                    return size.name, other.name
+        return ()
+
+    def _reduce_sizes(self, causes: list[Change], unequal: tuple[str, ...]) -> bool:
+        """Whether it came to its end. The smaller input must still fail for the same `causes`."""
+        before = None
+        while before != self._trial:
+            before, sizes = self._trial, self._plan.sizes_in(self._trial)
+            equal = [tuple(name for name in sizes if sizes[name] == n) for n in sizes.values()]
+            sets = dict.fromkeys([*equal, *((name,) for name in sizes)])
+            for names in sorted(sets, key=lambda names: -sizes[names[0]]):
+                size = min(self._plan.sizes_in(self._trial)[name] for name in names)
+                powers = (2**n + extra for n in range(2, size.bit_length()) for extra in (0, 1))
+                for smaller in (n for n in (1, 2, 3, *powers) if n < size):
+                    if time.monotonic() > self._end or self._runner.is_spent:
+                        return False
+                    trial = self._trial.plus(*(Change("size", name, smaller) for name in names))
+                    if len({self._plan.sizes_in(trial)[name] for name in unequal}) == 1:
+                        continue
+                    if self._fails(trial) and not (causes and self._fails(trial.without(*causes))):
+                        self._trial = trial
+                        break
+        return True
+
+
 def shrunk(runner: Runner, trial: Trial, failure: Failure) -> Defect:
-    shrinker = _Shrinker(runner, trial, failure)
-    shrinker.drop_changes()
-    needs, in_backward = shrinker.trial.changes, False
-    if runner.plan.has_gradients and failure.kind != "gradient":
-        in_backward = not shrinker.fails(shrinker.trial.plus(FORWARD_ONLY), hurried=False)
-    shrinker.reduce_sizes()
-    sizes = runner.plan.sizes_in(shrinker.trial)
-    needs = tuple(c._replace(value=sizes[c.target]) if c.aspect == "size" else c for c in needs)
-    is_shrunk = not (shrinker.is_cut_short or runner.is_spent)
-    return Defect(shrinker.trial, shrinker.failure, needs, in_backward, is_shrunk)
+    return _Shrinker(runner, trial, failure).defect()

@@ -20,7 +20,7 @@ from fusecheck.readers.pytorch.devices import OnDevice
 from fusecheck.readers.pytorch.module import MEND_FILE, blamed
 
 _NAMES = ("kernel", "reference", "make_inputs")
-_SETTINGS = ("DTYPES", "PINNED", "precondition", "TF32", "NON_FINITE")
+_SETTINGS = ("DTYPES", "PINNED", "precondition", "TF32", "NON_FINITE", "SCRATCH")
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Subject:
     precondition: Callable[..., Any] | None = None
     tf32: bool = False
     non_finite: bool = False
+    scratch: Iterable[str] = ()
 
     def __post_init__(self) -> None:
         self.example = self.args, self.kwargs
@@ -56,6 +57,9 @@ class Subject:
         self.dtypes = sorted(checked_names("dtype", self.dtypes, FLOAT)) if self.dtypes else []
         if not isinstance(self.tf32, bool) or not isinstance(self.non_finite, bool):
             self._refuse("TF32 and NON_FINITE must be True or False")
+        is_list = isinstance(self.scratch, list | tuple | set)
+        if not is_list or not all(name in [*self.tensors] for name in self.scratch):
+            self._refuse(f"the scratch inputs must be a list of some of {[*self.tensors]}")
         self.pinned_axes = self._pinned_axes()
 
     def _refuse(self, why: str) -> None:

@@ -63,7 +63,6 @@ def survey(subject: Subject, inputs: Inputs) -> Plan:
         layouts={name: _layouts(name, subject, inputs, usual) for name in inputs.shapes},
         values={name: each.kinds * (name not in kept) for name, each in inputs.values.items()},
         dtypes=tuple(d for d in subject.dtypes if inputs.dtype and d != dtype_name(inputs.dtype)),
-        written=frozenset(usual.written),
         kept=kept,
     )
 
@@ -115,6 +114,6 @@ def _is_only_filled(
 def _layouts(name: str, subject: Subject, inputs: Inputs, usual: Expectation) -> tuple[str, ...]:
     x = subject.tensors[name]
     unfit = ["contiguous"] * x.is_contiguous()
-    if name in usual.written or inputs.values[name].has_structure:
+    if name in (*usual.written, *subject.scratch) or inputs.values[name].has_structure:
         unfit += SELF_OVERLAPPING
     return tuple(each for each, axes in LAYOUTS.items() if x.ndim >= axes and each not in unfit)

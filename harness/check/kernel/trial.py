@@ -9,8 +9,9 @@ from fusecheck.ir.verdict import Failure
 
 Aspect = Literal["layout", "size", "values", "dtype", "call"]
 # slow: too slow to try or to finish. invalid: the reference or the precondition refuses it.
-# differs: wrong on non-finite inputs, of which nothing was asked.
-Status = Literal["right", "wrong", "refused", "fell back", "differs", "slow", "invalid"]
+# differs: wrong on non-finite inputs, of which nothing was asked. lost: the process died, and not
+# within the kernel.
+Status = Literal["right", "wrong", "refused", "fell back", "differs", "slow", "invalid", "lost"]
 
 OUTPUT_GRADIENT = "the output gradient"
 
@@ -91,7 +92,6 @@ class Plan:
     values: dict[str, tuple[str, ...]]
     dtypes: tuple[str, ...] = ()
     has_gradients: bool = False
-    written: frozenset[str] = frozenset()
     # Inputs that the reference only fills, and that the kernel may need to find zeroed.
     kept: frozenset[str] = frozenset()
     reference_device: str = "cpu"

@@ -9,6 +9,7 @@ from fusecheck.check.kernel.schedule import Changes
 from fusecheck.check.kernel.search import JUDGED, Search
 from fusecheck.check.kernel.shrink import Defect
 from fusecheck.check.kernel.trial import OUTPUT_GRADIENT, Member, Plan, Status, Trial, resized
+from fusecheck.ir import damage
 from fusecheck.ir.finding import Outcome
 from fusecheck.report.text import counted, printable
 
@@ -33,13 +34,13 @@ def title_of(defect: Defect, plan: Plan) -> str:
         what = "Overwrites " + (failure.value or "other memory")
     if failure.kind == "gradient":
         what = "Wrong gradient"
-    what += " in the backward pass" * defect.in_backward
-    conditions = [
-        f"{'when ' * bool(c.target)}{'in ' * (c.aspect == 'dtype')}{c}" for c in defect.needs
-    ]
+    needs = [change for change in defect.needs if change.target not in defect.unequal]
+    conditions = [f"{'when ' * bool(c.target)}{'in ' * (c.aspect == 'dtype')}{c}" for c in needs]
+    conditions += [f"when {' differs from '.join(defect.unequal)}"] * bool(defect.unequal)
     is_example = not (defect.trial.seed or plan.example.changes)
     otherwise = "on the example" if is_example else "on plain inputs"
-    return f"{what} {' and '.join(conditions) or otherwise}"
+    title = f"{what} {' and '.join(conditions) or otherwise}"
+    return title + ", with gradients" * defect.needs_gradients
 
 
 def details_of(defect: Defect, plan: Plan) -> list[str]:
@@ -50,6 +51,10 @@ def details_of(defect: Defect, plan: Plan) -> list[str]:
         lines.append(
             f"at {list(element.index)}: got {element.got}, expected {element.expected}{bound}"
         )
+    if failure.pattern == damage.READ_ONLY_CHANGED:
+        lines.append("If that is by design, list the input in SCRATCH.")
+    if defect.unequal:
+        lines.append("If they must be equal, assert that in the kernel or state a precondition.")
     if defect.confirmed is False:
         lines.append("It did not fail again in a fresh process.")
     return [printable(line) for line in lines]
@@ -145,6 +150,9 @@ def doubts_of(search: Search) -> Iterator[str]:
         for changes, outcome in search.alone.items():
             if changes[0] == ("dtype", "", dtype) and outcome.status != "right":
                 yield f"{dtype} is listed but was not checked: {outcome.reason or outcome.status}."
+    if search.losses:
+        lost = counted(len(search.losses), "input")
+        yield f"For {lost} the process died outside the kernel, first with {search.losses[0]}."
     if search.untried:
         yield f"The budget left {len(search.untried)} basic inputs untried. Allow more."
     elif example.status == "right" and search.counts["right"] < _LEAST_RIGHT:
