@@ -120,6 +120,12 @@ CORRECT = {
         randn(4, 24, dtype=torch.bfloat16, requires_grad=True),
         {},
     ),
+    "float8": (
+        lambda x: (x * (1 / 3)).to(torch.float8_e4m3fn),
+        lambda x: (x / 3).to(torch.float8_e4m3fn),
+        randn(24),
+        {},
+    ),
     "a lost NaN": (lambda x: torch.where(x > 0, x, 0), torch.relu, randn(24), {}),
     "lengths": (
         lambda x, n: torch.stack(

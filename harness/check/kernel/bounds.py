@@ -7,13 +7,15 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
 
 from fusecheck.check.kernel.calls import Call, dense_inputs, results_of, tracking
-from fusecheck.check.kernel.modes import NormsInSteps
+from fusecheck.check.kernel.modes import InSteps
 from fusecheck.check.kernel.subject import Subject
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.verdict import Failure
@@ -36,6 +38,20 @@ def as_invalid() -> Iterator[None]:
         yield
     except Exception as error:
         raise InvalidCase(f"{type(error).__name__}: {error}") from error
+
+
+class _Inexact:
+    """Keeps a function's output gradients from being whole, whose sums would count as exact."""
+
+    def __init__(self, function: Any) -> None:
+        self._function, self.named_parameters = (
+            function,
+            getattr(function, "named_parameters", dict),
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        outputs = tree_leaves(self._function(*args, **kwargs))
+        return [x * (1 + 2**-40) if getattr(x, "requires_grad", False) else x for x in outputs]
 
 
 class Expectation:
@@ -106,14 +122,15 @@ class Expectation:
         dtype = eager.dtype.to_real()
         error = ULPS * torch.finfo(working_dtype(dtype)).eps
         floor = error * max(self.scale(label), self._scales.get(label, 0))
+        floor = max(floor, torch.finfo(dtype).eps * self.scale(label) * (dtype in _HALVES))
 
         def wide(part: Interval) -> Interval:
-            return rounded(widened(part, error, floor), dtype)
+            # Where all errors move a result one way, the samples say nothing of the other.
+            spread = (part.hi - part.lo).nan_to_num(0, 0, 0) / 16
+            return rounded(widened(part, error, floor + spread), dtype)
 
         bounds = from_parts(*map(wide, bounds.parts())) if eager.is_complex() else wide(bounds)
-        return Expected(
-            eager, forget(bounds, point(eager).lo.isnan()) if self.frees_nan else bounds
-        )
+        return Expected(eager, forget(bounds, point(eager).lo.isnan() & self.frees_nan))
 
     def _estimate(self, label: str) -> Estimate[str]:
         key = self._precision(label)
@@ -127,30 +144,29 @@ class Expectation:
         is_gradient = label.startswith(GRADIENT)
         # A backward pass starts from what the forward pass has stored.
         dtypes = {x.dtype for n, x in self.computed.items() if is_gradient or n == label}
-        return is_gradient, next(
-            (d for d in (*_HALVES, torch.float32) if d in dtypes), torch.float64
-        )
+        coarsest = (dtype for dtype in (*_HALVES, torch.float32) if dtype in dtypes)
+        return is_gradient, next(coarsest, torch.float64)
 
     def _sampler(self, is_gradient: bool, dtype: torch.dtype) -> Callable[..., dict[str, Tensor]]:
         call = self._call if is_gradient else self._call._replace(gradient_layout="")
         longest = max((n for x in call.tensors.values() for n in x.values.shape), default=1)
         # Added one by one, the terms of a sum err by the root of their number.
-        error = max(
-            torch.finfo(dtype).eps, torch.finfo(working_dtype(dtype)).eps * math.sqrt(longest)
-        )
+        of_sums = torch.finfo(working_dtype(dtype)).eps * math.sqrt(longest)
+        error = max(torch.finfo(dtype).eps, of_sums)
         on_gpu = self._subject.device != "cpu"
         cut = _PRODUCTS if self._subject.tf32 else _PRODUCTS[:1] * on_gpu
-        numbers = itertools.count()
+        reference, numbers = self._subject.reference, itertools.count()
+        reference = _Inexact(reference) if is_gradient else reference
 
         def sample(perturbation: Perturbation) -> dict[str, Tensor]:
             perturbation.least_error, perturbation.cuts_factors = error, cut
             tensors, number = dense_inputs(call, self._device), next(numbers)
             for x in tensors.values() if is_gradient and number else ():
-                if x.is_floating_point():
+                if x.is_floating_point() and x.dtype != torch.float64:
                     perturbation.write(x, _untied(x, number, perturbation))
             tensors = tracking(call, tensors)
-            with as_invalid(), sdpa_kernel(SDPBackend.MATH), perturbation, NormsInSteps():
-                found = results_of(self._subject.reference, call, tensors)
+            with as_invalid(), sdpa_kernel(SDPBackend.MATH), perturbation, InSteps(perturbation):
+                found = results_of(reference, call, tensors)
             return {n: perturbation.result(x) for n, x in found.items() if n in self.computed}
 
         return sample
@@ -161,9 +177,7 @@ def _untied(x: Tensor, number: int, perturbation: Perturbation) -> Tensor:
     values = x.double()
     ramp = torch.linspace(1, 2, x.numel(), dtype=torch.float64, device=x.device).view(x.shape)
     nudge = ramp * (-1) ** (number // 2) if number <= 4 else perturbation.noise(values)
-    return values + nudge * (values.abs().nan_to_num(0, 0, 0) + 2**-200) * 2**-40 * (
-        x.element_size() < 8
-    )
+    return values + nudge * (values.abs().nan_to_num(0, 0, 0) + 2**-200) * 2**-27
 
 
 def differ(first: Tensor, second: Tensor) -> bool:

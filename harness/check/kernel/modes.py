@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import _disable_current_modes
 
 from fusecheck.eager.aten import EagerMode, tensors_of
+from fusecheck.oracle.estimate.perturbation import Perturbation
 
 _NORMS = re.compile(r"_?(native|fused)_(layer|group|rms|batch)_norm(_backward)?\.default")
 
@@ -41,14 +43,24 @@ class Largest(_Mode):
         return result
 
 
-class NormsInSteps(_Mode):
-    """A norm's terms cancel inside it, where the errors of its operands alone would not show."""
+class InSteps(_Mode):
+    """Goes inside a perturbation, and suits it to a kernel."""
+
+    def __init__(self, perturbation: Perturbation) -> None:
+        super().__init__()
+        self._perturbation = perturbation
 
     def _call(self, op: Any, args: Any, kwargs: Any) -> Any:
+        # A norm's terms cancel inside it, where the errors of its operands alone would not show.
         if op in decomposition_table and _NORMS.fullmatch(op.__name__):
             with self:
                 return decomposition_table[op](*args, **kwargs)
-        return op(*args, **kwargs)
+        x = op(*args, **kwargs)
+        # A cast to float8 is made to quantise. As an error of that size, it would decide nothing.
+        if op is torch.ops.aten._to_copy.default and x.is_floating_point() and x.itemsize == 1:
+            with _disable_current_modes():
+                self._perturbation.write(x, self._perturbation.read(args[0]).to(x).double())
+        return x
 
 
 class Watched(_Mode):

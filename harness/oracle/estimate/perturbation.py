@@ -311,4 +311,7 @@ def _has_memory(tensor: Tensor) -> bool:
 
 
 def _widens(source: Tensor, target: Tensor) -> bool:
-    return is_inexact(source) and torch.promote_types(target.dtype, source.dtype) == target.dtype
+    if not is_inexact(source):
+        return False
+    ours, theirs = torch.finfo(target.dtype), torch.finfo(source.dtype)
+    return ours.eps <= theirs.eps and ours.max >= theirs.max
