@@ -79,6 +79,8 @@ class Expectation:
         self._scales = scales or {}
         # Whether anything may stand for a NaN, as where the reference has left its domain.
         self.frees_nan = True
+        # Whether a result has passed only because nothing is known of it.
+        self.is_undecided = False
         self._estimates: dict[tuple[bool, torch.dtype], Estimate[str]] = {}
 
     def is_finite(self, label: str) -> Tensor:
@@ -107,6 +109,7 @@ class Expectation:
                 lambda: [label] * bool(wrong_elements(got, self.expected(label)).any())
             )
             expected = self.expected(label)
+            self.is_undecided |= bool(expected.bounds and expected.bounds.unknown().all())
         wrong = wrong_elements(got, expected)
         return explained(like, got, expected, wrong) if wrong.any() else None
 

@@ -54,6 +54,8 @@ class Judge:
         outcome = self._judged(call, expectation, has_ties=any(k in WITH_TIES for k in kinds))
         if outcome.status == "right" and trial == Trial():
             return _with_counts(outcome, expectation)
+        if outcome.status == "right" and expectation.is_undecided:
+            return Outcome("invalid", reason="rounding allows any result")
         is_unasked = NON_FINITE in kinds and not self.subject.non_finite
         if is_unasked and outcome.failure and outcome.failure.wrong:
             return Outcome("differs")

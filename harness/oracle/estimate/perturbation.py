@@ -295,7 +295,7 @@ def _is_held(values: Tensor, dtype: torch.dtype) -> Tensor:
     """Where nothing was rounded. That float64 holds its own result proves nothing."""
     if dtype == values.dtype:
         dtype = torch.complex64 if dtype.is_complex else torch.float32
-    return values.to(dtype) == values
+    return values.to(dtype).to(values.dtype) == values
 
 
 def _are_alike(tensor: object, values: object) -> bool:
