@@ -26,8 +26,11 @@ def listed_issues(
     version = environment.get(backend, "")
     return [
         Issue(
-            *(f"entry {number}", replace(entry.signature, backend=backend)),
-            *(entry.title, each.case, entry.cause_key),
+            f"entry {number}",
+            replace(entry.signature, backend=backend),
+            entry.title,
+            each.case,
+            entry.cause_key,
             listed=True,
             upstream=entry.upstream,
             note=entry.note,

@@ -128,7 +128,8 @@ def test_a_script_that_packages_a_model_is_checked_on_its_own_package(cli, tmp_p
 
 def test_inductors_known_issues_are_tried_on_aoti_and_never_called_fixed_there():
     issues = listed_issues([SHIPPED], "aoti", "cpu", {})
-    shared = [issue for issue in issues if issue.title.startswith("inductor")]
+    titles = {issue.title for issue in listed_issues([SHIPPED], "inductor", "cpu", {})}
+    shared = [issue for issue in issues if issue.title in titles]
     assert {(i.signature.backend, i.comparable, bool(i.case)) for i in shared} == {
         ("aoti", False, True)
     }

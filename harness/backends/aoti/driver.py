@@ -36,7 +36,7 @@ _REFUSALS = {
 _QUICKLY = {"aot_inductor.compile_wrapper_opt_level": "O0"}
 _DECLINING = (*DYNAMO_REFUSALS, *_REFUSALS, "NotExportable")
 _PACKAGE = "fusecheck.backends.aoti"
-_WITHOUT_INDUCTOR = "compiled.built = lambda program: program.run_decompositions({}).module()\n"
+_WITHOUT_INDUCTOR = "compiled.built = lambda program: program.module()\n"
 
 
 class AotiDriver(Driver):
@@ -100,7 +100,7 @@ class AotiDriver(Driver):
         return super().script(case)
 
     def shortcuts(self) -> tuple[Shortcut, ...]:
-        return (self._exported_script, *self._inductor.shortcuts()[-1:], self._inductor.script)
+        return (self._exported_script, *self._inductor.shortcuts(), self._inductor.script)
 
     def _exported_script(self, case: Case) -> Script:
         script = self.script(case)
