@@ -41,10 +41,15 @@ class _Unrounded(TorchFunctionMode):
         if not isinstance(arg, torch.Tensor) or arg.dtype not in self._narrow:
             return arg
         _, version, copy = self._copies.get(id(arg), (None, None, None))
-        return copy if version == arg._version else arg.to(self._wide)
+        # An autograd.Function gives its result a gradient after the op has run.
+        is_current = version == arg._version and copy.requires_grad == arg.requires_grad
+        return copy if is_current else arg.to(self._wide)
 
     def __torch_function__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.__name__
+        if name.startswith(("rand", "dropout")):
+            # To run it twice would draw twice.
+            return op(*args, **kwargs)
         given = tensors_among([*args, *kwargs.values()])
         versions = [t._version for t in given]
         result = op(*args, **kwargs)
