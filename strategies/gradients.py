@@ -6,7 +6,7 @@ from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.backward import has_backward
 from fusecheck.eager.trace import has_constructs, is_small, trace, written_inputs
 from fusecheck.errors import InvalidCase
-from fusecheck.ir.case import Case, GradientLayout, View, make_node
+from fusecheck.ir.case import Call, Case, GradientLayout, View, make_node
 from fusecheck.ir.dtypes import FLOAT
 from fusecheck.ops import OPS
 from fusecheck.ops.vocabulary import Vocabulary
@@ -29,10 +29,7 @@ def perhaps_with_extremum(choose: Details, vocabulary: Vocabulary, case: Case) -
         return case
     program, infos = case.program, trace(case.program, case.calls[0])
     floats = [name for name in program.outputs if infos[name].dtype in FLOAT]
-    # A size may depend on data.
-    traces = [
-        trace(program, call) for call in (case.calls if has_constructs(program) else case.calls[:1])
-    ]
+    traces = [trace(program, call) for call in _telling_calls(case)]
     operands = [n for n in floats if infos[n].shape and all(t[n].layout.numel for t in traces)]
     functions = [
         name
@@ -91,8 +88,13 @@ def _suits(case: Case) -> bool:
     return True
 
 
+def _telling_calls(case: Case) -> list[Call]:
+    """Data alone may take a region down another path, or give another size."""
+    return [*dict.fromkeys(case.calls)] if has_constructs(case.program) else case.distinct_calls
+
+
 def is_differentiable(case: Case) -> bool:
-    program, calls = case.program, case.distinct_calls
+    program, calls = case.program, _telling_calls(case)
     return _suits(case) and all(
         has_backward(program, make_arguments(program, call), case.options) for call in calls
     )

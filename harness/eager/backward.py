@@ -1,15 +1,17 @@
 """A program's backward pass: the gradients of its inputs, and whether autograd can run it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from fusecheck.eager.arguments import tracking_gradients
-from fusecheck.eager.execute import eager_function
+from fusecheck.eager.arguments import copies_of, tracking_gradients
+from fusecheck.eager.execute import eager_function, run_unrolled
 from fusecheck.eager.gradients import gradients_of
 from fusecheck.eager.unsound_norms import guarding_norms
 from fusecheck.ir.case import Options, Program
+from fusecheck.ops.regions import CONTROL_FLOW
 
 
 def input_gradients(
@@ -28,11 +30,16 @@ def input_gradients(
 
 def has_backward(program: Program, arguments: Sequence[Any], options: Options) -> bool:
     """Whether some output requires grad, and eager can take its gradient on the CPU."""
-    arguments = tracking_gradients(program, arguments)
+    functions = [eager_function(program, "cpu", options.autocast)]
+    if any(node.op in CONTROL_FLOW for node in program.all_nodes):
+        # A compiler differentiates even the bodies that this data never runs.
+        functions[:0] = [partial(run_unrolled, program, "cpu", branch=i) for i in (0, 1)]
     try:
-        with guarding_norms(program):
-            outputs = eager_function(program, "cpu", options.autocast)(*arguments)
-        input_gradients(program, arguments, outputs, options)
+        for function in functions:
+            given = tracking_gradients(program, copies_of(arguments))
+            with guarding_norms(program):
+                outputs = function(*given)
+            input_gradients(program, given, outputs, options)
     except (RuntimeError, TypeError, IndexError):
         # An op has no derivative or takes a tensor as a number, or a write spoils what one saved.
         return False

@@ -48,7 +48,7 @@ def run_source(source: str, device: str, given: dict[str, Any] | None = None) ->
 def eager_function(program: Program, device: str, autocast: bool = False) -> Callable[..., Any]:
     """With regions unrolled: torch.cond and its like would compile, even in eager."""
     if any(node.bodies for node in program.nodes):
-        return functools.partial(_run_unrolled, program, device)
+        return functools.partial(run_unrolled, program, device)
     return _source_function(program, device, autocast)
 
 
@@ -57,17 +57,20 @@ def _source_function(program: Program, device: str, autocast: bool = False) -> C
     return function
 
 
-def changes_gradients(node: Node) -> bool:
+def _changes_gradients(node: Node) -> bool:
     """Whether autograd does something else with the region than with the ops that it runs."""
     return node.op in ("autograd_function", "no_grad")
 
 
-def _run_unrolled(program: Program, device: str, *arguments: Any) -> tuple[torch.Tensor, ...]:
+def run_unrolled(
+    program: Program, device: str, *arguments: Any, branch: int | None = None
+) -> tuple[torch.Tensor, ...]:
+    """Raises RuntimeError where autograd would treat a region otherwise than it does its ops."""
     values = dict(zip(program.input_names, arguments, strict=True))
 
     def step(node: Node) -> None:
         operands = operands_of(node, values)
-        if not node.bodies or changes_gradients(node):
+        if not node.bodies or _changes_gradients(node):
             result = op_function(node, device)(*operands)
             results = result if node.bodies or len(node.results) > 1 else [result]
         else:
@@ -77,9 +80,14 @@ def _run_unrolled(program: Program, device: str, *arguments: Any) -> tuple[torch
             if is_opaque and any(x.requires_grad for x in operands):
                 raise RuntimeError(f"{node.op} has no derivative")
             results = [values[name] for name in unrolling.region(node)]
+            is_tracked = node.op in CONTROL_FLOW and any(x.requires_grad for x in operands)
+            if is_tracked and any(x.is_floating_point() > x.requires_grad for x in results):
+                raise RuntimeError(f"{node.op} makes each of its results require grad")
         values.update(zip(node.results, results, strict=False))
 
-    unrolling = Unrolling(values, step, program.fresh_names("r"), keeps=lambda _: True)
+    unrolling = Unrolling(
+        values, step, program.fresh_names("r"), keeps=lambda _: True, branch=branch
+    )
     for node in program.nodes:
         step(node)
     return tuple(values[name] for name in program.outputs)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from fusecheck.eager.arguments import dtype_name, layout_of, make_arguments, storage_id
+from fusecheck.eager.assumptions import require_one_meaning, require_saved_intact
 from fusecheck.eager.execute import node_values, operands_of
-from fusecheck.eager.foresight import require_one_meaning
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Call, Program, Values
 from fusecheck.ir.dtypes import FLOAT, ITEM_SIZES
@@ -43,6 +43,7 @@ def evaluate(program: Program, call: Call, device: str) -> dict[str, Any]:
         values |= node_values(node, operands_of(node, values), device)
     if has_constructs(program):
         require_one_meaning(program, values)
+        require_saved_intact(program, values)
     return values
 
 

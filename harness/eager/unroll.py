@@ -26,6 +26,8 @@ class Unrolling:
     deciding: Callable[[str], None] = lambda name: None
     # Whether a region within this one goes to `step` as it is.
     keeps: Callable[[Node], bool] = lambda node: False
+    # If given, whatever the data: each cond takes the branch of this number, and a loop one turn.
+    branch: int | None = None
 
     def region(self, node: Node) -> list[str]:
         """Run the region. Returns the names that its results got."""
@@ -58,14 +60,16 @@ def _once(u: Unrolling, node: Node, *operands: str) -> list[str]:
 
 
 def _cond(u: Unrolling, node: Node, predicate: str, *captured: str) -> list[str]:
-    return u.call(node.bodies[not u.number(predicate, 1)], *captured)
+    taken = not u.number(predicate, 1) if u.branch is None else u.branch
+    return u.call(node.bodies[taken], *captured)
 
 
 def _while_loop(u: Unrolling, node: Node, *operands: str) -> list[str]:
     count, (unfinished, turn) = len(node.results), node.bodies
     carried, captured = list(operands[:count]), operands[count:]
     for turns in range(MAX_TURNS + 1):
-        if not u.number(u.call(unfinished, *carried, *captured)[0], not turns):
+        goes_on = u.number(u.call(unfinished, *carried, *captured)[0], not turns)
+        if not (goes_on if u.branch is None else not turns):
             return carried if turns else [u.emit("clone", name) for name in carried]
         carried = u.call(turn, *carried, *captured)
     raise InvalidCase(f"while_loop: it takes more than {MAX_TURNS} turns")

@@ -1,4 +1,4 @@
-"""What a compiler may assume of sizes and branches that it cannot know while it compiles."""
+"""What a compiler may assume of a whole program that has regions, dynamic sizes or draws."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +10,7 @@ from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Node, Program
 from fusecheck.ops import OPS
 from fusecheck.ops.generic import base_name
+from fusecheck.ops.regions import CONTROL_FLOW
 
 # Whether these copy depends on sizes, so of an unknown one they may always do so.
 _MAY_COPY = ("reshape", "reshape_as", "flatten", "contiguous")
@@ -37,6 +38,17 @@ def require_one_meaning(program: Program, values: Mapping[str, Any]) -> None:
             # The first axis counts a mask's elements. An item may be any axis.
             axes = slice(1) if op.sizing and not node.bodies else slice(None)
             single.update(name for name in node.results if 1 in values[name].shape[axes])
+
+
+def require_saved_intact(program: Program, values: Mapping[str, Any]) -> None:
+    """These regions keep their operands for the backward pass, whatever their ops would keep."""
+    kept: set[int] = set()
+    for node in program.nodes if program.has_gradients else ():
+        if kept.intersection(storage_id(values[name]) for name in node.written):
+            raise InvalidCase(f"{node.op}: it writes what a region has kept for the backward pass")
+        if node.op in (*CONTROL_FLOW, "checkpoint", "flex_attention"):
+            names = (*node.reads, *node.results * (node.op != "checkpoint"))
+            kept.update(storage_id(values[name]) for name in names if not node.written)
 
 
 def _require_any_size(
