@@ -10,7 +10,7 @@ from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Node, Program
 from fusecheck.ops import OPS
 from fusecheck.ops.generic import base_name
-from fusecheck.ops.regions import CONTROL_FLOW
+from fusecheck.ops.regions import TRACED_IN_EAGER
 
 # Whether these copy depends on sizes, so of an unknown one they may always do so.
 _MAY_COPY = ("reshape", "reshape_as", "flatten", "contiguous")
@@ -46,7 +46,7 @@ def require_saved_intact(program: Program, values: Mapping[str, Any]) -> None:
     for node in program.nodes if program.has_gradients else ():
         if kept.intersection(storage_id(values[name]) for name in node.written):
             raise InvalidCase(f"{node.op}: it writes what a region has kept for the backward pass")
-        if node.op in (*CONTROL_FLOW, "checkpoint", "flex_attention"):
+        if node.op in (*TRACED_IN_EAGER, "checkpoint"):
             names = (*node.reads, *node.results * (node.op != "checkpoint"))
             kept.update(storage_id(values[name]) for name in names if not node.written)
 

@@ -49,10 +49,10 @@ def eager_function(program: Program, device: str, autocast: bool = False) -> Cal
     """With regions unrolled: torch.cond and its like would compile, even in eager."""
     if any(node.bodies for node in program.nodes):
         return functools.partial(run_unrolled, program, device)
-    return _source_function(program, device, autocast)
+    return source_function(program, device, autocast)
 
 
-def _source_function(program: Program, device: str, autocast: bool = False) -> Callable[..., Any]:
+def source_function(program: Program, device: str, autocast: bool = False) -> Callable[..., Any]:
     function: Callable[..., Any] = run_source(function_source(program, autocast), device)["f"]
     return function
 
@@ -104,7 +104,7 @@ def _op_function(node: Node, device: str) -> Callable[..., Any]:
     names = tuple(f"a{i}" for i in range(len(node.args)))
     if node.bodies:
         inputs = tuple(Input(name, "") for name in names)
-        return _source_function(Program(inputs, (replace(node, args=names),), node.results), device)
+        return source_function(Program(inputs, (replace(node, args=names),), node.results), device)
     is_statement = OPS[node.op].writes or node.op == SETITEM
     body = ("" if is_statement else "return ") + expression_source(replace(node, args=names))
     namespace: dict[str, Any] = {"torch": torch, "device": device}

@@ -13,11 +13,12 @@ from fusecheck.backends.base import Driver, Script
 from fusecheck.backends.messages import shortened, well_formed
 from fusecheck.eager.arguments import make_arguments, tracking_gradients
 from fusecheck.eager.backward import input_gradients
-from fusecheck.eager.execute import eager_function
+from fusecheck.eager.execute import eager_function, source_function
 from fusecheck.eager.trace import evaluate
 from fusecheck.errors import InvalidCase, Unsupported, UsageError
 from fusecheck.ir.case import FALLBACK_RANDOM, Case
 from fusecheck.ir.verdict import Failure, Verdict
+from fusecheck.ops.regions import TRACED_IN_EAGER
 from fusecheck.oracle.check import CallRaised, EagerOutOfBounds, check_calls, failing_values
 from fusecheck.oracle.eager_defects import eager_defect
 
@@ -93,9 +94,26 @@ def judge(
         return replace(verdict, calls=max(last, 0))
     if verdict.failure and last < 0:
         return Verdict("fault", reason=f"in the reference run, {verdict.failure.message}")
-    if verdict.failure and verdict.failure.kind == "error" and device != "cpu":
-        return _lacking_in_eager(case, verdict.failure.call, device) or verdict
+    if verdict.failure and verdict.failure.kind == "error":
+        call = verdict.failure.call
+        lacking = _lacking_in_eager(case, call, device) if device != "cpu" else None
+        return lacking or _refused_in_eager(case, call, device) or verdict
     return verdict
+
+
+def _refused_in_eager(case: Case, call: int, device: str) -> Verdict | None:
+    """The reference unrolls control flow, and so knows only some of what torch asks of it."""
+    program = case.program
+    if not any(node.op in TRACED_IN_EAGER for node in program.all_nodes):
+        return None
+    torch.compiler.reset()
+    try:
+        inputs = tracking_gradients(program, make_arguments(program, case.calls[call], device))
+        input_gradients(program, inputs, source_function(program, device)(*inputs), case.options)
+    except Exception as error:
+        if not _sticky(error, call):
+            return Verdict("unsupported", reason=f"eager raises {type(error).__name__} in a region")
+    return None
 
 
 def _lacking_in_eager(case: Case, call: int, device: str) -> Verdict | None:

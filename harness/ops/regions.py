@@ -17,8 +17,10 @@ STRIDE_TAGS = (
     "needs_contiguous_strides",
     "flexible_layout",
 )
-# Those that torch traces even in eager, and that may write an operand only under no_grad.
+# These may write an operand only under no_grad.
 CONTROL_FLOW = frozenset({"cond", "while_loop", "scan"})
+# Even in eager, these go through Dynamo.
+TRACED_IN_EAGER = CONTROL_FLOW | {"flex_attention"}
 # The ops whose source is Triton's too.
 KERNEL_OPS = ("add", "sub", "mul", "neg")
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from fusecheck.eager.plausible import implausible
 from fusecheck.ir.case import FALLBACK_RANDOM, Case
 from fusecheck.ir.verdict import Failure
-from fusecheck.ops.regions import CONTROL_FLOW
+from fusecheck.ops.regions import TRACED_IN_EAGER
 from fusecheck.ops.source import function_source
 from fusecheck.oracle.draws import IMPLAUSIBLE, Draws, has_draws
 from fusecheck.rewrite.regions import inlined
 
 # Even in eager these run through the code under test, or through another compiler.
-_COMPILED_IN_EAGER = CONTROL_FLOW | {"flex_attention", "triton_kernel"}
+_COMPILED_IN_EAGER = TRACED_IN_EAGER | {"triton_kernel"}
 
 
 @dataclass(frozen=True)
