@@ -2,8 +2,6 @@
 
 import ctypes
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -56,7 +54,7 @@ def test_refusals_are_listed_and_are_no_findings(check):
     assert not findings()
 
 
-def test_a_finding_has_a_repro_that_needs_no_fusecheck(check):
+def test_a_finding_has_a_repro_that_needs_no_fusecheck(check, cli):
     wrong = "x.new_empty(0).set_(x.untyped_storage(), 0, x.shape, x.stride())"
     status, output = check(f"{HEAD}{INPUTS}def kernel(x): return {wrong} * 2")
     (finding,) = findings()
@@ -66,8 +64,9 @@ def test_a_finding_has_a_repro_that_needs_no_fusecheck(check):
     repro = Path("run", finding["path"], "repro.py")
     assert "import fusecheck" not in repro.read_text()
     assert "from fusecheck" not in repro.read_text()
+    assert cli("replay", "run")[0] == 1
     repro.write_text(repro.read_text().replace(wrong, "x"))
-    assert subprocess.run([sys.executable, repro], check=False).returncode == 0
+    assert cli("replay", "run")[0] == 0
 
 
 def test_the_run_goes_on_after_a_crash_and_a_hang(check):

@@ -86,6 +86,23 @@ def rounding_attention(q, k, v):
     return (weights.to(q.dtype).float() @ v.float() / weights.sum(-1, keepdim=True)).to(q.dtype)
 
 
+class FlashAttention(torch.autograd.Function):
+    """Rounds and stores what flash attention does."""
+
+    @staticmethod
+    def forward(ctx, q, k, v):
+        out = rounding_attention(q, k, v)
+        ctx.save_for_backward(q, k, v, out, (q.float() @ k.float().T).logsumexp(-1, keepdim=True))
+        return out
+
+    @staticmethod
+    def backward(ctx, gradient):
+        q, k, v, out, lse, g = (x.float() for x in (*ctx.saved_tensors, gradient))
+        p = (q.double() @ k.double().T - lse).float().exp()
+        ds = (p * (g @ v.T - (g * out).sum(-1, keepdim=True))).to(gradient).float()
+        return ds @ k, ds.T @ q, p.to(gradient).float().T @ g
+
+
 def update(x, y, step):
     x.copy_(x + step * y)
 
@@ -106,13 +123,13 @@ def square_with(backward):
     return lambda x: Square.apply(x, backward)
 
 
-HALVES = [randn(n, 16).bfloat16() for n in (8, 12, 12)]
+HALVES = [randn(n, 16).half().requires_grad_() for n in (8, 12, 12)]
 CORRECT = {
     "online softmax": (online_softmax, softmax, randn(4, 24), {"dtypes": [torch.float16]}),
     "Welford": (welford_norm, layer_norm, randn(4, 24, requires_grad=True), {}),
     "tanh from a sigmoid": (lambda x: 2 * (2 * x).sigmoid() - 1, torch.tanh, randn(24), {}),
     "TF32": (tf32_product, torch.matmul, randn(8, 8), randn(8, 8), {"tf32": True}),
-    "rounded weights": (rounding_attention, attention, *HALVES, {}),
+    "flash attention": (FlashAttention.apply, attention, *HALVES, {}),
     "in place": (update, lambda x, y, s: x.add_(y, alpha=s), randn(4, 6), randn(6), 0.5, {}),
     "another subgradient": (
         lambda x: x.max(-1).values,
@@ -239,6 +256,12 @@ FAULTY = {
     "Wrong on the example  ": (lambda x: None, double, randn(4), "0 outputs"),
     "Wrong gradient on the example": (
         square_with(lambda x, g: x * g),
+        lambda x: x * x,
+        TRACKED,
+        "gradient of x",
+    ),
+    "Wrong gradient on the example  ": (
+        square_with(lambda x, g: 2 * x * g.half()),
         lambda x: x * x,
         TRACKED,
         "gradient of x",

@@ -7,12 +7,10 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._pytree import tree_leaves
 
 from fusecheck.check.kernel.calls import Call, dense_inputs, results_of, tracking
 from fusecheck.check.kernel.modes import InSteps
@@ -38,20 +36,6 @@ def as_invalid() -> Iterator[None]:
         yield
     except Exception as error:
         raise InvalidCase(f"{type(error).__name__}: {error}") from error
-
-
-class _Inexact:
-    """Keeps a function's output gradients from being whole, whose sums would count as exact."""
-
-    def __init__(self, function: Any) -> None:
-        self._function, self.named_parameters = (
-            function,
-            getattr(function, "named_parameters", dict),
-        )
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        outputs = tree_leaves(self._function(*args, **kwargs))
-        return [x * (1 + 2**-40) if getattr(x, "requires_grad", False) else x for x in outputs]
 
 
 class Expectation:
@@ -159,7 +143,6 @@ class Expectation:
         on_gpu = self._subject.device != "cpu"
         cut = _PRODUCTS if self._subject.tf32 else _PRODUCTS[:1] * on_gpu
         reference, numbers = self._subject.reference, itertools.count()
-        reference = _Inexact(reference) if is_gradient else reference
 
         def sample(perturbation: Perturbation) -> dict[str, Tensor]:
             perturbation.least_error, perturbation.cuts_factors = error, cut

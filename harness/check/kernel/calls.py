@@ -1,13 +1,12 @@
 """Calling a kernel between guard bytes. Repro scripts quote this, so it needs only torch."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
-
-from fusecheck.eager.gradients import gradients_of
 
 # Room for a whole block that lacks its mask.
 GUARD_BYTES = 2**14
@@ -110,6 +109,22 @@ class GuardedAllocations(TorchDispatchMode):
         ]
 
 
+def output_gradient(output: Tensor, seed: int, layout: str) -> Tensor:
+    """Its elements use every digit, and lean to one side so that their sums grow."""
+    with _disable_current_modes():
+        random = torch.Generator().manual_seed(seed)
+        values = torch.randn(output.shape, generator=random, dtype=torch.float64, device="cpu")
+        values = (values + 0.25).to(output)
+    strides = {
+        "expanded": [0] * output.ndim,
+        "permuted": [output.shape[:axis].numel() for axis in range(output.ndim)],
+        "strided": [2 * stride for stride in values.stride()],
+    }
+    gradient = output.new_empty_strided(output.shape, strides.get(layout, values.stride()))
+    store(gradient, values)
+    return gradient
+
+
 def results_of(function: Any, call: Call, tensors: dict[str, Tensor]) -> dict[str, Any]:
     """The outputs and gradients of one call, and its inputs afterwards, by their labels."""
     args, kwargs = call.arguments(tensors)
@@ -119,9 +134,12 @@ def results_of(function: Any, call: Call, tensors: dict[str, Tensor]) -> dict[st
     if call.gradient_layout:
         held = dict(getattr(function, "named_parameters", dict)())
         tracked = {name: x for name, x in (held | tensors).items() if x.requires_grad}
-        outputs = [x for x in returned if torch.is_tensor(x)]
-        gradients = gradients_of(outputs, [*tracked.values()], layout=call.gradient_layout)
-        found |= {f"the gradient of {name}": x for name, x in zip(tracked, gradients, strict=True)}
+        roots = [x for x in returned if getattr(x, "requires_grad", False)]
+        given = [output_gradient(x, seed, call.gradient_layout) for seed, x in enumerate(roots)]
+        leaves = [*tracked.values()]
+        gradients = torch.autograd.grad(roots, leaves, given, allow_unused=True) if roots else ()
+        for (name, x), gradient in itertools.zip_longest(tracked.items(), gradients):
+            found[f"the gradient of {name}"] = torch.zeros_like(x) if gradient is None else gradient
     for label, x in found.items():
         if isinstance(x, int | float | complex):
             found[label] = torch.tensor(x, dtype=torch.float64 if type(x) is float else None)

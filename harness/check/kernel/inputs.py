@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fusecheck.check.kernel.calls import Call, Given
-from fusecheck.check.kernel.layouts import GRADIENT_LAYOUTS, layout_named
+from fusecheck.check.kernel.layouts import layout_named
 from fusecheck.check.kernel.subject import Subject
 from fusecheck.check.kernel.trial import (
     EARLIER,
@@ -38,7 +38,7 @@ class Inputs:
         """Raises ValueError if the inputs cannot keep to the example's rules."""
         lengths, layout = plan.lengths(trial), ""
         if plan.has_gradients and FORWARD_ONLY not in trial.changes:
-            layout = GRADIENT_LAYOUTS.get(trial.of("layout").get(OUTPUT_GRADIENT, ""), "contiguous")
+            layout = trial.of("layout").get(OUTPUT_GRADIENT, "contiguous")
         call = Call(self._subject.example, self.leaves(lengths, trial, plan.kept), layout)
         if EARLIER not in trial.changes:
             return call

@@ -1,5 +1,6 @@
 """Running a kernel on one input, and judging all that it did."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from fusecheck.check.kernel.subject import Subject
 from fusecheck.check.kernel.survey import require_precondition
 from fusecheck.check.kernel.trial import Outcome, Plan, Trial
 from fusecheck.check.kernel.values import NON_FINITE, WITH_TIES
+from fusecheck.check.kernel.watchdog import hanging_after
 from fusecheck.eager.observe import overruns
 from fusecheck.errors import InvalidCase
 from fusecheck.execution import child
@@ -36,13 +38,15 @@ class Judge:
         self.subject, self.inputs = subject, Inputs(subject)
         self._kernel = Watched(subject.kernel, subject.reference)
         self._scales: dict[str, float] | None = None
-        self._is_finite = True
+        self._is_finite, self._limit = True, 0.0
 
     def reference_device(self, plan: Plan, trial: Trial) -> str:
         is_small = plan.elements(trial) <= _MOST_ON_CPU
         return plan.reference_device if is_small else self.subject.device
 
-    def outcome(self, plan: Plan, trial: Trial) -> Outcome:
+    def outcome(self, plan: Plan, trial: Trial, limit: float) -> Outcome:
+        """A call that takes `limit` seconds ends the process. 0 sets no limit."""
+        self._limit = limit
         kinds = trial.of("values").values()
         try:
             with as_invalid():
@@ -91,9 +95,11 @@ class Judge:
 
     def _run(self, call: Call, number: int) -> tuple[dict[str, Any], list[str]]:
         child.entering(number)
-        ran = run_kernel(self._kernel, call, number)
-        child.entering(child.NOT_IN_COMPILER)
-        return ran
+        try:
+            with hanging_after(self._limit) if self._limit else contextlib.nullcontext():
+                return run_kernel(self._kernel, call, number)
+        finally:
+            child.entering(child.NOT_IN_COMPILER)
 
     def _is_device_lost(self) -> bool:
         try:

@@ -19,8 +19,7 @@ LAYOUTS = {
     "overlapping": 2,
 }
 SELF_OVERLAPPING = ("expanded", "expanded in its last axis", "overlapping")
-# As `output_gradient` names them.
-GRADIENT_LAYOUTS = {"expanded": "expanded", "permuted": "permuted", "strided": "gapped"}
+GRADIENT_LAYOUTS = ("expanded", "permuted", "strided")
 
 
 def layout_named(name: str, sizes: Sequence[int]) -> Layout:

@@ -6,13 +6,22 @@ import types
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import _disable_current_modes
 
+from fusecheck.eager.arguments import dtype_name
 from fusecheck.eager.aten import EagerMode, tensors_of
+from fusecheck.ir.dtypes import FLOAT8
+from fusecheck.oracle.bounds.rounding import epsilon, working_dtype
 from fusecheck.oracle.estimate.perturbation import Perturbation
 
 _NORMS = re.compile(r"_?(native|fused)_(layer|group|rms|batch)_norm(_backward)?\.default")
+_ATEN = torch.ops.aten
+_SOFTMAXES = {
+    getattr(_ATEN, name).default
+    for name in ("_softmax", "_safe_softmax", "_log_softmax", "_softmax_backward_data")
+}
 
 
 class _Mode(EagerMode):
@@ -55,12 +64,28 @@ class InSteps(_Mode):
         if op in decomposition_table and _NORMS.fullmatch(op.__name__):
             with self:
                 return decomposition_table[op](*args, **kwargs)
-        x = op(*args, **kwargs)
-        # A cast to float8 is made to quantise. As an error of that size, it would decide nothing.
-        if op is torch.ops.aten._to_copy.default and x.is_floating_point() and x.itemsize == 1:
+        result = op(*args, **kwargs)
+        is_quantised = op is _ATEN._to_copy.default and dtype_name(result.dtype) in FLOAT8
+        if (is_quantised or op in _SOFTMAXES) and result.numel():
             with _disable_current_modes():
-                self._perturbation.write(x, self._perturbation.read(args[0]).to(x).double())
-        return x
+                self._perturbation.write(result, self._adjusted(op, args, result))
+        return result
+
+    def _adjusted(self, op: Any, args: Any, result: Tensor) -> Tensor:
+        perturbation = self._perturbation
+        operand, values = perturbation.read(args[0]), perturbation.read(result)
+        if op is _ATEN._to_copy.default:
+            # A cast to float8 is made to quantise, and as a mere error would decide nothing.
+            return operand.to(result).double()
+        if op is _ATEN._softmax_backward_data.default:
+            # Flash attention takes each row's sum from its stored output, where other terms cancel.
+            weights = perturbation.read(args[1])
+            usual = operand.nan_to_num(0, 0, 0).square().mean().sqrt() * perturbation.least_error
+            return values + weights * usual * perturbation.noise(weights.sum(args[2], keepdim=True))
+        # A kernel may subtract each row's logsumexp, which it has rounded.
+        largest = operand.amax(args[1], keepdim=True).nan_to_num(0, 0, 0)
+        error = perturbation.noise(largest) * largest * 4 * epsilon(working_dtype(result.dtype))
+        return values + error if op is _ATEN._log_softmax.default else values * error.exp()
 
 
 class Watched(_Mode):
@@ -83,7 +108,7 @@ class Watched(_Mode):
             return self._kernel(*args, **kwargs)
 
     def _call(self, op: Any, args: Any, kwargs: Any) -> Any:
-        is_free = getattr(op, "is_view", False) or op is torch.ops.aten.clone.default
+        is_free = getattr(op, "is_view", False) or op is _ATEN.clone.default
         if not (self._worked or is_free):
             frame: types.FrameType | None = sys._getframe()
             while frame and not self._is_reference(frame):

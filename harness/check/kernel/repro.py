@@ -6,18 +6,18 @@ import inspect
 import textwrap
 import zlib
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
 
-from fusecheck.check.kernel import calls, loading
+from fusecheck.check.kernel import calls, loading, watchdog
 from fusecheck.check.kernel.calls import Given, raw
 from fusecheck.check.kernel.judge import Judge
 from fusecheck.check.kernel.shrink import Defect
 from fusecheck.check.kernel.trial import Plan
-from fusecheck.eager import gradients
 from fusecheck.ops.source import literal_source
 from fusecheck.report.repro import opening
 from fusecheck.report.repro_checks import value_check
@@ -71,12 +71,12 @@ def repro_source(
     ]
     body = ["results, damage = run_kernel(kernel, call, number)"]
     if failure.kind == "timeout":
-        lines += ["import faulthandler", f"faulthandler.dump_traceback_later({limit:g}, exit=True)"]
+        body = [f"with hanging_after({limit:.3g}):", f"    {body[0]}"]
     elif failure.kind == "crash":
         lines.append('defect_is(Exception, saying=["CUDA"])')
     else:
         body += ["defect_is(AssertionError)", *_check(defect), "defect_is(None)"]
-    lines += [f"for number in range({2 if failure.kind == 'timeout' else _CALLS}):"]
+    lines += [f"for number in range({_CALLS}):"]
     lines += [f"    {line}" for line in body]
     data = [_leaves("LEAVES", call.leaves)] + [_leaves("EARLIER", call.earlier or {})] * bool(
         call.earlier
@@ -85,7 +85,7 @@ def repro_source(
     parts = [
         opening(failure, environment),
         f"# The file that was checked.\nSOURCE = {string_literal(text, chr(10))}\n",
-        *_quoted(),
+        *_quoted(loading, calls, *[watchdog] * (failure.kind == "timeout")),
         _UNPACKED * any("unpacked(" in each for each in data),
         _FACTS.replace("LABEL", ascii(failure.value or "output")) * is_fact,
         "# What takes the place of the example's arguments, by position.\n" + "".join(data),
@@ -106,13 +106,13 @@ def _check(defect: Defect) -> list[str]:
     return ['assert facts(results) == facts(expected), f"{facts(results)}, not {facts(expected)}"']
 
 
-def _quoted() -> list[str]:
+def _quoted(*modules: ModuleType) -> list[str]:
     """The imports and the bodies of the modules that call a kernel, joined into one."""
     imports, bodies = set(), []
-    for module in (loading, gradients, calls):
+    for module in modules:
         source = inspect.getsource(module)
         found = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
-        imports |= {line for line in map(ast.unparse, found) if "fusecheck" not in line}
+        imports |= set(map(ast.unparse, found))
         bodies.append("\n".join(source.split("\n")[found[-1].end_lineno :]).lstrip("\n"))
     ordered = sorted(imports, key=lambda line: (line.startswith("from"), line))
     return ["".join(f"{line}\n" for line in ordered), *bodies]

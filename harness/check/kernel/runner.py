@@ -1,9 +1,7 @@
 """Trying inputs in a child process, where a crash or a hang is an outcome like any other."""
 
-import faulthandler
 import math
 import pickle
-import re
 import signal
 import time
 from collections.abc import Callable
@@ -16,18 +14,16 @@ from fusecheck.check.kernel.judge import Judge
 from fusecheck.check.kernel.subject import Subject
 from fusecheck.check.kernel.survey import survey
 from fusecheck.check.kernel.trial import Outcome, Plan, Trial
+from fusecheck.check.kernel.watchdog import HUNG
 from fusecheck.errors import UsageError
 from fusecheck.execution.child import NOT_IN_COMPILER, Child, ChildLost
 from fusecheck.ir.verdict import Failure
 
 # A file may build an extension, and a kernel's first call may compile and tune it.
 _LOAD_SECONDS = 900.0
-_FIRST_CALL_SECONDS = 60.0
-_LEAST_HANG_SECONDS = 10.0
+_COMPILE_SECONDS = 60.0
+_FIRST_HANG_SECONDS, _LEAST_HANG_SECONDS = 30.0, 5.0
 _SLOW_SECONDS = 3.0
-_COMPILING = re.compile(
-    r"triton/(compiler|backends|runtime/(autotuner|build))|_inductor|_dynamo/convert|cpp_extension"
-)
 
 # The child's own, and a subject that reaches it through a fork.
 _judge: list[Judge] = []
@@ -89,14 +85,8 @@ def _load(read: Callable[[], Subject]) -> None:
     _judge[:] = [Judge(read())]
 
 
-def _apply(job: Callable[..., Any], arguments: tuple[Any, ...], stack_after: float) -> Any:
-    if stack_after:
-        faulthandler.dump_traceback_later(stack_after, file=2)
-    try:
-        return job(_judge[0], *arguments)
-    finally:
-        if stack_after:
-            faulthandler.cancel_dump_traceback_later()
+def _apply(job: Callable[..., Any], *arguments: Any) -> Any:
+    return job(_judge[0], *arguments)
 
 
 def _survey(judge: Judge) -> Plan:
@@ -110,7 +100,7 @@ class Runner:
         self, process: Process, read: Callable[[], Subject], timeout: float | None
     ) -> None:
         self._process, self._read, self._timeout = process, read, timeout
-        self._is_loaded = False
+        self._is_loaded, self._is_apart = False, not isinstance(process, Here)
         # True once this process's own GPU is lost, after which nothing can be tried.
         self.is_spent = False
         self._seconds: list[tuple[dict[str, int], float]] = []
@@ -126,7 +116,7 @@ class Runner:
             if not self._is_loaded:
                 self._process.run(partial(_load, self._read), _LOAD_SECONDS)
                 self._is_loaded = True
-            return self._process.run(partial(_apply, job, arguments, 0), _LOAD_SECONDS)
+            return self._process.run(partial(_apply, job, *arguments), _LOAD_SECONDS)
         except ChildLost as lost:
             what = "did not finish" if lost.timed_out else f"died with {_how(lost)}"
             raise UsageError(
@@ -150,29 +140,28 @@ class Runner:
         return self.expected_seconds(trial) > max(_SLOW_SECONDS, 2 * self.expected_seconds(Trial()))
 
     def limit(self, trial: Trial) -> float:
-        if self._timeout or not self._seconds:
-            return self._timeout or _FIRST_CALL_SECONDS
-        return _LEAST_HANG_SECONDS + 20 * self.expected_seconds(trial)
+        """After which a call has hung."""
+        usual = _LEAST_HANG_SECONDS + 10 * self.expected_seconds(trial)
+        return self._timeout or (usual if self._seconds else _FIRST_HANG_SECONDS)
 
-    def outcome(self, trial: Trial, limit: float | None = None) -> Outcome:
+    def outcome(self, trial: Trial) -> Outcome:
         if self.is_spent:
             return Outcome("slow")
         if not self._is_loaded:
             self.ask(id)
-        limit, began = limit or self.limit(trial), time.monotonic()
-        stack_after = 0.9 * limit * (not isinstance(self._process, Here))
-        job = partial(_apply, Judge.outcome, (self.plan, trial), stack_after)
+        limit, began = self.limit(trial), time.monotonic()
+        job = partial(_apply, Judge.outcome, self.plan, trial, limit * self._is_apart)
+        patience = 2 * limit + (_COMPILE_SECONDS if self._seconds else _LOAD_SECONDS)
         try:
-            outcome: Outcome = self._process.run(job, limit)
+            outcome: Outcome = self._process.run(job, patience)
         except ChildLost as lost:
-            self._is_loaded, outcome = False, _lost(lost, limit)
-            is_first = outcome.status == "slow" and not self._seconds and limit < _LOAD_SECONDS
-            return self.outcome(trial, _LOAD_SECONDS) if is_first else outcome
+            self._is_loaded = False
+            return _lost(lost, limit)
         if outcome.status == "right":
             self._seconds.append((self.plan.sizes_in(trial), time.monotonic() - began))
         if outcome.is_fatal:
             self.restart()
-            self.is_spent = isinstance(self._process, Here)
+            self.is_spent = not self._is_apart
         return outcome
 
 
@@ -182,9 +171,9 @@ def _how(lost: ChildLost) -> str:
 
 
 def _lost(lost: ChildLost, limit: float) -> Outcome:
-    if lost.timed_out and (lost.call == NOT_IN_COMPILER or _COMPILING.search(lost.output)):
-        return Outcome("slow")
     if lost.timed_out:
+        return Outcome("slow")
+    if lost.exit_code == HUNG:
         return Outcome("wrong", Failure("timeout", f"no result within {limit:.3g} s", lost.call))
     # That is how a process ends when memory runs out.
     if lost.exit_code == -signal.SIGKILL or lost.call == NOT_IN_COMPILER:
