@@ -88,11 +88,11 @@ def timed(job, *arguments):
 
 
 def jobs(options):
+    if "liger" in options.parts:
+        yield from (("liger", name, text, whole, []) for name, text in liger.files())
     if "correct" in options.parts:
         for path in faults.OWN:
             yield "correct", path.stem, path.read_text(), correct, [options.inputs]
-    if "liger" in options.parts:
-        yield from (("liger", name, text, whole, []) for name, text in liger.files())
     if "faults" in options.parts:
         yield from ((*fault, faulty, []) for fault in faults.faults(options.each, options.seed))
 

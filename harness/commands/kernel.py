@@ -17,6 +17,7 @@ from fusecheck.check.kernel.shrink import Defect
 from fusecheck.check.kernel.subject import read_subject
 from fusecheck.check.kernel.verdict import (
     details_of,
+    input_lines,
     remarks_of,
     rows_of,
     table_lines,
@@ -89,6 +90,7 @@ class KernelCheck:
     def _record(self, defect: Defect) -> Record:
         failure, plan = defect.failure, self.runner.plan
         signature = Signature(BACKEND, failure.kind, failure.error, tuple(map(str, defect.needs)))
+        notes = ["Its bounds are estimated."] * bool(failure.wrong)
         finding = Finding(
             *(signature.id, BACKEND, failure.kind, "new", 1, (), finding_path(signature.id)),
             *(title_of(defect, plan), self._settings.device, signature, failure),
@@ -96,10 +98,7 @@ class KernelCheck:
             repro_fails=defect.confirmed,
             shrunk=defect.shrunk,
             as_written=True,
-            notes=(
-                f"The inputs: {details_of(defect, plan)[0]}.",
-                *["Its bounds are estimated."] * bool(failure.wrong),
-            ),
+            notes=(*input_lines(defect, self.runner), *notes),
             environment=self._environment,
         )
         return Record(finding, None, self._repro(defect))
@@ -146,13 +145,9 @@ class KernelCheck:
             for defect in self.search.run(self.confirm):
                 self._records.append(record := self._record(defect))
                 folder.save(record)
-                lines = [
-                    *details_of(defect, self.runner.plan),
-                    printable(
-                        f"python {shlex.quote(str(folder.path / record.finding.path / 'repro.py'))}"
-                    ),
-                ]
-                print(printable(record.finding.title), *lines, sep="\n  ", end="\n\n", flush=True)
+                repro = shlex.quote(str(folder.path / record.finding.path / "repro.py"))
+                lines = [record.finding.title, *details_of(defect, self.runner), f"python {repro}"]
+                print(*map(printable, lines), sep="\n  ", end="\n\n", flush=True)
             is_complete = True
         except KeyboardInterrupt:
             pass

@@ -142,7 +142,7 @@ def test_a_crash_is_a_failed_assertion():
         return x + x if x.is_contiguous() else ctypes.string_at(0)
 
     with pytest.raises(
-        AssertionError, match=r"Crashes when x is strided\n.*sizes \[2\], strides \[2\]"
+        AssertionError, match=r"Crashes when x is strided\n  x: float32\[2\], strides \[2\]"
     ):
         assert_kernel_matches(kernel, lambda x: 2 * x, torch.randn(4), max_inputs=20)
 

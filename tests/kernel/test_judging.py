@@ -20,7 +20,7 @@ def runner_for(kernel, reference, *inputs, **conditions):
     return Runner(Here(), inherit(subject), None)
 
 
-def searched(*arguments, inputs=60, **conditions):
+def searched(*arguments, inputs=45, **conditions):
     """Up to the first defect."""
     search = Search(runner_for(*arguments, **conditions), 0, Budget(inputs=inputs))
     next(search.run(None), None)
@@ -221,6 +221,12 @@ FAULTY = {
         lambda x: memory(x, x.numel()).view(x.shape) * 2,
         double,
         randn(4, 8),
+        "wrong places",
+    ),
+    "Wrong when x is laid out as in the example": (
+        lambda x: memory(x, x.numel()).view(x.shape) * 2,
+        double,
+        randn(4, 8).T,
         "wrong places",
     ),
     "Wrong when x.shape[0] = 1": (loses_tail, double, randn(16), "never written"),

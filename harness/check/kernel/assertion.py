@@ -2,7 +2,6 @@
 
 import torch
 
-from fusecheck.check.kernel.repro import input_lines
 from fusecheck.check.kernel.runner import Forked, Here, Runner, inherit
 from fusecheck.check.kernel.search import Budget, Search
 from fusecheck.check.kernel.shrink import Defect
@@ -25,10 +24,8 @@ def assert_matches(subject: Subject, seed: int, budget: Budget) -> None:
 
             search, lines = Search(runner, seed, budget), []
             for defect in search.run(confirm if isinstance(process, Forked) else None):
-                details = details_of(defect, runner.plan)
-                if not runner.is_spent:
-                    details[:1] = runner.ask(input_lines, runner.plan, defect)
-                lines += [title_of(defect, runner.plan), *(f"  {line}" for line in details)]
+                lines.append(title_of(defect, runner.plan))
+                lines += [f"  {line}" for line in details_of(defect, runner)]
     finally:
         process.stop()
         inherit(None)

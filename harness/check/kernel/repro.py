@@ -3,7 +3,6 @@
 import ast
 import base64
 import inspect
-import textwrap
 import zlib
 from collections.abc import Mapping
 from types import ModuleType
@@ -134,24 +133,14 @@ def _leaves(name: str, leaves: dict[int, Any]) -> str:
 
 def _tensor(x: Tensor) -> str:
     if x.numel() <= _LITERAL_ELEMENTS:
-        return f"torch.tensor([{_elements(x)}], dtype={x.dtype}).view({list(x.shape)})"
+        return f"torch.tensor([{elements_source(x)}], dtype={x.dtype}).view({list(x.shape)})"
     text = base64.b64encode(zlib.compress(raw(x).numpy().tobytes())).decode()
     return f"unpacked({text!a}, {x.dtype}, {list(x.shape)})"
 
 
-def _elements(x: Tensor) -> str:
+def elements_source(x: Tensor) -> str:
     items = x.flatten().tolist()
     if x.is_floating_point() and x.dtype != torch.float64:
         # The fewest digits that give this float32 back.
         items = [float(str(numpy.float32(item))) for item in items]
     return ", ".join(map(literal_source, items))
-
-
-def input_lines(judge: Judge, plan: Plan, defect: Defect) -> list[str]:
-    """The input in short, for a test's failure."""
-    lines = []
-    for name, x in judge.inputs.call(plan, defect.trial).tensors.items():
-        facts = f"{x.values.dtype}, sizes {list(x.values.shape)}, strides {list(x.strides)}"
-        shown = textwrap.shorten(_elements(x.values.flatten()[:32]), 200, placeholder=" ...")
-        lines.append(f"{name}: {facts}{f', offset {x.offset}' * bool(x.offset)}: {shown}")
-    return lines

@@ -141,7 +141,7 @@ class Runner:
 
     def limit(self, trial: Trial) -> float:
         """After which a call has hung."""
-        usual = _LEAST_HANG_SECONDS + 10 * self.expected_seconds(trial)
+        usual = _LEAST_HANG_SECONDS + min(10 * self.expected_seconds(trial), _LOAD_SECONDS)
         return self._timeout or (usual if self._seconds else _FIRST_HANG_SECONDS)
 
     def outcome(self, trial: Trial) -> Outcome:

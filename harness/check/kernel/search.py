@@ -152,7 +152,8 @@ class Search:
         small = shrunk(self.runner, trial, failure)
         is_old = self._is_explained(Trial(small.needs), small.failure)
         is_old = is_old or self._key(small) in map(self._key, self.defects)
-        self._explained.append(({change[:2] for change in small.needs}, small.failure))
+        needs = {change[:2] for change in small.needs} & {change[:2] for change in trial.changes}
+        self._explained.append((needs, small.failure))
         self._explained += [({("size", name)}, small.failure) for name in small.unequal]
         if is_old or not confirm:
             return None if is_old else small

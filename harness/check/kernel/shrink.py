@@ -38,10 +38,15 @@ class _Shrinker:
     def defect(self) -> Defect:
         self._drop_changes()
         needs, unequal = self._trial.changes, self._unequal()
+        odd = [name for name, kinds in self._plan.layouts.items() if "contiguous" in kinds]
+        plain = self._trial.plus(*(Change("layout", name, "contiguous") for name in odd))
+        if not self._trial.of("layout") and not self._takes(plain):
+            needs += tuple(Change("layout", name, "laid out as in the example") for name in odd)
         needs_gradients = False
         if self._plan.has_gradients and self._first.kind != "gradient":
             needs_gradients = not self._takes(self._trial.plus(FORWARD_ONLY))
-        is_done = self._reduce_sizes([c for c in needs if c.aspect != "size"], unequal)
+        causes = [c for c in needs if c.aspect != "size" and c in self._trial.changes]
+        is_done = self._reduce_sizes(causes, unequal)
         sizes = self._plan.sizes_in(self._trial)
         needs = tuple(c._replace(value=sizes[c.target]) if c.aspect == "size" else c for c in needs)
         failure = self._failures[self._trial] or self._first

@@ -40,7 +40,7 @@ def survey(subject: Subject, inputs: Inputs) -> Plan:
             with as_invalid():
                 call = Call(subject.example, inputs.leaves(lengths, Trial()))
                 require_precondition(subject, call)
-                with Largest() as largest:
+                with (largest := Largest()):
                     results_of(subject.reference, call, dense_inputs(call, subject.device))
             return largest.elements
         except InvalidCase:

@@ -5,10 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from fusecheck.backends.messages import normalised
+from fusecheck.check.kernel.judge import Judge
+from fusecheck.check.kernel.repro import elements_source
+from fusecheck.check.kernel.runner import Runner
 from fusecheck.check.kernel.schedule import Changes
 from fusecheck.check.kernel.search import JUDGED, Search
 from fusecheck.check.kernel.shrink import Defect
-from fusecheck.check.kernel.trial import OUTPUT_GRADIENT, Member, Plan, Status, Trial, resized
+from fusecheck.check.kernel.trial import OUTPUT_GRADIENT, Member, Plan, Status, Trial
+from fusecheck.eager.arguments import dtype_name
 from fusecheck.ir import damage
 from fusecheck.ir.finding import Outcome
 from fusecheck.report.text import counted, printable
@@ -37,15 +42,30 @@ def title_of(defect: Defect, plan: Plan) -> str:
     needs = [change for change in defect.needs if change.target not in defect.unequal]
     conditions = [f"{'when ' * bool(c.target)}{'in ' * (c.aspect == 'dtype')}{c}" for c in needs]
     conditions += [f"when {' differs from '.join(defect.unequal)}"] * bool(defect.unequal)
-    is_example = not (defect.trial.seed or plan.example.changes)
-    otherwise = "on the example" if is_example else "on plain inputs"
+    otherwise = "on inputs like the example" if defect.trial.seed else "on the example"
+    otherwise += ", made smaller" * bool(plan.example.changes)
     title = f"{what} {' and '.join(conditions) or otherwise}"
     return title + ", with gradients" * defect.needs_gradients
 
 
-def details_of(defect: Defect, plan: Plan) -> list[str]:
-    failure, shapes = defect.failure, resized(plan.shapes, plan.lengths(defect.trial))
-    lines = [", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()), failure.message]
+def _described(judge: Judge, plan: Plan, trial: Trial) -> list[str]:
+    lines = []
+    for name, x in judge.inputs.call(plan, trial).tensors.items():
+        facts = f"{dtype_name(x.values.dtype)}{list(x.values.shape)}, strides {list(x.strides)}"
+        facts += f", offset {x.offset}" * bool(x.offset)
+        elements = elements_source(x.values.flatten()[:32])
+        lines.append(textwrap.shorten(f"{name}: {facts}: {elements}", 98, placeholder=" ..."))
+    return lines
+
+
+def input_lines(defect: Defect, runner: Runner) -> list[str]:
+    return [] if runner.is_spent else list(runner.ask(_described, runner.plan, defect.trial))
+
+
+def details_of(defect: Defect, runner: Runner) -> list[str]:
+    """The input, and what is wrong."""
+    failure = defect.failure
+    lines = [*input_lines(defect, runner), failure.message]
     for element in failure.elements[:2]:
         bound = f" (from {element.low} to {element.high})" * (element.low != element.high)
         lines.append(
@@ -113,9 +133,10 @@ def remarks_of(search: Search) -> Iterator[str]:
     if search.example is None and plan.example.changes:
         yield "The example is too large to check at its own sizes."
     outcomes = [search.usual, *search.alone.values()]
-    reasons = Counter(each.reason[:200] for each in outcomes if each.status == "refused")
-    for reason, count in reasons.most_common(3):
-        yield f"Refused {counted(count, 'time')} with {reason}"
+    reasons = [each.reason for each in outcomes if each.status == "refused"]
+    for alike, count in Counter(map(normalised, reasons)).most_common(3):
+        first = next(reason for reason in reasons if normalised(reason) == alike)
+        yield f"Refused {counted(count, 'time')}, as with {first[:200]}"
     if search.counts["differs"]:
         yield "It differs on NaN or infinite inputs. NON_FINITE = True makes that a finding."
     yield (
