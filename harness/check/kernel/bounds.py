@@ -146,6 +146,8 @@ class Expectation:
 
         def sample(perturbation: Perturbation) -> dict[str, Tensor]:
             perturbation.least_error, perturbation.cuts_factors = error, cut
+            # Gradients underflow in float16, and a kernel may have scaled them down first.
+            perturbation.least_size = torch.finfo(dtype).tiny * (16 if is_gradient else 1)
             tensors, number = dense_inputs(call, self._device), next(numbers)
             for x in tensors.values() if is_gradient and number else ():
                 if x.is_floating_point() and x.dtype != torch.float64:

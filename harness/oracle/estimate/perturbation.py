@@ -82,6 +82,8 @@ class Perturbation(EagerMode):
         # For code that is not a compiler's: the least relative error of an op that rounds, and the
         # parts of names of ops whose float32 factors may be cut to TF32 on any device.
         self.least_error, self.cuts_factors = 0.0, tuple[str, ...]()
+        # A smaller result errs as much as one of this size.
+        self.least_size = 0.0
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -218,7 +220,9 @@ class Perturbation(EagerMode):
         # The error of a long sum grows with the root of its length.
         error = max(_error(dtype), _error(dtype, working=True) * math.sqrt(terms) / ULPS)
         size = values.abs().nan_to_num(0, 0, 0)
-        size = torch.where(size > 0, size.clamp(min=torch.finfo(dtype).tiny), 0)
+        size = torch.where(
+            size > 0, size.clamp(min=max(torch.finfo(dtype).tiny, self.least_size)), 0
+        )
         noise = self.noise(values)
         if self._keeps_ties and not values.is_complex():
             noise = noise.flatten()[values.unique(return_inverse=True)[1]]
