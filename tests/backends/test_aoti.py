@@ -99,6 +99,16 @@ def test_a_package_is_called_what_it_is(tmp_path):
         exported_program_file(tmp_path / "net.pt2")
 
 
+def test_a_dry_run_gives_the_code_and_runs_the_graph(case_of):
+    case, driver = (
+        case_of("x.mul_(2); return x.sum(0), x", x="torch.randn(3, 4).t()"),
+        driver_named("aoti"),
+    )
+    with driver.generating(dry=True) as codes:
+        assert judge(case, driver, "cpu").status == "passed"
+    assert "AOTInductorModel::run_impl" in "".join(codes)
+
+
 @pytest.mark.lengthy
 def test_a_real_package_updates_its_input_at_two_sizes(case_of, tmp_path):
     small, large = (

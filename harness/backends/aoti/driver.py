@@ -1,12 +1,10 @@
 """The driver of torch.export and AOTInductor."""
 
-import contextlib
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 from fusecheck.backends.base import Compiled, Driver, Script, Shortcut
 from fusecheck.backends.dynamo import DYNAMO_REFUSALS, dynamo_refusal
@@ -36,6 +34,8 @@ _REFUSALS = {
 _QUICKLY = {"aot_inductor.compile_wrapper_opt_level": "O0"}
 _DECLINING = (*DYNAMO_REFUSALS, *_REFUSALS, "NotExportable")
 _PACKAGE = "fusecheck.backends.aoti"
+_IMPORT_DRY = f"from {_PACKAGE}.output_code import dry"
+_DRY = "compiled.built = dry(compiled.built)\n"
 _WITHOUT_INDUCTOR = "compiled.built = lambda program: program.module()\n"
 
 
@@ -43,7 +43,7 @@ class AotiDriver(Driver):
     name = "aoti"
     # Its outputs come from C++, as new tensors.
     promises_aliasing = False
-    exports = promises_strides = True
+    exports = promises_strides = has_dry_run = True
     batch = 16
 
     def __init__(self) -> None:
@@ -100,31 +100,24 @@ class AotiDriver(Driver):
         return super().script(case)
 
     def shortcuts(self) -> tuple[Shortcut, ...]:
-        return (self._exported_script, *self._inductor.shortcuts(), self._inductor.script)
+        return (self._exported_script, self._dry_script, self._inductor.script)
 
     def _exported_script(self, case: Case) -> Script:
         script = self.script(case)
         return replace(script, body=script.body + _WITHOUT_INDUCTOR)
 
+    def _dry_script(self, case: Case) -> Script:
+        script = self.script(case)
+        return replace(script, imports=(*script.imports, _IMPORT_DRY), body=script.body + _DRY)
+
     def load(self, script: Script, device: str) -> Compiled:
         is_own = "class Packaged" in script.body
         return _AotiCompiled(script, device) if is_own else self._inductor.load(script, device)
 
-    @contextlib.contextmanager
-    def generating(self, dry: bool) -> Iterator[list[str]]:
-        from torch._inductor.graph import GraphLowering
+    def generating(self, dry: bool) -> Any:
+        from fusecheck.backends.aoti.output_code import generating
 
-        from fusecheck.backends.inductor.output_code import without_incidentals
-
-        codes, generate = list[str](), GraphLowering.codegen_with_cpp_wrapper
-
-        def watched(graph: GraphLowering) -> Any:
-            parts = generate(graph)
-            codes.extend(without_incidentals(part.value) for part in parts)
-            return parts
-
-        with mock.patch.object(GraphLowering, "codegen_with_cpp_wrapper", watched):
-            yield codes
+        return generating(dry)
 
     def refusal(self, error: BaseException) -> str | None:
         if type(error).__name__ == "NotExportable":
