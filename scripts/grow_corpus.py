@@ -12,31 +12,35 @@ import random
 import sys
 import time
 import traceback
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from corpus_pool import Candidate, Pool, Rank, rank, shipped
+from corpus_seeds import seed_cases, traits
 
 from fusecheck.backends import driver_named
 from fusecheck.change.aim import observed_target
 from fusecheck.execution import machine
 from fusecheck.execution.batching import batch_kind, combined, member_at_fault
-from fusecheck.execution.executor import Executor
+from fusecheck.execution.child import ChildLost
+from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.workers import Lost, Message, Send, Worker, supervise
 from fusecheck.fuzz import tasks
 from fusecheck.fuzz.feedback import dry_signal
-from fusecheck.fuzz.mix import Mix
 from fusecheck.fuzz.shipped import read_shipped, shipped_path, write_shipped
 from fusecheck.fuzz.sources import Sources
 from fusecheck.ir.case import Case
 from fusecheck.ops.casefile import case_json, parse_case
+from fusecheck.readers.seeds import KINDS
 from fusecheck.settings import Settings, settle
 from fusecheck.store.messages import News, Said
+from fusecheck.strategies.campaign import campaign_case
 from fusecheck.strategies.choices import Details
+from fusecheck.strategies.constructs import with_constructs
 from fusecheck.strategies.variations import with_fewest_calls, with_further_calls
 from fusecheck.triage.issues import IssueView
 from fusecheck.triage.labels import label_signal
@@ -45,6 +49,13 @@ from fusecheck.triage.labels import label_signal
 TIMEOUT = 20.0
 MAX_CASE_BYTES = 100_000
 _PARENTS_AT_ONCE = 64
+# A run draws these only within long programs.
+CONSTRUCTS = "constructs"
+# Each kind of seed is a source of its own, with these turns of a round.
+_SEED_TURNS = {
+    kind.__module__.rpartition(".")[2]: [turn for turn, each in enumerate(KINDS) if each is kind]
+    for kind in KINDS
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,11 @@ class Offer(Message[None]):
     rank: Rank
     signal: frozenset[str]
     source: str
+
+
+@dataclass(frozen=True)
+class IsNew(Message[bool]):
+    traits: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -71,19 +87,22 @@ class Grower:
     """A controller without triage: what fails is only left out."""
 
     def __init__(self, settings: Settings, pool: Pool, start: list[str]) -> None:
-        self.pool, self.start, self.mix = pool, deque(start), Mix(0)
+        self.pool, self.start = pool, deque(start)
         self.to_verify: deque[Verify] | None = None
         self.failed, self._planned = set[Candidate](), set[Candidate]()
         self._choose, self._parents = random.Random(settings.seed), list[Case]()
         self._digests = set[str | None]()
-        has_seeds = settings.vocabulary(settings.backends[0]).long_tail
-        self._sources = [tasks.FRESH, tasks.LONG, tasks.VARIED, *[tasks.SEED] * has_seeds]
+        vocabulary = settings.vocabulary(settings.backends[0])
+        self._sources = [tasks.FRESH, tasks.LONG, tasks.VARIED]
+        self._sources += [*_SEED_TURNS] * vocabulary.long_tail + [CONSTRUCTS] * bool(
+            vocabulary.constructs
+        )
+        self.drawn, self.gained, self._spent = Counter[str](), Counter[str](), Counter[str]()
 
     def __call__(self, message: Message[Any], /) -> Any:
         match message:
             case tasks.NextTask(spent):
-                for source, seconds in spent.items():
-                    self.mix.spent[source] = self.mix.spent.get(source, 0) + seconds
+                self._spent.update(spent)
                 if self.to_verify is None:
                     return self._draw()
                 return self.to_verify.popleft() if self.to_verify else None
@@ -91,9 +110,13 @@ class Grower:
                 is_new = digest not in self._digests
                 self._digests.add(digest)
                 return is_new
+            case IsNew(drawn):
+                is_new = not drawn <= self.pool.traits
+                self.pool.traits |= drawn
+                return is_new
             case Offer(case, order, signal, source):
                 names = tuple(map(sys.intern, signal))
-                self.mix.kept[source] += self.pool.add(Candidate(case, order, names))
+                self.gained[source] += self.pool.add(Candidate(case, order, names))
             case Verified(cases):
                 for number, passed in cases.items():
                     candidate = self.pool.candidates[number]
@@ -109,13 +132,21 @@ class Grower:
     def _draw(self) -> tasks.Draw:
         if self.start:
             return tasks.Draw(0, tasks.SAVED, parents=(parse_case(self.start.popleft(), "a case"),))
-        source = self.mix.by_yield(self._sources, self._choose)
+        source = max(self._sources, key=self._likely_yield)
+        if source in _SEED_TURNS:
+            rounds, place = divmod(self.drawn[source], len(_SEED_TURNS[source]))
+            self.drawn[source] += 1
+            return tasks.Draw(0, source, rounds * len(KINDS) + _SEED_TURNS[source][place])
         if len(self._parents) < 2:
             self._parents = self.pool.parents(self._choose, _PARENTS_AT_ONCE)
         is_varied = source == tasks.VARIED and self._parents
         parents = (self._parents.pop(), self._choose.choice(self._parents)) if is_varied else ()
-        self.mix.drawn[source] += 1
-        return tasks.Draw(self.mix.drawn.total(), source, self.mix.drawn[source], parents)
+        self.drawn[source] += 1
+        return tasks.Draw(self.drawn.total(), source, parents=parents)
+
+    def _likely_yield(self, source: str) -> float:
+        """Thompson sampling of the gain in a second."""
+        return self._choose.gammavariate(self.gained[source] + 2, 1 / (self._spent[source] + 20))
 
     def plan_verification(self, batch: int) -> bool:
         """False if the whole cover has passed."""
@@ -150,19 +181,39 @@ def work(settings: Settings, number: int, send: Send) -> None:
     tested = Executor(observed_target(settings, backend), worker=number)
     sources = Sources(settings, tested, None, IssueView(send, lambda _: False), send)
 
-    def offer(task: tasks.Draw) -> None:
-        drawn = task.parents[0] if task.source == tasks.SAVED else sources.program(task)
-        if not drawn or len(case_json(case := with_fewest_calls(drawn))) > MAX_CASE_BYTES:
+    seeds, vocabulary = (
+        Executor(Target(backend, "cpu", 120), tested.build),
+        settings.vocabulary(backend),
+    )
+
+    def programs(task: tasks.Draw) -> Iterable[Case]:
+        if task.source == CONSTRUCTS:
+            wanted = with_constructs(Details(f"{settings.seed}/{task.number}"), vocabulary)
+            return [campaign_case(settings.seed, task.number, wanted)]
+        if task.source not in _SEED_TURNS:
+            return (
+                task.parents
+                if task.source == tasks.SAVED
+                else filter(None, [sources.program(task)])
+            )
+        try:
+            cases = seeds.ask(seed_cases, settings.seed, task.turn, vocabulary)
+        except ChildLost:
+            return ()
+        return (case for case in cases if send(IsNew(traits(case))))
+
+    def offer(drawn: Case, source: str) -> None:
+        if len(case_json(case := with_fewest_calls(drawn))) > MAX_CASE_BYTES:
             return
         result = tested.execute(case, observe=True, dry=True)
         signal = dry_signal(result)
         if signal and not tested.driver.observed:
             signal |= label_signal(case, result.verdict.facts)
         if signal:
-            send(Offer(case, rank(case, result), signal, task.source))
+            send(Offer(case, rank(case, result), signal, source))
 
     def verify(task: Verify) -> None:
-        further = partial(with_further_calls, Details(""), settings.vocabulary(backend))
+        further = partial(with_further_calls, Details(""), vocabulary)
         cases = list(map(further, task.cases.values()))
         outcomes = zip(task.cases, cases, passing(tested, cases), strict=True)
         send(Verified({key: case if passed else None for key, case, passed in outcomes}))
@@ -173,7 +224,8 @@ def work(settings: Settings, number: int, send: Send) -> None:
             if isinstance(task, Verify):
                 verify(task)
             elif isinstance(task, tasks.Draw):
-                offer(task)
+                for case in programs(task):
+                    offer(case, task.source)
                 spent = {task.source: time.monotonic() - began}
         except Exception:
             send(Said(traceback.format_exc()))
@@ -205,7 +257,7 @@ def main() -> None:
         nonlocal minutes
         if (elapsed := time.monotonic() - began) > 60 * (minutes + 1):
             minutes += 1
-            given = {s: (grower.mix.kept[s], n) for s, n in grower.mix.drawn.items()}
+            given = {s: f"{grower.gained[s]:.0f} of {n}" for s, n in grower.drawn.items()}
             left = len(grower.start) + len(grower.to_verify or ())
             counts = f"{len(pool.cover())} programs, {len(pool.best)} signal, {left} tasks to go"
             print(f"{elapsed:.0f} s: {counts}, {given}", flush=True)
