@@ -33,7 +33,9 @@ def generating(dry: bool) -> Iterator[list[str]]:
         try:
             return package(*args, **kwargs)
         except _Generated as generated:
-            return generated.args[0]
+            module = generated.args[0]
+            # The module's own code expects the user's nested arguments.
+            return lambda *inputs: torch.fx.Interpreter(module).run(*inputs, enable_io_processing=False)
 
     unbuilt = mock.patch.multiple(
         torch._inductor, aoti_compile_and_package=graph_of, aoti_load_package=lambda graph: graph
