@@ -27,6 +27,8 @@ from fusecheck.rewrite.regions import inlined
 
 # A cut ends a fusion, but bounds as wide as DECIDED_WIDTH would let a slightly wrong op pass.
 _WIDEST_IN_ULPS = 2**15
+# For the search for an error that is known to be there, however small.
+_FINEST_IN_ULPS = 2**5
 _NARROW_SHARE = 0.97
 
 
@@ -40,15 +42,16 @@ class Pieces:
     decided: Decided
 
 
-def in_pieces(program: Program, call: Call, storages: list[Tensor]) -> Pieces:
+def in_pieces(program: Program, call: Call, storages: list[Tensor], fine: bool = False) -> Pieces:
     """Raises InvalidCase, or EagerOutOfBounds if the rules do not cover the program."""
+    ulps = _FINEST_IN_ULPS if fine else _WIDEST_IN_ULPS
     if has_constructs(program):
         # Its regions and draws are checked with the whole. Their bounds may be wide there.
-        return _without_constructs(program, call, storages)
-    return _cut(program, call, storages)
+        return _without_constructs(program, call, storages, ulps)
+    return _cut(program, call, storages, ulps)
 
 
-def _cut(program: Program, call: Call, storages: list[Tensor]) -> Pieces:
+def _cut(program: Program, call: Call, storages: list[Tensor], ulps: int) -> Pieces:
     try:
         program = functionalise(program, _infos(program, call, storages))
     except Unsupported:
@@ -69,7 +72,7 @@ def _cut(program: Program, call: Call, storages: list[Tensor]) -> Pieces:
 
     def is_narrow(node: Node) -> bool:
         run.step(node)
-        return OPS[node.op].is_view or all(_is_narrow(run.expected(n)) for n in node.results)
+        return OPS[node.op].is_view or all(_is_narrow(run.expected(n), ulps) for n in node.results)
 
     for node in program.nodes:
         if not node.written and not is_narrow(node):
@@ -93,21 +96,21 @@ def _cut(program: Program, call: Call, storages: list[Tensor]) -> Pieces:
     )
 
 
-def _without_constructs(program: Program, call: Call, storages: list[Tensor]) -> Pieces:
+def _without_constructs(program: Program, call: Call, storages: list[Tensor], ulps: int) -> Pieces:
     call = Call(call.args, tuple(map(literal_storage, storages)))
     program, drawn = inlined(program, call), []
     if has_draws(program):
         draws = Draws(program, call)
         call, storages = draws.given(draws.of_eager(storages, 0, "cpu"), storages, "cpu")
         program, drawn = draws.replayed, arguments_over(call, storages)[-len(draws.nodes) :]
-    found = _cut(program, call, storages)
+    found = _cut(program, call, storages, ulps)
     return replace(found, values=[*drawn, *found.values])
 
 
-def _is_narrow(expected: Expected) -> bool:
+def _is_narrow(expected: Expected, ulps: int) -> bool:
     eager = expected.eager
     ulp = torch.finfo(eager.dtype).eps if eager.is_floating_point() else 1
-    width = min(DECIDED_WIDTH, _WIDEST_IN_ULPS * max(ulp, torch.finfo(torch.float32).eps))
+    width = min(DECIDED_WIDTH, ulps * max(ulp, torch.finfo(torch.float32).eps))
     # One unknown index spoils all that is gathered with it.
     share = _NARROW_SHARE if eager.is_floating_point() or eager.is_complex() else 1
     return decided_elements(expected, width) >= share * eager.numel()

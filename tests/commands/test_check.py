@@ -1,14 +1,16 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
 from fusecheck import Unsupported, save_case
-from fusecheck.backends import driver_named
+from fusecheck.backends import driver_for, driver_named
 from fusecheck.check.examine import _lacking_ops, _with_backward
+from fusecheck.execution.judge import judge
 from fusecheck.readers.pytorch.as_written import EagerRun
-from fusecheck.readers.pytorch.case import traced, traced_case
+from fusecheck.readers.pytorch.case import other_traces, traced, traced_case
 from fusecheck.readers.pytorch.generated import exported_program_file
 from fusecheck.readers.pytorch.module import user_file
 from fusecheck.rewrite.candidate import without_ops
@@ -192,3 +194,21 @@ def test_a_file_that_raises_in_eager_and_compiled_is_refused_before_any_report(c
     status, output = cli("check", "case.py", "--backend", "correct:identity", "--out", "out")
     assert (status, (tmp_path / "out").exists()) == (2, False)
     assert "case.py, line 2: f, run eagerly on cpu, raised IndexError" in output
+
+
+def slightly_off(graph, inputs):
+    for node in graph.graph.find_nodes(op="call_function", target=torch.erf):
+        node.target = lambda x: x.erf() * 1.02
+    graph.recompile()
+    return graph
+
+
+def test_an_error_within_a_traces_derived_bounds_is_found_in_finer_pieces():
+    text = PLAIN.format("(torch.erf(x @ x) / 50 + 1) @ x", "torch.randn(64, 64) / 40")
+    eager, wrong = (
+        EagerRun(user_file(text, "case.py", "cpu")),
+        driver_for(partial(torch.compile, backend=slightly_off)),
+    )
+    usual = traced(eager, "cpu")
+    assert {judge(case, wrong, "cpu").status for case in usual.cases + usual.pieces} == {"passed"}
+    assert judge(other_traces(eager, "cpu", 0)[0], wrong, "cpu").failure.kind == "value"

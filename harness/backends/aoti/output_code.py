@@ -35,7 +35,9 @@ def generating(dry: bool) -> Iterator[list[str]]:
         except _Generated as generated:
             module = generated.args[0]
             # The module's own code expects the user's nested arguments.
-            return lambda *inputs: torch.fx.Interpreter(module).run(*inputs, enable_io_processing=False)
+            return lambda *inputs: torch.fx.Interpreter(module).run(
+                *inputs, enable_io_processing=False
+            )
 
     unbuilt = mock.patch.multiple(
         torch._inductor, aoti_compile_and_package=graph_of, aoti_load_package=lambda graph: graph

@@ -93,13 +93,14 @@ def cases_in_pieces(cases: Sequence[Case]) -> Traced:
 
 
 def other_traces(eager: EagerRun, device: str, call: int) -> list[Case]:
-    """More forms of one call: with its backward pass as ops, or up to that, or op for op."""
+    """More forms of one call: in finer pieces, with its backward pass as ops, or up to that, or op for op."""
     cases: list[Case] = []
     for level in ("aten", "verbatim"):
         with contextlib.suppress(Untraceable), _as_untraceable():
             (found,) = traced_calls(eager, device, level, [call], with_variants=True)
             for program in (found.program, *found.variants):
-                cases += _in_pieces([(program, found.recorder.inputs, found.options)]).pieces
+                whole = [(program, found.recorder.inputs, found.options)]
+                cases += _in_pieces(whole, fine=True).pieces + _in_pieces(whole).pieces
                 cases.append(_case(program, [found.recorder.inputs], found.options))
             if found.differentiates_twice:
                 twice = replace(found.options, double_backward=True)
@@ -108,10 +109,10 @@ def other_traces(eager: EagerRun, device: str, call: int) -> list[Case]:
     return list(dict.fromkeys([*cases, *filter(None, pure)]))
 
 
-def _in_pieces(calls: list[tuple[Program, Inputs, Options]]) -> Traced:
+def _in_pieces(calls: list[tuple[Program, Inputs, Options]], fine: bool = False) -> Traced:
     pieces, decided = [], []
     for program, inputs, options in calls:
-        found = in_pieces(forward_only(program), inputs.call, inputs.copied())
+        found = in_pieces(forward_only(program), inputs.call, inputs.copied(), fine)
         decided.append(found.decided)
         if found.program:
             pieces.append(_case(found.program, [inputs.extended(found.values)], options))
