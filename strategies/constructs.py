@@ -114,6 +114,12 @@ def in_steps(choose: Choices, case: Case) -> Case:
     """The case with the float inputs that it writes, and some others, kept from call to call."""
     program, infos = case.program, trace(case.program, case.calls[0])
     written, constrained = written_inputs(program, infos), constrained_inputs(case)
+    for call in case.distinct_calls:
+        # Parameters have no base, which AOTAutograd needs of inputs that share a storage.
+        homes = [getattr(arg, "storage", None) for arg in call.args]
+        constrained |= {
+            n for n, home in zip(program.input_names, homes, strict=True) if homes.count(home) > 1
+        }
     free = (p.name for p in program.inputs if p.kind == "tensor" and p.dtype in FLOAT)
     kept = [n for n in free if n not in constrained and (n in written or choose.chance(0.4))]
     # What a step leaves is not known here, and could make the next one invalid.

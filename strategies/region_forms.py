@@ -4,7 +4,6 @@ import torch
 
 from fusecheck.ir.case import Values
 from fusecheck.ir.dtypes import FLOAT
-from fusecheck.ir.layout import dense_layout
 from fusecheck.ops import OPS
 from fusecheck.ops.generic import GETITEM
 from fusecheck.ops.record import Op
@@ -186,7 +185,7 @@ def custom_op(b: Builder, op: Op) -> Value:
 
 def triton_kernel(b: Builder, op: Op) -> Value:
     def fits(value: Value) -> bool:
-        return value.tensor.is_contiguous() and value.dtype == "float32" and bool(value.rank)
+        return value.dtype == "float32" and value.rank in (1, 2)
 
     x = subject(b, op, 1, fits)
     for_result = b.allows("full_like") and b.choose.chance(0.4)
@@ -194,7 +193,7 @@ def triton_kernel(b: Builder, op: Op) -> Value:
     if target is x and x.shape[0] > 1 and b.allows("slice") and b.choose.chance(0.3):
         target = x = b.emit("slice", x, dim=0, start=1, stop=None, step=1)
     other = b.existing(lambda v: fits(v) and v.shape == x.shape and v.root is not target.root)
-    other = other or b.new_input(x.shape, x.dtype, layout=dense_layout(x.shape))
+    other = other or b.new_input(x.shape, x.dtype)
     region = Region(b, op, target)
     with region.body():
         old = region.parameter(target.tensor)

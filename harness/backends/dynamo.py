@@ -32,6 +32,7 @@ _REFUSALS = {
     "does not currently support double backward": "double backward",
     "mutated in the graph you are trying to export": "mutated aliases in an exported graph",
     "does not yet handle input mutations on views with different dtypes": "mixed-dtype aliases",
+    "does not yet handle non-differentiable view input": "mutated aliases that have no base",
     "does not support RNG ops in recompute regions": "a draw in a checkpoint without gradients",
     "Could not guard on data-dependent expression": "a guard on a size that depends on data",
     "Could not extract specialized integer from data-dep": "a guard on a size that depends on data",

@@ -23,6 +23,8 @@ def input_gradients(
     sound = isinstance(outputs, tuple | list) and all(isinstance(x, Tensor) for x in outputs)
     if not tracked or not sound:
         return {}
+    if any(p.persistent and not x.is_leaf for p, x in zip(program.inputs, arguments, strict=True)):
+        raise RuntimeError("an input would carry its autograd history into the next step")
     twice, layout = options.double_backward, options.gradient_layout
     found = gradients_of(list(outputs), list(tracked.values()), twice=twice, layout=layout)
     return dict(zip(tracked, found, strict=True))
@@ -36,7 +38,9 @@ def has_backward(program: Program, arguments: Sequence[Any], options: Options) -
         functions[:0] = [partial(run_unrolled, program, "cpu", branch=i) for i in (0, 1)]
     try:
         for function in functions:
-            given = tracking_gradients(program, copies_of(arguments))
+            given = tracking_gradients(
+                program, arguments if function is functions[-1] else copies_of(arguments)
+            )
             with guarding_norms(program):
                 outputs = function(*given)
             input_gradients(program, given, outputs, options)

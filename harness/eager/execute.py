@@ -5,9 +5,12 @@ import functools
 import hashlib
 import itertools
 import linecache
+import re
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -30,6 +33,8 @@ REFUSALS = (
     *(SyntaxError, AssertionError),
 )
 _source_names: deque[str] = deque()
+# Where Dynamo enters a region's body from outside, it imports the module to read its globals.
+_MODULE = sys.modules["fusecheck_case"] = ModuleType("fusecheck_case")
 
 
 def run_source(source: str, device: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -40,8 +45,11 @@ def run_source(source: str, device: str, given: dict[str, Any] | None = None) ->
         _source_names.append(name)
     if len(_source_names) > _KEPT_SOURCES:
         linecache.cache.pop(_source_names.popleft(), None)
-    namespace = {"torch": torch, "device": device, "__name__": "fusecheck_case", **(given or {})}
+    namespace = {"torch": torch, "device": device, "__name__": _MODULE.__name__, **(given or {})}
     exec(compile(source, name, "exec"), namespace)
+    # Generated definitions begin with an underscore, and their names follow from their text.
+    defined = {key: x for key, x in namespace.items() if re.fullmatch(r"_\w+_\d+", key)}
+    vars(_MODULE).update(defined, torch=torch, device=device)
     return namespace
 
 

@@ -152,9 +152,9 @@ class _Rules:
         first = self._own[0]
         self._require(
             first.numel()
-            and all(x.shape == first.shape and x.is_contiguous() for x in self.operands)
+            and all(x.shape == first.shape and x.ndim in (1, 2) for x in self.operands)
             and all(x.dtype == torch.float32 for x in self.operands),
-            "it needs contiguous float32 tensors of one shape",
+            "it needs float32 vectors or matrices of one shape",
         )
         self._require(all(n.op in KERNEL_OPS for n in kernel.nodes), "Triton lacks one of its ops")
         self._run(kernel, first, fresh=False)

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from fusecheck.eager.trace import has_constructs, is_small, trace, written_inputs
 from fusecheck.ir.case import Call, Case, Number, Program, Storage, View
 from fusecheck.ir.verdict import Failure
+from fusecheck.ops.regions import TRACED_IN_EAGER
 
 Member = TypeVar("Member")
 
@@ -14,6 +15,8 @@ Member = TypeVar("Member")
 _FIRST_BATCH = 4
 # A rare kind of program waits for others through at most this many batches' worth of programs.
 _PATIENCE = 4
+# Each body is traced and compiled by itself, so a long batch saves little and may time out.
+_WITH_BODIES, _MOST_WITH_BODIES = "bodies:", 4
 
 
 class Batcher(Generic[Member]):
@@ -40,6 +43,7 @@ class Batcher(Generic[Member]):
             kind
             for kind, members in self._groups.items()
             if len(members) >= self._wanted
+            or (kind.startswith(_WITH_BODIES) and len(members) >= _MOST_WITH_BODIES)
             or self._added - self._opened[kind] >= _PATIENCE * self._size
         ]
         self._wanted = self._size if ready else self._wanted
@@ -64,7 +68,8 @@ def batch_kind(case: Case) -> str:
     # Regions and their like are more often refused, which splits a batch.
     traits = case.program.has_gradients, has_constructs(case.program)
     kind = (case.options, recompiles, writes_shared, *traits)
-    return f"{zlib.crc32(repr(kind).encode()):x}"
+    has_graphs = any(node.op in TRACED_IN_EAGER for node in case.program.all_nodes)
+    return _WITH_BODIES * has_graphs + f"{zlib.crc32(repr(kind).encode()):x}"
 
 
 def _writes_shared(case: Case, call: Call) -> bool:

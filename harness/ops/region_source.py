@@ -215,14 +215,20 @@ class Printer:
     def _triton_kernel(self, node: Node) -> list[str]:
         self.preamble["import triton\nimport triton.language as tl\n"] = None
         body = node.bodies[0].program.canonically_named()
-        read = (name for name in body.input_names if name in (*body.users(), *body.outputs))
+        names, target = body.input_names, node.reads[0]
+        places = {n: f"{n}_ptr + row * {n}_down + column * {n}_across" for n in names}
+        read = (name for name in names if name in (*body.users(), *body.outputs))
         lines = [
             "at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)",
-            *(f"{name} = tl.load({name}_ptr + at, mask=at < count)" for name in read),
+            "row, column = at // width, at % width",
+            *(f"{name} = tl.load({places[name]}, mask=at < count)" for name in read),
             *self.lines(body.nodes),
-            f"tl.store(x0_ptr + at, {body.outputs[0]}, mask=at < count)",
+            f"tl.store({places[names[0]]}, {body.outputs[0]}, mask=at < count)",
         ]
-        pointers = "".join(f"{name}_ptr, " for name in body.input_names)
-        head = ["@triton.jit", f"def <name>({pointers}count, BLOCK: tl.constexpr):"]
-        name, count = self._defined("kernel", [*head, *indented(lines)]), f"{node.args[0]}.numel()"
-        return [f"{name}[(({count} + 127) // 128,)]({', '.join(node.reads)}, {count}, BLOCK=128)"]
+        parameters = "".join(f"{name}_ptr, {name}_down, {name}_across, " for name in names)
+        head = ["@triton.jit", f"def <name>({parameters}count, width, BLOCK: tl.constexpr):"]
+        kernel, count = self._defined("kernel", [*head, *indented(lines)]), f"{target}.numel()"
+        given = "".join(f"{name}, {name}.stride(0), {name}.stride(-1), " for name in node.reads)
+        return [
+            f"{kernel}[(({count} + 127) // 128,)]({given}{count}, {target}.shape[-1], BLOCK=128)"
+        ]

@@ -63,6 +63,9 @@ class Draws:
             if node.op == "dropout":
                 scaled = make_node(next(names), "div", inputs[-1].name, 1 - node.keywords["p"])
                 nodes += [scaled, make_node(node.results, "mul", node.args[0], scaled.target)]
+            elif OPS[node.op].is_random and _distribution(node)[0] in ("rand", "randn"):
+                # A fused use may see the draw before it was rounded. Division's bounds cover that.
+                nodes.append(make_node(node.results, "div", inputs[-1].name, 1.0))
             elif OPS[node.op].is_random:
                 nodes.append(make_node(node.results, "clone", inputs[-1].name))
             else:

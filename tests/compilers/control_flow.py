@@ -94,6 +94,25 @@ one_mask = _dropping(
 )
 
 
+class _Unrounded(torch.Tensor):
+    """A draw that an addition reads before it was rounded."""
+
+    def __radd__(self, other):
+        return (other.double() + self.exact).to(other.dtype)
+
+
+def _rand_like(x):
+    exact = torch.rand(x.shape, dtype=torch.float64) * 0.99
+    drawn = exact.to(x.dtype).as_subclass(_Unrounded)
+    drawn.exact = exact
+    return drawn
+
+
+def fuses_draws(function):
+    compiled = replacing_functions({"torch.rand_like": _rand_like})(function)
+    return lambda *inputs: [x.as_subclass(torch.Tensor) for x in compiled(*inputs)]
+
+
 def folds_parameters(function):
     """Reads each parameter as it was when it was first seen."""
     first = {}

@@ -25,10 +25,11 @@ from fusecheck.ir.case import (
     Program,
     Storage,
     Values,
+    View,
     make_node,
     unshared_call,
 )
-from fusecheck.ir.layout import dense_layout
+from fusecheck.ir.layout import Layout, dense_layout
 from fusecheck.ops import OPS
 from fusecheck.ops.casefile import case_json, parse_case
 from fusecheck.ops.source import function_source
@@ -179,6 +180,45 @@ def test_what_must_hold_for_any_stream(compiler, symptom):
     case = case_with(*DROPOUTS, outputs=("d", "e", "o"), size=256, requires_grad=True)
     assert judge(case, driver_for(control_flow.other_stream), "cpu").status == "passed"
     assert symptom in shrunk_and_reproduced(case, compiler).failure.message
+
+
+def test_a_use_may_see_a_draw_before_it_was_rounded():
+    half = make_node("h", "full", -0.5, shape=(64,), dtype="float32")
+    case = case_with(
+        half, make_node("r", "rand_like", "x"), make_node("o", "add", "h", "r"), outputs=("r", "o")
+    )
+    assert judge(case, driver_for(control_flow.fuses_draws), "cpu").status == "passed"
+
+
+def test_state_that_would_keep_its_history_is_invalid():
+    case = case_with(make_node("", "add_", "x", "y"), make_node("o", "neg", "x"), persistent=True)
+    x, y, p = case.program.inputs
+    program = replace(case.program, inputs=(x, replace(y, requires_grad=True), p))
+    assert "autograd history" in judge(replace(case, program=program), PLAIN, "cpu").reason
+
+
+def test_a_gradient_may_not_need_what_is_written_after_a_checkpoint():
+    shifted = body("a b", make_node("s", "add", "a", "b"), make_node("t", "sin", "s"))
+    nodes = region("k", "checkpoint", ["x", "y"], shifted), make_node("", "neg_", "y")
+    verdicts = (
+        judge(case_with(*nodes, outputs=("k",), requires_grad=g), PLAIN, "cpu")
+        for g in (False, True)
+    )
+    assert [verdict.status for verdict in verdicts] == ["passed", "invalid"]
+
+
+@pytest.mark.lengthy
+def test_an_error_counts_only_if_torchs_own_cond_runs():
+    def raising(function):
+        return lambda *inputs: 1 / 0
+
+    # torch.cond refuses a result with an odd stride on an axis of size 1.
+    copy = body("a b", make_node("t", "clone", "a"))
+    case = case_with(region("c", "cond", ["p", "x", "y"], copy, copy))
+    odd = Layout((2, 2, 1, 2), (4, 2, 7, 1))
+    args = (View(0, odd), View(1, odd), case.calls[0].args[2])
+    cases = case, replace(case, calls=(replace(case.calls[0], args=args),))
+    assert [judge(c, driver_for(raising), "cpu").status for c in cases] == ["failed", "unsupported"]
 
 
 def test_a_draw_that_is_not_returned_needs_eagers_stream():
