@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from fusecheck.backends import driver_named
-from fusecheck.backends.base import Compiled
+from fusecheck.backends.base import Compiled, Driver
 from fusecheck.backends.dynamo import FELL_BACK
 from fusecheck.eager.observe import flattened, options_for
 from fusecheck.eager.reachable import reachable, version_of
-from fusecheck.eager.user_file import Site
+from fusecheck.eager.user_file import Site, UserFile
 from fusecheck.errors import Unsupported
 from fusecheck.execution import child
 from fusecheck.execution.jobs import leaving
@@ -25,6 +25,12 @@ _OWN_KERNELS = (
     "The body of {} was not checked, since eager and compiled code both run it. "
     "`fusecheck kernel FILE` checks a custom op or a Triton kernel against a reference."
 )
+
+
+def eager_run(file: UserFile, driver: Driver) -> EagerRun:
+    """The reference for what this backend promises."""
+    follows_dynamo = driver.random_settings is not None
+    return EagerRun(file, driver.exports, may_raise=True, follows_dynamo=follows_dynamo)
 
 
 def judge_as_written(
@@ -50,7 +56,7 @@ def judge_as_written(
         return compile_function(site.function, site)
 
     def check() -> Verdict:
-        eager = EagerRun(file, driver.exports, may_raise=True)
+        eager = eager_run(file, driver)
         # With the compiler's own generator, no value is known.
         compares = not eager.draws or (driver.random_settings or {}).items() <= settings.items()
         aliasing = driver.promises_aliasing

@@ -51,7 +51,10 @@ class OwnCodeFindings:
             return
         file = runnable_file(submission.text, submission.filename, target.device)
         script, recorder = driver.compile_as_written(self._fixed), self._triage.recorder
-        repro = as_written_repro(file, failure, script, recorder.environment, target.timeout)
+        as_compiled = submission.draws and driver.random_settings is not None
+        repro = as_written_repro(
+            file, failure, script, recorder.environment, target.timeout, as_compiled
+        )
         notes = (
             f"Not shrunk, because {reason}.",
             *["Its bounds are estimated."] * bool(failure.wrong),

@@ -10,7 +10,7 @@ import torch
 from fusecheck.backends import driver_named
 from fusecheck.backends.base import Driver, Language
 from fusecheck.backends.inductor.script_settings import switch_for
-from fusecheck.check.as_written import judge_as_written
+from fusecheck.check.as_written import eager_run, judge_as_written
 from fusecheck.eager.observe import options_for
 from fusecheck.eager.trace import largest_value, trace
 from fusecheck.eager.tracing.inputs import Untraceable
@@ -114,7 +114,7 @@ def _read(text: str, filename: str, target: Target) -> Submission:
         found = Traced((script.case,))
         return Submission(filename, found, definition=script.definition, notes=script.notes)
     driver = driver_named(target.backend)
-    eager = EagerRun(user_file(text, filename, "cpu"), driver.exports, may_raise=True)
+    eager = eager_run(user_file(text, filename, "cpu"), driver)
     packages = any("program" in site.options for site in eager.sites)
     submission = Submission(
         filename,
@@ -179,4 +179,4 @@ def _given_settings(site: Site, backend: str) -> dict[str, Any]:
 
 def traces_of_call(text: str, filename: str, target: Target, call: int) -> list[Case]:
     file, driver = user_file(text, filename, "cpu"), driver_named(target.backend)
-    return other_traces(EagerRun(file, driver.exports, may_raise=True), target.device, call)
+    return other_traces(eager_run(file, driver), target.device, call)

@@ -1,14 +1,17 @@
 """All that a user's calls leave behind. Repro scripts quote this, so it needs only torch."""
 
 import contextlib
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from fusecheck.eager.gradients import gradients_of
 from fusecheck.eager.reachable import (
+    is_library,
     is_plain_tensor,
     is_wrapper,
     leaves_of,
@@ -161,6 +164,17 @@ def observe_inputs(
                 now.written.add(label)
 
 
+def on_compiled_paths() -> Any:
+    """Tells a model that it is being compiled. It may then draw its random numbers otherwise."""
+    real = torch.compiler.is_compiling
+
+    def is_compiling() -> bool:
+        caller = sys._getframe(1).f_globals.get("__name__")
+        return real() or not (is_library(caller) or str(caller).startswith("fusecheck."))
+
+    return mock.patch.object(torch.compiler, "is_compiling", is_compiling)
+
+
 def observed_calls(
     file: UserFile,
     compiler: Callable[[Site], Any] = lambda site: site.function,
@@ -169,6 +183,7 @@ def observed_calls(
     read: Any = copy_of,
     around: Any = lambda index: contextlib.nullcontext(),
     setting: Any = contextlib.nullcontext,
+    as_compiled: bool = False,
 ) -> tuple[list[Observation], BaseException | None]:
     """The file's calls, and what ended a script after them. `around(index)` surrounds each."""
     calls: list[Observation] = []
@@ -184,7 +199,8 @@ def observed_calls(
                 if id(site) not in compiled:
                     compiled[id(site)] = site, compiler(site)
                 call = compiled[id(site)][1]
-                result, now = observe(site, call, (args, kwargs), read, eager, file.is_script)
+                with on_compiled_paths() if as_compiled else contextlib.nullcontext():
+                    result, now = observe(site, call, (args, kwargs), read, eager, file.is_script)
         except (Exception, SystemExit) as error:
             raise Stop(error) from None
         intact = all(torch.equal(guard.cpu(), GUARD) for guard in guards)

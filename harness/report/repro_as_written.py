@@ -33,7 +33,12 @@ _FACT_CHECK = (
 
 
 def as_written_repro(
-    file: UserFile, failure: Failure, script: Script, environment: Mapping[str, str], timeout: float
+    file: UserFile,
+    failure: Failure,
+    script: Script,
+    environment: Mapping[str, str],
+    timeout: float,
+    as_compiled: bool = False,
 ) -> str:
     """`script` defines `compiled`, given the file's function `f` and its `site`."""
     definitions, compiling = split_at_compiling(script)
@@ -42,7 +47,7 @@ def as_written_repro(
     imports += [SEARCH_CURRENT_FOLDER] * _imports_from_current_folder(file.text)
     lines = [
         f'file = UserFile(SOURCE, "checked_file.py", device, is_script={file.is_script})',
-        "expected, _ = observed_calls(file)",
+        f"expected, _ = observed_calls(file{', as_compiled=True' * as_compiled})",
     ]
     compiles = "flattened(site.function, compile_function)"
     compiles = compiles if script.flattens else "compile_function(site.function, site)"

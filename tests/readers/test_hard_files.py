@@ -140,6 +140,13 @@ def test_random_numbers_must_be_eagers(result):
     assert check(text, lambda f: lambda x: (torch.rand(9), f(x))[1]).failure.kind == "value"
 
 
+def test_a_model_may_draw_otherwise_when_it_knows_that_it_is_compiled():
+    # As attention does on a GPU, where a mask that is made only then selects another kernel.
+    result = "torch.rand(3) if torch.compiler.is_compiling() else torch.rand(4)[1:]"
+    text = "import torch\n" + PLAIN.format(f"return x + ({result})", "torch.ones(3)")
+    assert is_decided(judge_as_written(text, "case.py", "eager", "cpu", {}))
+
+
 def drawing_first(f):
     return lambda x: (torch.rand(9), f(x))[1]
 

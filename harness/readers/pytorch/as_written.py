@@ -53,6 +53,8 @@ class EagerRun:
     exported: bool = False
     # Whether an exception that a call lets out is kept as `mistake`, for a compiler to match.
     may_raise: bool = False
+    # Whether a function that draws is to take the branches that it takes under torch.compile.
+    follows_dynamo: bool = False
 
     def __post_init__(self) -> None:
         self.sites: list[Site] = []
@@ -130,6 +132,7 @@ class EagerRun:
         self, compiler: Callable[[Site], Any], like: list[Observation] | None, **how: Any
     ) -> tuple[list[Observation], BaseException | None]:
         setting = functools.partial(OnDevice, self.file.device)
+        how.setdefault("as_compiled", self.follows_dynamo and self.draws)
         return observed_calls(self.file, compiler, like, setting=setting, **how)
 
     def cut_short(self, ending: BaseException | None) -> list[str]:
@@ -304,7 +307,7 @@ def check_as_written(
             raise CallRaised(index) from error
         leaving(index)
 
-    calls, ending = eager.observed(compiler, eager.calls, around=around)
+    calls, ending = eager.observed(compiler, eager.calls, around=around, as_compiled=False)
     failures = eager.lost_errors(calls) or (eager.failures(calls, aliasing) if compares else [])
     if eager.mistake and not failures:
         raise eager.mistake

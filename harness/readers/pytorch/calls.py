@@ -50,7 +50,7 @@ def traced_calls(
     if eager.census.subclasses:
         raise Untraceable(f"it uses the tensor subclass {min(eager.census.subclasses)}")
     if all(each.raised for each in eager.calls):
-        raise Untraceable("eager raises")
+        raise Untraceable("it raises in eager on the CPU, where it is traced")
     calls: list[TracedCall] = []
     numbers = itertools.count()
 
