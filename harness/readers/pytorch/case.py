@@ -93,7 +93,7 @@ def cases_in_pieces(cases: Sequence[Case]) -> Traced:
 
 
 def other_traces(eager: EagerRun, device: str, call: int) -> list[Case]:
-    """More forms of one call: in finer pieces, with its backward pass as ops, or up to that, or op for op."""
+    """More forms of one call: finely cut, with its backward pass as ops or not, or op for op."""
     cases: list[Case] = []
     for level in ("aten", "verbatim"):
         with contextlib.suppress(Untraceable), _as_untraceable():
