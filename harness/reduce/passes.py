@@ -188,8 +188,8 @@ def options(case: Case, failure: Failure) -> Iterator[Candidate]:
     yield partial(replace, case, options=Options())
     chosen = case.options
     yield partial(replace, case, options=replace(chosen, symbolic_sizes=False))
-    # A script's own setting may fix what the autotuner would otherwise choose by its timings.
-    for switch in (name for name in chosen.switches if "=" not in name):
+    # A script's choice of backends fixes what the autotuner would otherwise choose by its timings.
+    for switch in (name for name in chosen.switches if "_backends=" not in name):
         others = tuple(name for name in chosen.switches if name != switch)
         yield partial(replace, case, options=replace(chosen, switches=others))
     yield partial(replace, case, options=replace(chosen, threads=1))
