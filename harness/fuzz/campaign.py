@@ -108,6 +108,7 @@ class Campaign:
         schedule.start()
         # However long the start-up took, there is one program.
         has_time = schedule.is_within((test.turn + 1) / test.turns) or not programs.opened
+        has_time = has_time and not self._is_all_blamed()
         task: Task | None = self._suspect(seat, finishing=False)
         if not task and has_time:
             task = self._unfinished() if schedule.is_within(budget.REPLAY) else None
@@ -120,6 +121,12 @@ class Campaign:
         if not task and self._has_time_for_a_last_trial():
             task = self._trial()
         return task
+
+    def _is_all_blamed(self) -> bool:
+        """Then a check of the change has nothing more to learn."""
+        settings, aimed = self._settings, self.store.totals.aimed
+        is_change_alone = settings.is_diff and settings.fail_on == "regression"
+        return is_change_alone and not self._given and {bool(a.cause) for a in aimed} == {True}
 
     def _is_due(self, work: str, share: float) -> bool:
         return self.spent.get(work, 0) < share * sum(self.spent.values())

@@ -27,7 +27,7 @@ class Checks:
     ) -> None:
         """Compiles are observed if there is a `contrast`, as in any guided run."""
         self._triage, self._send, self._feedback, self._contrast = triage, send, feedback, contrast
-        self._tested, self._baseline = triage.builds.tested, triage.builds.baseline
+        self._builds, self._baseline = triage.builds, triage.builds.baseline
         self._samples, self._sampling = 0, budget.Allowance(budget.SAMPLES)
 
     def check(self, batch: Sequence[Program]) -> tuple[Failure, ...]:
@@ -37,7 +37,7 @@ class Checks:
         result = self._execute(together, batch[0].evidence.tries, **how)
         verdict = result.verdict
         if len(batch) == 1:
-            if self._contrast and verdict.shortfalls and self._tested.target.observed:
+            if self._contrast and verdict.shortfalls and self._builds.tested.target.observed:
                 # No finding may rest on a compiler with probes in it. The failure may be flaky.
                 unprobed = self._execute(together, 3 * batch[0].evidence.tries)
                 result = replace(unprobed, signal=result.signal, code=result.code)
@@ -82,8 +82,9 @@ class Checks:
         self._send(Checking(case))
         # The baseline goes first, so that no cache of kernels makes it look quicker.
         there = self._sample(case, survey)
+        build = self._builds.searched if observe else self._builds.tested
         for attempt in range(tries):
-            result = self._tested.execute(case, survey=survey, observe=observe, fresh=attempt > 0)
+            result = build.execute(case, survey=survey, observe=observe, fresh=attempt > 0)
             if result.verdict.status != "passed":
                 break
         if there and result.verdict.status == "passed":

@@ -22,9 +22,9 @@ _STEADY_COMPILES = 3
 class Contrast:
     def __init__(self, aim: Aim, builds: Builds, send: Send, share: float) -> None:
         """The baseline, and the search for the programs that differ, get `share` of the time."""
-        self._aim, self._tested, self._send = aim, builds.tested, send
+        self._aim, self._builds, self._send = aim, builds, send
         self._baseline = builds.baseline if aim.hunks else None
-        self._allowance, self._passes = Allowance(share), builds.passes
+        self._allowance = Allowance(share)
 
     def take(self, compiled: Case, members: Sequence[Case], here: Result) -> None:
         """`members` have passed within `compiled`, which gave `here`."""
@@ -40,7 +40,7 @@ class Contrast:
             self._baseline = None
         if places := self._reached(here, there):
             self._send(Touched(places))
-            self._passes.update(self._aim.places[number] for number in places if members)
+            self._builds.passes.update(self._aim.places[number] for number in places if members)
 
     def _attribute(
         self, baseline: Executor, members: Sequence[Case], whole: tuple[Case, Result, Result]
@@ -50,7 +50,7 @@ class Contrast:
         for case in sorted(members, key=lambda case: len(case.program.nodes)):
             if has_found and not self._allowance.is_left:
                 return
-            builds = (self._tested, baseline)
+            builds = (self._builds.searched, baseline)
             here, there = whole[1:] if case is whole[0] else (_dry(b, case) for b in builds)
             if _differ(here, there):
                 has_found = True
@@ -60,7 +60,10 @@ class Contrast:
         hunks = self._aim.hunks
         if not (places := tuple(n for n in self._reached(here, there) if n < len(hunks))):
             # With no hunk to explain it, the difference may follow only where objects lie.
-            for build, result in ((self._tested, here), (baseline, there)) * _STEADY_COMPILES:
+            for build, result in (
+                (self._builds.searched, here),
+                (baseline, there),
+            ) * _STEADY_COMPILES:
                 build.restart_elsewhere()
                 if _dry(build, case).code != result.code:
                     return

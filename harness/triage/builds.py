@@ -21,6 +21,12 @@ class Builds:
     compiles: int = 0
     # How many passing compiles have reached each hunk.
     passes: Counter[Hunk] = field(default_factory=Counter)
+    # The build under test without hunks that are blamed, once the search has turned to that.
+    narrowed: Executor | None = None
+
+    @property
+    def searched(self) -> Executor:
+        return self.narrowed or self.tested
 
     def check_like(
         self, failed: FailedCase, fresh: bool = False, shortcut: Shortcut | None = None

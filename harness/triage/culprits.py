@@ -6,7 +6,7 @@ from dataclasses import replace
 from fusecheck.change.aim import Aim
 from fusecheck.change.hunks import Hunk
 from fusecheck.execution.build import Build, BuildLost, Step, importing
-from fusecheck.execution.executor import Executor
+from fusecheck.execution.executor import PROBE, Executor
 from fusecheck.ir.signature import cause_id
 from fusecheck.ir.verdict import FailedCase
 from fusecheck.triage import compare
@@ -17,6 +17,8 @@ Hunks = tuple[Hunk, ...]
 # Each experiment imports the compiler anew, so a few are kept for the next failure.
 _KEPT_BUILDS = 4
 _MOST_EXPERIMENTS = 20
+# So many repeats cost as much as another build.
+_REPEATS_BEFORE_NARROWING = 2
 
 
 class _OutOfExperiments(Exception):
@@ -28,17 +30,19 @@ def cause_of_hunks(backend: str, hunks: Hunks) -> str:
 
 
 class Culprits:
-    def __init__(self, aim: Aim, builds: Builds) -> None:
+    def __init__(self, aim: Aim, builds: Builds, narrows: bool) -> None:
+        """If it `narrows`, the search goes on without hunks whose failures keep coming."""
         assert builds.baseline
-        self._aim, self._passes = aim, builds.passes
+        self._aim, self._builds, self._narrows, self._repeats = aim, builds, narrows, 0
         self._tested, self._baseline = builds.tested, builds.baseline
         self._hunks = tuple(hunk for hunk in aim.hunks if hunk.diff)
-        self._builds: dict[Hunks, Build] = {}
+        self._experiments: dict[Hunks, Build] = {}
         self._left = 0
 
     def close(self) -> None:
-        for build in self._builds.values():
+        for build in self._experiments.values():
             build.__exit__()
+        _stop(self._builds.narrowed)
 
     def among(self, failed: FailedCase, causes: set[str]) -> Hunks:
         """A hunk that has one of these causes already, and without which the case passes."""
@@ -47,7 +51,21 @@ class Culprits:
         suspects = (
             [(hunk,) for hunk in self._reached(failed) if (hunk,) in blamed] if blamed else []
         )
-        return next((hunks for hunks in suspects if self._cures(hunks, failed)), ())
+        found = next((hunks for hunks in suspects if self._cures(hunks, failed)), ())
+        self._repeats += bool(found)
+        if self._narrows and self._repeats == _REPEATS_BEFORE_NARROWING:
+            self._repeats = 0
+            self._narrow(tuple(hunk for hunk in self._hunks if (hunk,) in blamed))
+        return found
+
+    def _narrow(self, blamed: Hunks) -> None:
+        """They may not come out together, and then the search stays where it is."""
+        if len(blamed) < len(self._hunks):
+            tested, old = self._tested, self._builds.narrowed
+            new = Executor(tested.target, self._started_without(blamed), tested.worker)
+            with contextlib.suppress(BuildLost):
+                self._builds.narrowed = old if new.check(PROBE).failure else new
+            _stop(new if self._builds.narrowed is old else old)
 
     def find(self, failed: FailedCase) -> Hunks:
         """The smallest set of hunks without which the case passes. Empty if none is found."""
@@ -83,7 +101,7 @@ class Culprits:
                 for build in (self._tested, self._baseline)
             )
         reached = (h for h in self._hunks if not h.functions or h.is_reached(here, there))
-        return tuple(sorted(reached, key=lambda h: (not h.functions, self._passes[h])))
+        return tuple(sorted(reached, key=lambda h: (not h.functions, self._builds.passes[h])))
 
     def _cures(self, hunks: Hunks, failed: FailedCase) -> bool:
         if not self._left:
@@ -100,12 +118,20 @@ class Culprits:
             return False
 
     def _build_without(self, hunks: Hunks) -> Build:
-        tested, key = self._tested, tuple(hunk for hunk in self._hunks if hunk in hunks)
-        if key not in self._builds:
-            if len(self._builds) == _KEPT_BUILDS:
-                self._builds.pop(next(iter(self._builds))).__exit__()
-            steps: tuple[Step, ...] = (self._aim.without(key),)
-            steps += importing(tested.driver.preload(tested.target.device))
-            self._builds[key] = Build("", steps, tested.target.hash_seed, tested.build.folder)
-        self._builds[key] = self._builds.pop(key)
-        return self._builds[key]
+        kept, key = self._experiments, tuple(hunk for hunk in self._hunks if hunk in hunks)
+        if key not in kept and len(kept) == _KEPT_BUILDS:
+            kept.pop(next(iter(kept))).__exit__()
+        kept[key] = kept.pop(key) if key in kept else self._started_without(key)
+        return kept[key]
+
+    def _started_without(self, hunks: Hunks) -> Build:
+        tested = self._tested
+        steps: tuple[Step, ...] = (self._aim.without(hunks),)
+        steps += importing(tested.driver.preload(tested.target.device))
+        return Build("", steps, tested.target.hash_seed, tested.build.folder)
+
+
+def _stop(executor: Executor | None) -> None:
+    if executor:
+        executor.restart()
+        executor.build.__exit__()

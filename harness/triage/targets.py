@@ -96,7 +96,9 @@ def open_triage(
         only_regressions = settings.is_diff and settings.fail_on == "regression"
         builds = Builds(tested, other, baseline_name, only_regressions)
         if other and aim.hunks:
-            culprits = stack.enter_context(contextlib.closing(Culprits(aim, builds)))
+            # A history would take what passes on a narrowed build to pass on this one.
+            narrows = only_regressions and not settings.history
+            culprits = stack.enter_context(contextlib.closing(Culprits(aim, builds, narrows)))
         yield Triage(builds, send, environment, settings.shrink, culprits)
 
 

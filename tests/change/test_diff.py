@@ -103,3 +103,14 @@ def test_bad_input_is_named(diff, checkout, tmp_path):
     assert "such as kernel.cpp. Give the other build as --baseline" in refusal("main")
     shutil.rmtree(tmp_path / ".git")
     assert "toy is not installed from a git checkout" in refusal("main")
+
+
+@pytest.mark.lengthy
+def test_the_search_goes_on_without_a_hunk_that_is_blamed(shell, checkout, case_of, corpus_of):
+    failing = corpus_of(*(case_of("return x.abs()", x=f"torch.ones({n})") for n in range(2, 9)))
+    checkout("        return output", "        return output + 1")
+    checkout("count = 1", "count = 2")
+    status, output = shell.run("fusecheck", "diff", "main", "--corpus", *failing, *OPTIONS, *SMALL)
+    assert status == 1, output
+    assert "It passes without the change at toy.py:9." in output
+    assert [finding["hits"] for finding in shell.summary("run")["findings"]] == [3]
