@@ -127,7 +127,7 @@ OPS = {
     ),
 }
 
-# These overwrite inputs, which would hide any other finding. So each is also checked with leave to.
+# These overwrite inputs, which would hide any other finding, so each is also checked with SCRATCH.
 SCRATCH = {"swiglu": ["a", "b"], "geglu": ["a", "b"], "rope": ["q", "k"], "cross_entropy": ["x"]}
 
 

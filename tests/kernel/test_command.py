@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from fusecheck import Unsupported, UsageError, assert_kernel_matches
+from fusecheck.check.kernel.judge import Judge
+from fusecheck.check.kernel.runner import Here
 
 HEAD = "import ctypes, torch\ndef reference(x): return x * 2\n"
 INPUTS = "def make_inputs(): return torch.randn(4, 8, device='cuda')\n"
@@ -85,6 +87,7 @@ def kernel(x):
     }
 
 
+@pytest.mark.lengthy
 def test_a_stale_cache_is_reproduced_with_the_call_that_filled_it(check):
     kernel = "def kernel(x, cache={}): return cache.setdefault(x.shape, x + x).clone()"
     status, output = check(HEAD + INPUTS + kernel)
@@ -158,3 +161,13 @@ def test_tensors_on_a_gpu_are_checked_there():
     assert_kernel_matches(kernel, lambda x, rows: x[rows], x, rows, max_inputs=60)
     with pytest.raises(AssertionError, match="Wrong on the example"):
         assert_kernel_matches(kernel, lambda x, rows: x[rows.flip(0)], x, rows, max_inputs=5)
+
+
+def test_a_lost_device_ends_the_check_with_its_finding(monkeypatch):
+    """Beside a GPU the kernel runs in this process, which cannot be started again."""
+    monkeypatch.setattr("fusecheck.check.kernel.assertion.Forked", Here)
+    monkeypatch.setattr(Judge, "_is_device_lost", lambda judge: True)
+    with pytest.raises(AssertionError, match=r"1 finding.*\nCrashes when x is transposed"):
+        assert_kernel_matches(
+            lambda x: x.view(-1).view(x.shape) + x, lambda x: 2 * x, torch.ones(2, 3)
+        )

@@ -15,7 +15,7 @@ def assert_matches(subject: Subject, seed: int, budget: Budget) -> None:
     # A fork cannot use CUDA, nor autograd once that has started its threads for a GPU.
     process = Here() if torch.cuda.device_count() else Forked()
     try:
-        with torch.random.fork_rng([0] * (subject.device != "cpu")), torch.inference_mode(False):
+        with torch.inference_mode(False):
             runner = Runner(process, inherit(subject), budget.timeout)
 
             def confirm(defect: Defect) -> bool:
@@ -23,7 +23,7 @@ def assert_matches(subject: Subject, seed: int, budget: Budget) -> None:
                 return runner.outcome(defect.trial).status == "wrong"
 
             search, lines = Search(runner, seed, budget), []
-            for defect in search.run(confirm if isinstance(process, Forked) else None):
+            for defect in search.run(None if isinstance(process, Here) else confirm):
                 lines.append(title_of(defect, runner.plan))
                 lines += [f"  {line}" for line in details_of(defect, runner)]
     finally:

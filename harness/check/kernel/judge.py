@@ -13,7 +13,7 @@ from fusecheck.check.kernel.calls import FILLS, Call, run_kernel
 from fusecheck.check.kernel.inputs import Inputs
 from fusecheck.check.kernel.modes import Watched
 from fusecheck.check.kernel.subject import Subject
-from fusecheck.check.kernel.survey import require_precondition
+from fusecheck.check.kernel.survey import MOST_ON_CPU, require_precondition
 from fusecheck.check.kernel.trial import Outcome, Plan, Trial
 from fusecheck.check.kernel.values import NON_FINITE, WITH_TIES
 from fusecheck.check.kernel.watchdog import hanging_after
@@ -25,8 +25,6 @@ from fusecheck.ir.verdict import Failure, Kind
 from fusecheck.oracle.elements import decided_elements
 from fusecheck.readers.tracebacks import headline_of
 
-# Larger inputs are judged where the kernel runs.
-_MOST_ON_CPU = 2**20
 _RACE_CALLS = 4
 # Bounds as wide as this share of a result still show a wrong one. bfloat16 gets no narrower.
 _DECIDED_WIDTH = 1 / 2
@@ -41,7 +39,7 @@ class Judge:
         self._is_finite, self._limit = True, 0.0
 
     def reference_device(self, plan: Plan, trial: Trial) -> str:
-        is_small = plan.elements(trial) <= _MOST_ON_CPU
+        is_small = plan.elements(trial) <= MOST_ON_CPU
         return plan.reference_device if is_small else self.subject.device
 
     def outcome(self, plan: Plan, trial: Trial, limit: float) -> Outcome:

@@ -17,6 +17,8 @@ from fusecheck.eager.arguments import dtype_name
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.readers.pytorch.module import blamed
 
+# For larger inputs, the reference runs where the kernel does.
+MOST_ON_CPU = 2**20
 _MEND = "The reference says what is right, so it must work on the example"
 
 
@@ -34,6 +36,7 @@ def survey(subject: Subject, inputs: Inputs) -> Plan:
     has_gradients = any(x.requires_grad for x in subject.tensors.values())
     plan = Plan((), inputs.shapes, {}, {}, (), has_gradients, reference_device=subject.device)
     _require_an_answer(subject, inputs.call(plan, Trial())._replace(gradient_layout=""))
+    plan = _on_cpu_if_possible(subject, inputs, plan)
 
     def probe(lengths: Lengths) -> int | None:
         try:
@@ -41,22 +44,19 @@ def survey(subject: Subject, inputs: Inputs) -> Plan:
                 call = Call(subject.example, inputs.leaves(lengths, Trial()))
                 require_precondition(subject, call)
                 with (largest := Largest()):
-                    results_of(subject.reference, call, dense_inputs(call, subject.device))
+                    results_of(subject.reference, call, dense_inputs(call, plan.reference_device))
             return largest.elements
         except InvalidCase:
             return None
 
-    plan = replace(plan, sizes=free_sizes(subject, probe))
+    plan = _on_cpu_if_possible(subject, inputs, replace(plan, sizes=free_sizes(subject, probe)))
     with blamed(subject.origin, "the reference", _MEND):
-        usual = Expectation(subject, inputs.call(plan, Trial()), subject.device)
+        usual = Expectation(subject, inputs.call(plan, Trial()), plan.reference_device)
     if not usual.computed:
         raise UsageError(
             f"{subject.origin}: the reference returns no tensor or number and changes no input, "
             "so there is nothing to compare. Return its results."
         )
-    # Bounds take many small ops, which are quicker on the CPU.
-    if _expectation(subject, inputs.call(plan, Trial()), "cpu"):
-        plan = replace(plan, reference_device="cpu")
     kept = frozenset(n for n in usual.written if _is_only_filled(n, subject, inputs, plan, usual))
     return replace(
         plan,
@@ -65,6 +65,14 @@ def survey(subject: Subject, inputs: Inputs) -> Plan:
         dtypes=tuple(d for d in subject.dtypes if inputs.dtype and d != dtype_name(inputs.dtype)),
         kept=kept,
     )
+
+
+def _on_cpu_if_possible(subject: Subject, inputs: Inputs, plan: Plan) -> Plan:
+    """There small ops are quicker, and an index out of range raises and costs no context."""
+    if plan.reference_device == "cpu" or plan.elements(Trial()) > MOST_ON_CPU:
+        return plan
+    works = _expectation(subject, inputs.call(plan, Trial()), "cpu")
+    return replace(plan, reference_device="cpu") if works else plan
 
 
 def _require_an_answer(subject: Subject, call: Call) -> None:
@@ -106,7 +114,7 @@ def _is_only_filled(
     if not inputs.values[name].kinds:
         return False
     call = inputs.call(plan, Trial((Change("values", name, "shifted"),)))
-    other = _expectation(subject, call, subject.device)
+    other = _expectation(subject, call, plan.reference_device)
     label = f"input {name}"
     return other is not None and not differ(other.results[label], usual.results[label])
 

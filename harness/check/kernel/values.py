@@ -104,11 +104,10 @@ class Values:
             values = torch.where(values > limit, low + values % (limit + 1 - low), values)
         if self.is_sorted:
             values = values.sort().values
-            # Offsets start at 0 and end at a size.
-            if ends := [new for old, new in sizes if old == self.most]:
-                values[-1] = min(ends)
-            if self.least == 0:
-                values[0] = 0
+            # Offsets start at 0, and end at another tensor's size.
+            ends = [new for old, new in sizes if old == self.most != len(self._example)]
+            if ends and self.least == 0:
+                values[0], values[-1] = 0, min(ends)
         return values
 
 
