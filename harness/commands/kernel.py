@@ -33,7 +33,7 @@ from fusecheck.ir.finding import Finding, Summary, Totals
 from fusecheck.ir.signature import Signature
 from fusecheck.readers.pytorch.text import text_for_device
 from fusecheck.readers.source_file import read_source
-from fusecheck.report.folder import Record, RunFolder, finding_path
+from fusecheck.report.folder import Record, RunFolder, append_job_summary, finding_path
 from fusecheck.report.text import printable
 from fusecheck.settings import settle
 
@@ -156,6 +156,7 @@ class KernelCheck:
             summary = self._summary(is_complete)
             folder.save_summary(summary)
             folder.save_page(summary, self._records)
+            append_job_summary(summary)
         verdict = summary.verdict
         lines = [*summary.remarks, *(f"WARNING: {doubt}" for doubt in verdict.doubts)]
         lines.append(f"{verdict.headline} | {folder.path / 'index.html'}")

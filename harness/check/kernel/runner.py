@@ -103,6 +103,7 @@ class Runner:
         self._is_loaded, self._is_apart = False, not isinstance(process, Here)
         # True once this process's own GPU is lost, after which nothing can be tried.
         self.is_spent = False
+        self._has_hung = False
         self._seconds: list[tuple[dict[str, int], float]] = []
         self.plan: Plan = self.ask(_survey)
 
@@ -142,7 +143,7 @@ class Runner:
     def limit(self, trial: Trial) -> float:
         """After which a call has hung."""
         usual = _LEAST_HANG_SECONDS + min(10 * self.expected_seconds(trial), _LOAD_SECONDS)
-        return self._timeout or (usual if self._seconds else _FIRST_HANG_SECONDS)
+        return self._timeout or (usual if self._seconds or self._has_hung else _FIRST_HANG_SECONDS)
 
     def outcome(self, trial: Trial) -> Outcome:
         if self.is_spent:
@@ -156,6 +157,7 @@ class Runner:
             outcome: Outcome = self._process.run(job, patience)
         except ChildLost as lost:
             self._is_loaded = False
+            self._has_hung |= lost.exit_code == HUNG
             return _lost(lost, limit)
         if outcome.status == "right":
             self._seconds.append((self.plan.sizes_in(trial), time.monotonic() - began))

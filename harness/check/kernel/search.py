@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fusecheck.check.kernel.runner import Runner
 from fusecheck.check.kernel.schedule import Changes, Schedule
 from fusecheck.check.kernel.shrink import Defect, is_fatal, shrunk
-from fusecheck.check.kernel.trial import EARLIER, Change, Outcome, Size, Status, Trial
+from fusecheck.check.kernel.trial import EARLIER, Aspect, Change, Outcome, Size, Status, Trial
 from fusecheck.errors import UsageError
 from fusecheck.ir.verdict import Failure
 
@@ -57,7 +57,7 @@ class Search:
         self.losses: list[str] = []
         self.untried = list(self._schedule.core)
         self._ceilings: dict[str, int] = {}
-        self._explained: list[tuple[set[tuple[str, str]], Failure]] = []
+        self._explained: list[tuple[set[tuple[Aspect, str]], Failure]] = []
 
     def run(self, confirm: Callable[[Defect], bool] | None) -> Iterator[Defect]:
         """`confirm` says whether a defect shows in a fresh process."""
