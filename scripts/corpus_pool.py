@@ -23,6 +23,8 @@ _REACHERS = 48
 # A condition that more programs meet, all in one way, likely has no other.
 _RARE = 200
 _SMALL = 4
+# A slow program would take every run's time from many others.
+_MOST_COST, _COST_OF_SIGNAL = 25, 2
 _OTHER_WAY = {"+": "-", "-": "+"}
 
 Rank = tuple[bool, int, int]
@@ -122,10 +124,11 @@ class Pool:
         return [holder.case for holder in chosen]
 
     def cover(self) -> list[Candidate]:
-        """The holders, best first, less those whose signal a small one that stays reveals too."""
+        """The holders, best first, less the dear and those whose signal a small one reveals too."""
         held, kept, covered = self._held(), [], set[str]()
         for holder in sorted(held, key=lambda each: each.rank)[::-1]:
-            if not covered.issuperset(held[holder]):
+            is_worth_it = holder.rank[1] <= _MOST_COST + _COST_OF_SIGNAL * len(held[holder])
+            if is_worth_it and not covered.issuperset(held[holder]):
                 kept.append(holder)
                 is_small_one = not holder.rank[0] and len(holder.case.program.nodes) <= _SMALL
                 covered.update(holder.signal if is_small_one else held[holder])

@@ -272,9 +272,9 @@ def main() -> None:
     if options.verify_seconds:
         pool.remove(each for each in pool.candidates if not each.is_verified)
     out, cover = options.out or shipped_path(options.backend, options.device), pool.cover()
-    write_shipped(out, shipped(cover))
+    write_shipped(out, corpus := shipped(cover))
     ops = sum(len(each.case.program.nodes) for each in cover)
-    print(f"{len(cover)} programs of {ops} ops for {len(pool.best)} signal")
+    print(f"{len(cover)} programs of {ops} ops for {len(corpus.reachers)} signal")
     print(f"{len(grower.failed)} failed when built. {out.stat().st_size:,} bytes")
 
 
