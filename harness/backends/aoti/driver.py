@@ -1,6 +1,7 @@
 """The driver of torch.export and AOTInductor."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -33,6 +34,7 @@ _REFUSALS = {
 # Optimising the wrapper, which only calls the kernels, would take most of a compile's time.
 _QUICKLY = {"aot_inductor.compile_wrapper_opt_level": "O0"}
 _DECLINING = (*DYNAMO_REFUSALS, *_REFUSALS, "NotExportable")
+_CPP_FRAMES = re.compile(r"\n(frame #.*|\.\.\.)")
 _PACKAGE = "fusecheck.backends.aoti"
 _IMPORT_DRY = f"from {_PACKAGE}.output_code import dry"
 _DRY = "compiled.built = dry(compiled.built)\n"
@@ -124,6 +126,10 @@ class AotiDriver(Driver):
             return str(error)[:300]
         text = f"{type(error).__name__} {error}"
         return next((why for sign, why in _REFUSALS.items() if sign in text), dynamo_refusal(error))
+
+    def identify(self, error: BaseException) -> tuple[str, str]:
+        identity, message = super().identify(error)
+        return identity, _CPP_FRAMES.sub("", message)
 
     def narrow_part(self, blame: Blame) -> str:
         return self._inductor.narrow_part(blame)
