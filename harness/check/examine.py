@@ -133,6 +133,9 @@ class Examiner:
             return
         elif submission.untraceable:
             self._send(Said(f"Checked without a trace, because {submission.untraceable}."))
+        if not verdict.failure:
+            for departure in [each for each in submission.departures.values() if each][:1]:
+                self._send(Said(f"{departure} That no call went wrong for it is luck."))
         self._conclude(verdict, traced, (*verdict.missed, *submission.unbuilt))
 
     def _examine_cases(self, submission: Submission) -> None:

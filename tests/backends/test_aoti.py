@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 SCRIPT = """
 import torch
-net = torch.nn.Linear(3, 2)
+net = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Linear(3, 2))
 sizes = ({{0: torch.export.Dim("batch")}},)
 program = torch.export.export(net, (torch.rand(4, 3),), dynamic_shapes=sizes)
 run = torch._inductor.aoti_load_package(torch._inductor.aoti_compile_and_package(program))
