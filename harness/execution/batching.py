@@ -63,6 +63,9 @@ def batch_kind(case: Case) -> str:
     if case.history or not all(map(is_small, case.calls)):
         return ""
     recompiles = len(case.distinct_calls) > 1
+    # One member's guard would recompile them all, and no kernel would meet sizes that are new.
+    if recompiles and case.options.symbolic_sizes:
+        return ""
     # A written input that shares its storage changes how the whole graph is compiled.
     writes_shared = any(_writes_shared(case, call) for call in case.calls)
     # Regions and their like are more often refused, which splits a batch.
