@@ -1,0 +1,79 @@
+"""The distinct signal that a guided run reaches, beside that of fresh slow programs alone.
+
+python benchmarks/guidance.py --backend NAME --seconds S [--workers N] [--corpus none]
+
+The unguided side shrinks nothing, and its start-up is not timed.
+"""
+
+import argparse
+import itertools
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from fusecheck.change.aim import observed_target
+from fusecheck.execution import machine
+from fusecheck.execution.batching import Batcher, combined
+from fusecheck.execution.executor import Executor
+from fusecheck.report.folder import read_run
+from fusecheck.settings import settle
+from fusecheck.strategies.campaign import campaign_case
+from fusecheck.triage.labels import label_signal
+
+
+def unguided(options):
+    settings = settle(
+        [options.backend], machine.default_device(), seconds=options.seconds, slow=True
+    )
+    target, vocabulary = (
+        observed_target(settings, options.backend),
+        settings.vocabulary(options.backend),
+    )
+    numbers, reached = itertools.count(), set()
+
+    def work(executor):
+        executor.ask(int)
+        batcher, end = Batcher(executor.driver.batch), time.monotonic() + options.seconds
+        while time.monotonic() < end:
+            case = campaign_case(options.seed, next(numbers), vocabulary, slow=True)
+            for batch in batcher.add(case, case):
+                result = executor.execute(combined(batch), observe=True, survey=len(batch) > 1)
+                if result.verdict.status == "passed" or len(batch) > 1:
+                    labels = () if target.observed else label_signal(case, result.verdict.facts)
+                    reached.update(result.signal, labels)
+
+    with ThreadPoolExecutor(options.workers) as pool:
+        list(pool.map(work, [Executor(target, worker=n) for n in range(options.workers)]))
+    return len(reached), next(numbers)
+
+
+def guided(options, folder):
+    command = [sys.executable, "-m", "fusecheck", "run", "--slow", "--out", folder]
+    for name in ("backend", "seconds", "workers", "seed", "corpus"):
+        command += [f"--{name}", str(getattr(options, name))] * (getattr(options, name) is not None)
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
+    return read_run(Path(folder))[0].lanes[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backend", required=True)
+    parser.add_argument("--seconds", type=float, required=True, help="for each side")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--corpus")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        lane = guided(options, f"{folder}/run")
+    print(f"guided: {lane.reach.signal:,} signal in {lane.programs:,} programs", flush=True)
+    signal, programs = unguided(options)
+    print(f"unguided: {signal:,} signal in {programs:,} programs")
+    when = next((f"{at} s" for at, count in lane.reach.growth if count >= signal), "never")
+    print(f"ratio {lane.reach.signal / signal:.2f}; the guided run had as much after {when}")
+
+
+if __name__ == "__main__":
+    main()
