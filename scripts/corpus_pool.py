@@ -1,9 +1,10 @@
 """The programs from which a shipped corpus is chosen: the best for each piece of signal."""
 
+import heapq
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -135,16 +136,28 @@ class Pool:
         return kept[::-1]
 
 
+def _most_new_first(cover: list[Candidate]) -> Iterator[Candidate]:
+    """The greedy order, so that a short run gets the most signal for its time."""
+    seen = set[str]()
+    # A gain only ever falls, so one that is still the best when worked out anew is the best.
+    heap = [(-math.inf, number) for number in range(len(cover))]
+    while heap:
+        each = cover[number := heapq.heappop(heap)[1]]
+        entry = (-len(set(each.signal) - seen) / each.rank[1], number)
+        if heap and entry > heap[0]:
+            heapq.heappush(heap, entry)
+        else:
+            seen.update(each.signal)
+            yield each
+
+
 def shipped(cover: list[Candidate]) -> Shipped:
+    numbers = {each: number for number, each in enumerate(_most_new_first(cover))}
     reachers = defaultdict[str, list[int]](list)
-    for number, each in enumerate(cover):
+    for each in cover:
         for name in each.signal:
-            reachers[name].append(number)
-    programs = (
-        (batch_kind(e.case), msgspec.Raw(msgspec.json.format(case_json(e.case), indent=-1)))
-        for e in cover
-    )
-    sampled = {
-        n: tuple(all_[:: -(-len(all_) // _REACHERS)]) for n, all_ in sorted(reachers.items())
-    }
-    return Shipped(tuple(programs), sampled)
+            reachers[name].append(numbers[each])
+    texts = (msgspec.Raw(msgspec.json.format(case_json(e.case), indent=-1)) for e in numbers)
+    programs = tuple(zip((batch_kind(each.case) for each in numbers), texts, strict=True))
+    steps = {name: math.ceil(len(found) / _REACHERS) for name, found in reachers.items()}
+    return Shipped(programs, {n: tuple(reachers[n][:: steps[n]]) for n in sorted(reachers)})

@@ -22,4 +22,7 @@ def test_a_cover_reveals_all_that_the_programs_that_pass_do(candidates, data):
     assert revealed(cover) == revealed(pool.candidates)
     reachers = shipped(cover).reachers
     assert reachers.keys() == {name for each in pool.candidates for name in each.signal}
-    assert all(name in cover[n].signal for name, numbers in reachers.items() for n in numbers)
+    listed = [
+        {name for name, numbers in reachers.items() if n in numbers} for n in range(len(cover))
+    ]
+    assert sorted(map(sorted, listed)) == sorted(sorted(each.signal) for each in cover)
