@@ -1,8 +1,10 @@
 """The programs from which a shipped corpus is chosen: the best for each piece of signal."""
 
+import functools
 import heapq
 import math
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ import msgspec
 from fusecheck.eager.trace import evaluate, is_small
 from fusecheck.execution.batching import batch_kind
 from fusecheck.execution.jobs import Result
+from fusecheck.execution.probes import file_of
 from fusecheck.fuzz.shipped import Shipped
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Verdict
@@ -106,9 +109,11 @@ class Pool:
             held[holder].append(name)
         return held
 
-    def parents(self, choose: random.Random, count: int) -> list[Case]:
+    def parents(self, choose: random.Random, count: int, focus: str) -> list[Case]:
         """Mostly those with a rare condition that has gone one way only, or room to improve."""
-        if not (held := self._held()):
+        is_wanted = functools.cache(lambda file: re.search(focus, file))
+        near = ((e, [n for n in all_ if is_wanted(file_of(n))]) for e, all_ in self._held().items())
+        if not (held := {holder: names for holder, names in near if names}):
             return []
 
         def weight(holder: Candidate) -> float:

@@ -86,8 +86,8 @@ class Verified(Message[None]):
 class Grower:
     """A controller without triage: what fails is only left out."""
 
-    def __init__(self, settings: Settings, pool: Pool, start: list[str]) -> None:
-        self.pool, self.start = pool, deque(start)
+    def __init__(self, settings: Settings, pool: Pool, start: list[str], focus: str) -> None:
+        self.pool, self.start, self._focus = pool, deque(start), focus
         self.to_verify: deque[Verify] | None = None
         self.failed, self._planned = set[Candidate](), set[Candidate]()
         self._choose, self._parents = random.Random(settings.seed), list[Case]()
@@ -97,6 +97,7 @@ class Grower:
         self._sources += [*_SEED_TURNS] * vocabulary.long_tail + [CONSTRUCTS] * bool(
             vocabulary.constructs
         )
+        self._sources = [tasks.VARIED] if focus else self._sources
         self.drawn, self.gained, self._spent = Counter[str](), Counter[str](), Counter[str]()
 
     def __call__(self, message: Message[Any], /) -> Any:
@@ -138,7 +139,7 @@ class Grower:
             self.drawn[source] += 1
             return tasks.Draw(0, source, rounds * len(KINDS) + _SEED_TURNS[source][place])
         if len(self._parents) < 2:
-            self._parents = self.pool.parents(self._choose, _PARENTS_AT_ONCE)
+            self._parents = self.pool.parents(self._choose, _PARENTS_AT_ONCE, self._focus)
         is_varied = source == tasks.VARIED and self._parents
         parents = (self._parents.pop(), self._choose.choice(self._parents)) if is_varied else ()
         self.drawn[source] += 1
@@ -238,6 +239,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3600, help="for the search")
     parser.add_argument("--verify-seconds", type=float, default=3600, help="at most")
     parser.add_argument("--from", dest="start", type=Path, action="append", default=[])
+    parser.add_argument("--focus", default="", help="only vary what reaches files that match this")
     parser.add_argument("--state", type=Path, help="a pickle of your own, to go on from next time")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", type=Path, help="default: the shipped file")
@@ -248,7 +250,7 @@ def main() -> None:
     start = {bytes(text).decode() for p in options.start for _, text in read_shipped(p).programs}
     has_state = options.state and options.state.exists()
     pool = pickle.loads(gzip.decompress(options.state.read_bytes())) if has_state else Pool()
-    grower = Grower(settings, pool, sorted(start, key=len))
+    grower = Grower(settings, pool, sorted(start, key=len), options.focus)
     count = options.workers or machine.automatic_workers(options.device, slow=False)
     workers = [Worker(partial(work, settings, number), grower) for number in range(count)]
     began, minutes = time.monotonic(), 0
