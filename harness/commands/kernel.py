@@ -29,7 +29,7 @@ from fusecheck.execution.build import own_build
 from fusecheck.execution.executor import Executor
 from fusecheck.execution.interrupts import Interrupts
 from fusecheck.execution.sandbox import Sandbox
-from fusecheck.ir.finding import Finding, Summary, Totals
+from fusecheck.ir.finding import KERNEL, Finding, Summary, Totals
 from fusecheck.ir.signature import Signature
 from fusecheck.readers.pytorch.text import text_for_device
 from fusecheck.readers.source_file import read_source
@@ -37,7 +37,6 @@ from fusecheck.report.folder import Record, RunFolder, append_job_summary, findi
 from fusecheck.report.text import printable
 from fusecheck.settings import settle
 
-BACKEND = "kernel"
 PRELOADED = (__name__,)
 # A repro compiles the kernel again, and may build an extension.
 _REPRO_SECONDS = 450.0
@@ -89,10 +88,10 @@ class KernelCheck:
 
     def _record(self, defect: Defect) -> Record:
         failure, plan = defect.failure, self.runner.plan
-        signature = Signature(BACKEND, failure.kind, failure.error, tuple(map(str, defect.needs)))
+        signature = Signature(KERNEL, failure.kind, failure.error, tuple(map(str, defect.needs)))
         notes = ["Its bounds are estimated."] * bool(failure.wrong)
         finding = Finding(
-            *(signature.id, BACKEND, failure.kind, "new", 1, (), finding_path(signature.id)),
+            *(signature.id, KERNEL, failure.kind, "new", 1, (), finding_path(signature.id)),
             *(title_of(defect, plan), self._settings.device, signature, failure),
             confirmed=defect.confirmed,
             repro_fails=defect.confirmed,
@@ -112,7 +111,7 @@ class KernelCheck:
             for status, values in cells.items()
         }
         totals = Totals(
-            *(BACKEND, self._settings.device, counts["right"] + counts["wrong"]),
+            *(KERNEL, self._settings.device, counts["right"] + counts["wrong"]),
             unsupported=counts["refused"] + counts["fell back"],
             failed=counts["wrong"],
             float_elements=search.usual.elements,

@@ -13,6 +13,7 @@ from fusecheck.execution import machine
 from fusecheck.execution.executor import Executor, Target
 from fusecheck.ir.case import Case
 from fusecheck.ir.codec import read_text
+from fusecheck.ir.finding import KERNEL
 from fusecheck.ir.signature import Signature, same_symptom
 from fusecheck.ir.verdict import Verdict
 from fusecheck.ops.casefile import load_case
@@ -117,7 +118,7 @@ def _job(file: Path, options: argparse.Namespace) -> _Job:
             return _Job(folder, obstacle=obstacle)
         repro = folder / "repro.py"
         # A kernel's repro needs no compiler, so any backend's process can run it.
-        backend = "aot_eager" if finding.backend == "kernel" else finding.backend
+        backend = "aot_eager" if finding.backend == KERNEL else finding.backend
         targets = _targets([backend], finding.device, options, hash_seed)
         return _Job(repro, targets, repro=read_text(repro), label=finding.backend)
     case = load_case(file)

@@ -9,6 +9,8 @@ from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import Change, Failure, Kind
 
 FailOn = Literal["new", "regression"]
+# The backend's name in a check of a hand-written kernel.
+KERNEL = "kernel"
 # The coverage group of the ATen ops that a compiler received.
 ATEN = "aten"
 # In the coverage group "drawn": programs from which a known issue's trigger was taken out.
@@ -303,6 +305,11 @@ class Summary:
     file: str = ""
     remarks: tuple[str, ...] = ()
     verdict: Outcome = Outcome()
+
+    @property
+    def of_kernels(self) -> bool:
+        """Whether its totals count inputs, and not programs."""
+        return {totals.backend for totals in self.lanes} == {KERNEL}
 
 
 def hardware_of(environment: Mapping[str, str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import astuple
 
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Finding
+from fusecheck.ir.finding import KERNEL, Finding
 from fusecheck.ir.verdict import Failure
 from fusecheck.ops.source import function_source
 from fusecheck.report import statements
@@ -35,9 +35,12 @@ _SYMPTOMS = {
 def issue_markdown(finding: Finding, case: Case | None, repro: str) -> str:
     """It stands alone, since its readers do not have fusecheck."""
     failure, repro, backend = finding.failure, plain_script(repro), f"{finding.backend}: "
+    symptom = _SYMPTOMS[finding.kind]
+    if finding.backend == KERNEL:
+        symptom = symptom.replace("a program", "an input").replace("eager PyTorch", "its reference")
     blocks = [
         f"# {prose(backend + finding.title.removeprefix(backend))}",
-        f"On {prose(finding.device)}, {prose(finding.backend)} {_SYMPTOMS[finding.kind]}.",
+        f"On {prose(finding.device)}, {prose(finding.backend)} {symptom}.",
     ]
     if case is not None:
         blocks += _program_blocks(case, failure, repro)

@@ -51,12 +51,13 @@ def job_summary(summary: Summary) -> str:
         blocks += ["### Fixed", bullets(fixed), *_remainder(len(summary.fixed))]
     if summary.lanes:
         columns = ("programs", "calls", "programs/min", "failed", "unsupported")
+        shown = columns if not summary.of_kernels else (*statements.rates(summary.lanes[0], True),)
         rows = [
-            [prose(each.backend), prose(each.device), *map(figures.__getitem__, columns)]
+            [prose(each.backend), prose(each.device), *map(figures.__getitem__, shown)]
             for each in summary.lanes
-            for figures in [statements.rates(each)]
+            for figures in [statements.rates(each, summary.of_kernels)]
         ]
-        blocks += ["### Checked", table(("backend", "device", *columns), rows)]
+        blocks += ["### Checked", table(("backend", "device", *shown), rows)]
     for label, found in groups.items():
         if found and label not in red:
             opening = f"<details><summary>{_HEADINGS[label]} findings</summary>"

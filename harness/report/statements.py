@@ -73,7 +73,7 @@ def caveats(finding: Finding) -> dict[str, str]:
     if finding.confirmed is None:
         found["not yet confirmed"] = "It has not been run again in a fresh process."
     if not finding.shrunk:
-        found["not shrunk"] = "The program has not been minimised."
+        found["not shrunk"] = "The case has not been minimised."
     if race := finding.failure.race:
         found["race"] = (
             f"Identical calls give different results: {race[0]} of {race[1]} were wrong."
@@ -132,7 +132,15 @@ def seed_text(summary: Summary) -> str:
     return "" if summary.seed is None else f"seed {summary.seed}"
 
 
-def rates(totals: Totals) -> dict[str, str]:
+def rates(totals: Totals, of_kernels: bool = False) -> dict[str, str]:
+    decided = _ratio(totals.decided_elements, totals.float_elements, ".1%")
+    if of_kernels:
+        return {
+            "inputs": f"{totals.programs:,}",
+            "wrong": f"{totals.failed:,}",
+            "refused or fell back": f"{totals.unsupported:,}",
+            "decided": decided,
+        }
     return {
         "programs": f"{totals.programs:,}",
         "calls": f"{totals.calls:,}",
@@ -144,7 +152,7 @@ def rates(totals: Totals) -> dict[str, str]:
         "invalid": f"{totals.invalid:,}",
         "out of memory": f"{totals.out_of_memory:,}",
         "faults": f"{totals.faults:,}",
-        "floats decided": _ratio(totals.decided_elements, totals.float_elements, ".1%"),
+        "floats decided": decided,
     }
 
 

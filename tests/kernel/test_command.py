@@ -4,6 +4,7 @@ import ctypes
 import json
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 
@@ -54,6 +55,21 @@ def test_refusals_are_listed_and_are_no_findings(check):
     assert "refused    " in output
     assert "view size is not compatible" in output
     assert not findings()
+    page = Path("run/index.html").read_text()
+    assert "40 inputs checked" in page
+    assert "programs" not in page
+
+
+def test_keywords_and_numpy_inputs_reach_the_repro(check):
+    Path("sibling.py").write_text("def scaled(x, by): return x.abs() * by\n")
+    status, output = check(
+        "\ufeffimport numpy, torch\r\nfrom sibling import scaled as kernel\r\n"
+        "def reference(**given): return given['x'] * given['by']\r\n"
+        "def make_inputs(): return {'by': numpy.random.rand(), 'x': torch.tensor([-1])}\r\n"
+    )
+    assert status == 1, output
+    assert f"expected {-numpy.random.RandomState(0).rand():.4f}" in output
+    assert [(f["title"], f["repro_fails"]) for f in findings()] == [("Wrong on the example", True)]
 
 
 def test_a_finding_has_a_repro_that_needs_no_fusecheck(check, cli):

@@ -12,7 +12,8 @@ from fusecheck.check.kernel.runner import Here, Runner, inherit
 from fusecheck.check.kernel.search import Budget, Search
 from fusecheck.check.kernel.subject import Subject
 from fusecheck.check.kernel.trial import Change, Trial
-from fusecheck.check.kernel.verdict import title_of, verdict_of
+from fusecheck.check.kernel.verdict import remarks_of, title_of, verdict_of
+from fusecheck.errors import UsageError
 
 
 def runner_for(kernel, reference, *inputs, **conditions):
@@ -143,6 +144,15 @@ CORRECT = {
         randn(24),
         {},
     ),
+    "a dict in another order": (
+        lambda x: {"b": x + 1, "a": [x + x], "c": None},
+        lambda x: {"a": [x * 2], "b": x + 1},
+        randn(24, requires_grad=True),
+        {},
+    ),
+    "a NumPy scalar": (lambda x: x.numpy().sum(), torch.sum, randn(24), {}),
+    "one decorator on both": (*map(torch.no_grad(), (lambda x: x + x, double)), randn(24), {}),
+    "two closures of one function": (square_with(None), square_with(None), randn(24), {}),
     "a lost NaN": (lambda x: torch.where(x > 0, x, 0), torch.relu, randn(24), {}),
     "lengths": (
         lambda x, n: torch.stack(
@@ -259,7 +269,14 @@ FAULTY = {
         "output 0",
     ),
     "Wrong on the example ": (lambda x: (x * 2).double(), double, randn(4), "torch.float64"),
-    "Wrong on the example  ": (lambda x: None, double, randn(4), "0 outputs"),
+    "Wrong on the example  ": (lambda x: None, double, randn(4), "gives no output"),
+    "Wrong on the example   ": (
+        lambda x: {"b": x + x, "a": x + 1},
+        lambda x: {"a": x * 2, "b": x + 1},
+        randn(4),
+        "output 0['a']",
+    ),
+    "Wrong on the example    ": (lambda x: (x + x).to_sparse(), double, randn(4), "is sparse"),
     "Wrong gradient on the example": (
         square_with(lambda x, g: x * g),
         lambda x: x * x,
@@ -335,12 +352,44 @@ def never_runs(x):
         (only_the_example, "took only"),
         (never_runs, "raises on the example: ImportError"),
         (lambda x: double(x.contiguous()), "only calls the reference"),
+        (lambda x: (torch.empty_like(x), double(x))[1], "only calls the reference"),
     ],
 )
 def test_too_little_is_no_pass(kernel, doubt):
     verdict = verdict_of(searched(kernel, double, randn(4, 8)))
     assert verdict.status == 2
     assert doubt in verdict.doubts[0]
+
+
+def test_a_weight_whose_gradient_was_not_compared_is_no_pass():
+    layer = torch.nn.Linear(6, 3, bias=False)
+    verdict = verdict_of(searched(lambda x: x @ layer.weight.detach().T, layer, TRACKED))
+    assert verdict.status == 2
+    assert "gradients of weight were not compared" in verdict.doubts[0]
+
+
+def test_what_stays_constant_is_named():
+    norm = torch.nn.LayerNorm(6)
+    assert runner_for(layer_norm, norm, randn(4, 6)).plan.constant == ("weight", "bias")
+    mask = torch.ones(4, dtype=torch.bool)
+    search = searched(torch.mul, lambda x, mask: x * mask, torch.ones(4), mask, inputs=1)
+    assert any("All elements of mask are equal" in remark for remark in remarks_of(search))
+
+
+@pytest.mark.parametrize(
+    ("reference", "example", "conditions", "said"),
+    [
+        (lambda x: x.mul_(2), randn(4), {"scratch": ["x"]}, "results in scratch inputs"),
+        (lambda x: x + x, randn(0, 4), {}, "only empty tensors"),
+        (lambda x: double(x), randn(4), {}, "only calls the kernel"),
+        (lambda x, calls=itertools.count(): x + next(calls), randn(4), {}, "from call to call"),  # noqa: B008
+        (lambda x: x.to_sparse(), randn(4), {}, "not dense"),
+        (lambda x: x + x, torch.arange(4), {"dtypes": [torch.float16]}, "no input is a float"),
+    ],
+)
+def test_a_check_that_would_mean_nothing_is_refused(reference, example, conditions, said):
+    with pytest.raises(UsageError, match=said):
+        runner_for(double, reference, example, **conditions)
 
 
 def test_a_short_budget_is_no_pass():

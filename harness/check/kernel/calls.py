@@ -1,6 +1,7 @@
 """Calling a kernel between guard bytes. Repro scripts quote this, so it needs only torch."""
 
 import itertools
+import numbers
 from typing import Any, NamedTuple
 
 import torch
@@ -125,23 +126,33 @@ def output_gradient(output: Tensor, seed: int, layout: str) -> Tensor:
     return gradient
 
 
+def labelled(label: str, x: Any) -> dict[str, Any]:
+    """What an output holds. A dict's entries go by their keys, in whatever order they come."""
+    if not isinstance(x, dict | tuple | list):
+        return {} if x is None else {label: x}
+    parts = {f"{label}[{k!r}]": x[k] for k in (x if isinstance(x, dict) else range(len(x)))}
+    return {n: leaf for key in sorted(parts) for n, leaf in labelled(key, parts[key]).items()}
+
+
 def results_of(function: Any, call: Call, tensors: dict[str, Tensor]) -> dict[str, Any]:
     """The outputs and gradients of one call, and its inputs afterwards, by their labels."""
     args, kwargs = call.arguments(tensors)
     with torch.set_grad_enabled(bool(call.gradient_layout)):
-        returned = [x for x in tree_leaves(function(*args, **kwargs)) if x is not None]
-    found = {f"output {place}": x for place, x in enumerate(returned)}
+        returned = tree_leaves(function(*args, **kwargs), lambda x: isinstance(x, dict))
+    found: dict[str, Any] = {}
+    for place, x in enumerate(x for x in returned if x is not None):
+        found |= labelled(f"output {place}", x)
     if call.gradient_layout:
         held = dict(getattr(function, "named_parameters", dict)())
         tracked = {name: x for name, x in (held | tensors).items() if x.requires_grad}
-        roots = [x for x in returned if getattr(x, "requires_grad", False)]
+        roots = [x for x in found.values() if getattr(x, "requires_grad", False)]
         given = [output_gradient(x, seed, call.gradient_layout) for seed, x in enumerate(roots)]
         leaves = [*tracked.values()]
         gradients = torch.autograd.grad(roots, leaves, given, allow_unused=True) if roots else ()
         for (name, x), gradient in itertools.zip_longest(tracked.items(), gradients):
             found[f"the gradient of {name}"] = torch.zeros_like(x) if gradient is None else gradient
     for label, x in found.items():
-        if isinstance(x, int | float | complex):
+        if isinstance(x, numbers.Number):
             found[label] = torch.tensor(x, dtype=torch.float64 if type(x) is float else None)
     return found | {f"input {name}": x for name, x in tensors.items()}
 

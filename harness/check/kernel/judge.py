@@ -18,6 +18,7 @@ from fusecheck.check.kernel.trial import Outcome, Plan, Trial
 from fusecheck.check.kernel.values import NON_FINITE, WITH_TIES
 from fusecheck.check.kernel.watchdog import hanging_after
 from fusecheck.eager.observe import overruns
+from fusecheck.eager.reachable import is_plain_tensor
 from fusecheck.errors import InvalidCase
 from fusecheck.execution import child
 from fusecheck.ir import damage
@@ -126,8 +127,9 @@ class Judge:
         ours, theirs = _outputs(results), _outputs(expected)
         # `x.add_(y)` returns x, and a kernel need not.
         is_in_place = _are_inputs(ours, results) and _are_inputs(theirs, expected)
-        if len(ours) != len(theirs) and ((ours and theirs) or not is_in_place):
-            yield Failure("shape", f"it gives {len(ours)} outputs, and the reference {len(theirs)}")
+        if ours.keys() != theirs.keys() and ((ours and theirs) or not is_in_place):
+            gives, wanted = (", ".join(each) or "no output" for each in (ours, theirs))
+            yield Failure("shape", f"it gives {gives}, where the reference gives {wanted}")
         # A wrong input or output explains a wrong gradient.
         for label in sorted(
             expected.keys() & results.keys(), key=lambda n: (n.startswith(GRADIENT), n)
@@ -156,6 +158,8 @@ class Judge:
 
         if not isinstance(got, Tensor):
             return failure("shape", f"is a {type(got).__name__}", "a tensor")
+        if not is_plain_tensor(got):
+            return failure("shape", "is sparse, nested, quantized or meta", "is an ordinary tensor")
         if got.shape != want.shape:
             return failure("shape", f"has shape {list(got.shape)}", list(want.shape))
         if got.dtype != want.dtype:
@@ -179,13 +183,13 @@ class Judge:
         return failure
 
 
-def _outputs(results: dict[str, Any]) -> list[Any]:
-    return [x for label, x in results.items() if label.startswith("output")]
+def _outputs(results: dict[str, Any]) -> dict[str, Any]:
+    return {label: x for label, x in results.items() if label.startswith("output")}
 
 
-def _are_inputs(outputs: list[Any], results: dict[str, Any]) -> bool:
+def _are_inputs(outputs: dict[str, Any], results: dict[str, Any]) -> bool:
     inputs = {id(x) for label, x in results.items() if label.startswith("input")}
-    return all(id(x) in inputs for x in outputs)
+    return all(id(x) in inputs for x in outputs.values())
 
 
 def _with_counts(outcome: Outcome, expectation: Expectation) -> Outcome:

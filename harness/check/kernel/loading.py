@@ -1,6 +1,7 @@
 """Running a kernel's file. Repro scripts quote this, so it needs only torch."""
 
 import linecache
+import random
 import sys
 import types
 from pathlib import Path
@@ -11,6 +12,14 @@ import torch
 KERNELBENCH = ("Model", "ModelNew", "get_inputs")
 
 
+def seed() -> None:
+    """Each process that loads the file must get the same weights and the same example."""
+    torch.manual_seed(0)
+    random.seed(0)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(0)
+
+
 def run_source(text: str, path: str) -> dict[str, Any]:
     """The file's globals. Triton reads a kernel's source, so that is kept where it looks."""
     module = sys.modules["checked_kernel"] = types.ModuleType("checked_kernel")
@@ -18,7 +27,7 @@ def run_source(text: str, path: str) -> dict[str, Any]:
     linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
     sys.path[:0] = [str(Path(path).parent.resolve()), str(Path.cwd())]
     sys.argv = [path]
-    torch.manual_seed(0)
+    seed()
     exec(compile(text, path, "exec", dont_inherit=True), vars(module))
     return vars(module)
 
@@ -30,7 +39,7 @@ def functions_of(names: dict[str, Any], device: str) -> tuple[Any, Any]:
     else:
         pair = []
         for name in ("ModelNew", "Model"):
-            torch.manual_seed(0)
+            seed()
             pair.append(names[name](*names.get("get_init_inputs", list)()))
         ours, theirs = ({k: v.shape for k, v in each.state_dict().items()} for each in pair)
         if ours == theirs:
@@ -40,5 +49,5 @@ def functions_of(names: dict[str, Any], device: str) -> tuple[Any, Any]:
 
 
 def example_of(names: dict[str, Any]) -> Any:
-    torch.manual_seed(0)
+    seed()
     return names["make_inputs" if "make_inputs" in names else "get_inputs"]()

@@ -1,5 +1,7 @@
 """The dispatch modes under which a kernel or its reference runs."""
 
+import functools
+import inspect
 import re
 import sys
 import types
@@ -17,6 +19,8 @@ from fusecheck.oracle.bounds.rounding import epsilon, working_dtype
 from fusecheck.oracle.estimate.perturbation import Perturbation
 
 _NORMS = re.compile(r"_?(native|fused)_(layer|group|rms|batch)_norm(_backward)?\.default")
+# What a kernel's wrapper does before its launch, and so before it may fall back.
+_PREPARING = re.compile(r"aten\.(clone|(new_)?(empty|zeros)\w*)\.")
 _ATEN = torch.ops.aten
 _SOFTMAXES = {
     getattr(_ATEN, name).default
@@ -88,14 +92,23 @@ class InSteps(_Mode):
         return values + error if op is _ATEN._log_softmax.default else values * error.exp()
 
 
+def _code_of(function: Any) -> object:
+    """Its own, and not that of a decorator such as torch.no_grad."""
+    function = function.func if isinstance(function, functools.partial) else function
+    return getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
+
+
 class Watched(_Mode):
     """The kernel, as a function that tells whether it did nothing but call its reference."""
 
     def __init__(self, kernel: Any, reference: Any) -> None:
         super().__init__()
         self._kernel, self.named_parameters = kernel, getattr(kernel, "named_parameters", dict)
-        self._code = getattr(getattr(reference, "forward", reference), "__code__", None)
-        self._module = reference if isinstance(reference, torch.nn.Module) else None
+        # Two closures of one function share its code, and only modules can then be told apart.
+        is_shared = _code_of(kernel) is _code_of(reference)
+        is_module = isinstance(reference, torch.nn.Module)
+        self._code = _code_of(reference) if is_module or not is_shared else None
+        self._module = reference if is_module else None
         self._called = self._worked = False
 
     @property
@@ -108,12 +121,12 @@ class Watched(_Mode):
             return self._kernel(*args, **kwargs)
 
     def _call(self, op: Any, args: Any, kwargs: Any) -> Any:
-        is_free = getattr(op, "is_view", False) or op is _ATEN.clone.default
-        if not (self._worked or is_free):
+        if self._code and not (self._worked or getattr(op, "is_view", False)):
             frame: types.FrameType | None = sys._getframe()
             while frame and not self._is_reference(frame):
                 frame = frame.f_back
-            self._called, self._worked = self._called or bool(frame), not frame
+            self._called |= bool(frame)
+            self._worked = not (frame or _PREPARING.match(str(op)))
         return op(*args, **kwargs)
 
     def _is_reference(self, frame: types.FrameType) -> bool:

@@ -35,7 +35,9 @@ def unpacked(text, dtype, shape):
 _FACTS = """\
 def facts(results):
     return {
-        label: (x.dtype, list(x.shape), x.requires_grad) if torch.is_tensor(x) else type(x)
+        label: (x.dtype, list(x.shape), x.requires_grad, x.layout, x.is_meta)
+        if torch.is_tensor(x)
+        else type(x)
         for label, x in results.items()
         if label.startswith(LABEL)
     }

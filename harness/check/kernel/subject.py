@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves
 
 from fusecheck.check.kernel.loading import KERNELBENCH, example_of, functions_of, run_source
+from fusecheck.check.kernel.values import is_float
 from fusecheck.eager.reachable import is_plain_tensor, named_arguments
 from fusecheck.eager.user_file import made_arguments
 from fusecheck.errors import UsageError
@@ -44,17 +45,22 @@ class Subject:
     def __post_init__(self) -> None:
         self.example = self.args, self.kwargs
         self.leaves = tree_leaves(self.example)
+        if not any(map(torch.is_tensor, self.leaves)):
+            self._refuse(
+                "the example holds no tensor. Give the kernel's arguments, with the tensors alone "
+                "or in tuples, lists or dicts"
+            )
         for role in ("kernel", "reference", *["precondition"] * (self.precondition is not None)):
             self._require_function(role, getattr(self, role))
         if self.kernel is self.reference:
             self._refuse("the kernel is the reference itself. Write the reference in plain PyTorch")
-        if not self.tensors:
-            self._refuse("the example holds no tensor. Give the kernel's arguments")
         if not all(map(is_plain_tensor, self.tensors.values())):
             self._refuse("an input is sparse, nested, quantized or meta. Give ordinary tensors")
         if not isinstance(self.dtypes, list | tuple | set):
             self._refuse("the dtypes must be a list, such as [torch.float16, torch.bfloat16]")
         self.dtypes = sorted(checked_names("dtype", self.dtypes, FLOAT)) if self.dtypes else []
+        if self.dtypes and not any(map(is_float, self.tensors.values())):
+            self._refuse("dtypes are listed, but no input is a float that could take them")
         if not isinstance(self.tf32, bool) or not isinstance(self.non_finite, bool):
             self._refuse("TF32 and NON_FINITE must be True or False")
         is_list = isinstance(self.scratch, list | tuple | set)
@@ -126,7 +132,10 @@ def read_subject(text: str, filename: str, device: str) -> Subject:
         _require_names(names)
         kernel, reference = functions_of(names, device)
     with blamed(filename, "making the inputs", "Return the kernel's arguments"), OnDevice(device):
-        args, kwargs = made_arguments(reference, example_of(names))
+        made = example_of(names)
+    # A builtin, or a function of **kwargs, has no names for its parameters.
+    readings = (made_arguments(function, made) for function in (reference, kernel))
+    args, kwargs = max(readings, key=lambda reading: len(reading[1]))
     settings = {name.lower(): names[name] for name in _SETTINGS if name in names}
     return Subject(filename, device, kernel, reference, args, kwargs, **settings)
 

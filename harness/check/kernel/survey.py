@@ -9,16 +9,19 @@ from fusecheck.check.kernel.bounds import Expectation, as_invalid, differ
 from fusecheck.check.kernel.calls import Call, dense_inputs, placed, results_of
 from fusecheck.check.kernel.inputs import Inputs, Lengths
 from fusecheck.check.kernel.layouts import LAYOUTS, SELF_OVERLAPPING
-from fusecheck.check.kernel.modes import Largest
+from fusecheck.check.kernel.modes import Largest, Watched
 from fusecheck.check.kernel.sizes import free_sizes
 from fusecheck.check.kernel.subject import Subject
 from fusecheck.check.kernel.trial import Change, Plan, Trial
 from fusecheck.eager.arguments import dtype_name
+from fusecheck.eager.reachable import is_plain_tensor
 from fusecheck.errors import InvalidCase, UsageError
 from fusecheck.readers.pytorch.module import blamed
 
 # For larger inputs, the reference runs where the kernel does.
 MOST_ON_CPU = 2**20
+# Far more than another order of a sum changes a result by.
+_SAME = 1e-2
 _MEND = "The reference says what is right, so it must work on the example"
 
 
@@ -52,11 +55,17 @@ def survey(subject: Subject, inputs: Inputs) -> Plan:
     plan = _on_cpu_if_possible(subject, inputs, replace(plan, sizes=free_sizes(subject, probe)))
     with blamed(subject.origin, "the reference", _MEND):
         usual = Expectation(subject, inputs.call(plan, Trial()), plan.reference_device)
-    if not usual.computed:
-        raise UsageError(
-            f"{subject.origin}: the reference returns no tensor or number and changes no input, "
-            "so there is nothing to compare. Return its results."
-        )
+    _require_something_to_compare(subject, usual)
+    # On a GPU, a reference's atomic sums differ from call to call.
+    if plan.reference_device == "cpu":
+        _require_the_same_again(subject, inputs.call(plan, Trial()), usual)
+    weights, own = _weights(subject.reference), _weights(subject.kernel)
+    unmatched = (name for name, x in weights.items() if x.requires_grad and name not in own)
+    unvaried = {
+        name: x
+        for name, x in subject.tensors.items()
+        if not (inputs.values[name].is_float or name in usual.written)
+    }
     kept = frozenset(n for n in usual.written if _is_only_filled(n, subject, inputs, plan, usual))
     return replace(
         plan,
@@ -64,7 +73,50 @@ def survey(subject: Subject, inputs: Inputs) -> Plan:
         values={name: each.kinds * (name not in kept) for name, each in inputs.values.items()},
         dtypes=tuple(d for d in subject.dtypes if inputs.dtype and d != dtype_name(inputs.dtype)),
         kept=kept,
+        unmatched=tuple(unmatched) * has_gradients,
+        constant=tuple(name for name, x in (unvaried | weights).items() if _is_constant(x)),
     )
+
+
+def _weights(function: object) -> dict[str, Tensor]:
+    return dict(getattr(function, "named_parameters", dict)())
+
+
+def _is_constant(x: Tensor) -> bool:
+    return is_plain_tensor(x) and x.numel() > 1 and bool((x == x[(0,) * x.ndim]).all())
+
+
+def _require_something_to_compare(subject: Subject, usual: Expectation) -> None:
+    scratch = {id(usual.results[f"input {name}"]) for name in subject.scratch}
+    compared = [x for label, x in usual.computed.items() if id(usual.results[label]) not in scratch]
+    if not usual.computed:
+        why = "returns no tensor or number and changes no input", "Return its results"
+    elif not compared:
+        why = "leaves its results in scratch inputs", "Do not list those as scratch"
+    elif not any(x.numel() for x in compared):
+        why = "gives only empty tensors", "Use an example that has results"
+    else:
+        return
+    raise UsageError(
+        f"{subject.origin}: the reference {why[0]}, so there is nothing to compare. {why[1]}."
+    )
+
+
+def _require_the_same_again(subject: Subject, call: Call, usual: Expectation) -> None:
+    with blamed(subject.origin, "the reference, called again,", _MEND):
+        again = Expectation(subject, call, "cpu")
+    for label, x in usual.computed.items():
+        other, margin = again.results.get(label), _SAME * usual.scale(label)
+        if not (isinstance(other, Tensor) and other.shape == x.shape and _near(x, other, margin)):
+            raise UsageError(
+                f"{subject.origin}: {label} of the reference changes from call to call, so there "
+                "is no single right answer. Pass its state or its random numbers in as tensors."
+            )
+
+
+def _near(first: Tensor, second: Tensor, margin: float) -> bool:
+    first, second = (x.detach().to("cpu", torch.complex128) for x in (first, second))
+    return torch.allclose(first, second, _SAME, margin, equal_nan=True)
 
 
 def _on_cpu_if_possible(subject: Subject, inputs: Inputs, plan: Plan) -> Plan:
@@ -84,18 +136,23 @@ def _require_an_answer(subject: Subject, call: Call) -> None:
         args, kwargs = call.arguments(placed(call, 0)[0]) if subject.precondition else ((), {})
         if subject.precondition and not subject.precondition(*args, **kwargs):
             raise UsageError("the example does not meet the precondition. Change one of them.")
-    before = state()
+    before, reference = state(), Watched(subject.reference, subject.kernel)
     with blamed(subject.origin, f"the reference, on the example on {subject.device},", _MEND):
-        results = results_of(subject.reference, call, dense_inputs(call, subject.device))
+        results = results_of(reference, call, dense_inputs(call, subject.device))
+    if reference.fell_back:
+        raise UsageError(
+            f"{subject.origin}: the reference only calls the kernel. Write it in plain PyTorch."
+        )
     if not torch.equal(before, state()):
         raise UsageError(
             f"{subject.origin}: the reference draws random numbers, so it gives no single right "
             "answer. Make them beforehand and pass them in, or call .eval() on a module."
         )
     for label, x in results.items():
-        if not isinstance(x, Tensor):
+        if not is_plain_tensor(x):
+            what = "tensor that is not dense" if isinstance(x, Tensor) else type(x).__name__
             raise UsageError(
-                f"{subject.origin}: {label} of the reference is a {type(x).__name__}. Return "
+                f"{subject.origin}: {label} of the reference is a {what}. Return ordinary "
                 "tensors or numbers, alone or in a tuple, list or dict."
             )
 

@@ -95,6 +95,10 @@ class Plan:
     # Inputs that the reference only fills, and that the kernel may need to find zeroed.
     kept: frozenset[str] = frozenset()
     reference_device: str = "cpu"
+    # The reference's weights that have gradients, and no namesake in the kernel.
+    unmatched: tuple[str, ...] = ()
+    # Weights, masks and integers whose elements are all equal, as they then stay.
+    constant: tuple[str, ...] = ()
 
     @property
     def example(self) -> Trial:

@@ -25,6 +25,11 @@ KINDS = (
 _POOL = 2**14
 
 
+def is_float(x: Tensor) -> bool:
+    """A float8 tensor holds codes, which keep to the example's."""
+    return x.is_floating_point() and x.element_size() > 1
+
+
 class Values:
     """What one tensor of the example holds, and the rules that its elements seem to follow."""
 
@@ -33,7 +38,7 @@ class Values:
         flat = example.reshape(-1)
         step = len(flat) // _POOL | 1
         self._pool = pool = flat[::step].cpu() if len(flat) else flat.new_zeros(1, device="cpu")
-        self.is_float = example.is_floating_point() and example.element_size() > 1
+        self.is_float = is_float(example)
         self.is_index = example.dtype in (torch.int32, torch.int64) and len(flat) > 0
         self.is_sorted = self.is_distinct = self.has_distinct_rows = self.is_mask = False
         if self.is_float:

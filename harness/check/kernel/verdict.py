@@ -130,6 +130,11 @@ def remarks_of(search: Search) -> Iterator[str]:
     axes = (Member(name, axis) for name, shape in plan.shapes.items() for axis in range(len(shape)))
     if fixed := [str(member) for member in axes if member[:2] not in free]:
         yield f"Not varied, being 1, pinned or fixed by the reference: {', '.join(fixed)}."
+    if constant := ", ".join(plan.constant):
+        yield (
+            f"All elements of {constant} are equal and stay so, which can hide a kernel that "
+            "ignores or misreads them. Give them values that differ."
+        )
     if search.example is None and plan.example.changes:
         yield "The example is too large to check at its own sizes."
     outcomes = [search.usual, *search.alone.values()]
@@ -137,7 +142,7 @@ def remarks_of(search: Search) -> Iterator[str]:
     for alike, count in Counter(map(normalised, reasons)).most_common(3):
         first = next(reason for reason in reasons if normalised(reason) == alike)
         yield f"Refused {counted(count, 'time')}, as with {first[:200]}"
-    if search.counts["differs"]:
+    if search.counts["differs"] and search.usual.status == "right":
         yield "It differs on NaN or infinite inputs. NON_FINITE = True makes that a finding."
     yield (
         "Gradients were compared."
@@ -171,6 +176,11 @@ def doubts_of(search: Search) -> Iterator[str]:
         for changes, outcome in search.alone.items():
             if changes[0] == ("dtype", "", dtype) and outcome.status != "right":
                 yield f"{dtype} is listed but was not checked: {outcome.reason or outcome.status}."
+    if unmatched := ", ".join(search.plan.unmatched):
+        yield (
+            f"The gradients of {unmatched} were not compared, as the kernel has no such weights. "
+            "Name them alike in both modules, pass them as inputs, or freeze them."
+        )
     if search.losses:
         lost = counted(len(search.losses), "input")
         yield f"For {lost} the process died outside the kernel, first with {search.losses[0]}."
