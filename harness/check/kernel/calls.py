@@ -152,7 +152,7 @@ def results_of(function: Any, call: Call, tensors: dict[str, Tensor]) -> dict[st
         for (name, x), gradient in itertools.zip_longest(tracked.items(), gradients):
             found[f"the gradient of {name}"] = torch.zeros_like(x) if gradient is None else gradient
     for label, x in found.items():
-        if isinstance(x, numbers.Number):
+        if isinstance(x, float | numbers.Number):
             found[label] = torch.tensor(x, dtype=torch.float64 if type(x) is float else None)
     return found | {f"input {name}": x for name, x in tensors.items()}
 
