@@ -29,7 +29,6 @@ QUICK_SEED = 0
 QUICK_PROGRAMS = {"cpu": 64, "cuda": 512}
 SLOW_SECONDS = 3600.0
 DIFF_SECONDS = 600.0
-_DIFF_BATCH = 4
 # A first Inductor compile on a busy machine can take a minute.
 DEFAULT_TIMEOUT = 120.0
 # A week. The system's waits overflow at about 25 days.
@@ -76,11 +75,6 @@ class Settings:
     def is_guided(self) -> bool:
         """Feedback depends on timing, so a budget in programs goes without, and is repeatable."""
         return bool(self.seconds or self.focus or self.is_diff)
-
-    def batch(self, backend: str) -> int:
-        """Most of a change's programs are never built, so little is gained by large batches."""
-        own = driver_named(backend).batch
-        return min(own, _DIFF_BATCH) if self.is_diff else own
 
     @property
     def is_narrowed(self) -> bool:

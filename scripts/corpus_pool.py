@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from fusecheck.eager.trace import evaluate, is_small
-from fusecheck.execution.batching import batch_kind
+from fusecheck.execution import batching
 from fusecheck.execution.jobs import Result
 from fusecheck.execution.probes import file_of
 from fusecheck.fuzz.shipped import Shipped
@@ -45,11 +45,8 @@ class Candidate:
 
 def rank(case: Case, result: Result) -> Rank:
     """First those in which a slip would show, then the cheapest, then the least plain."""
-    options, nodes = case.options, case.program.all_nodes
-    cost = 2 + len(nodes) + len(result.code) // 2000 + 5 * int(result.seconds // 2)
-    # These are slow in Python, and those share a batch with few others.
-    cost *= 1 + options.symbolic_sizes
-    cost += 8 * bool(options.switches or not batch_kind(case))
+    nodes = case.program.all_nodes
+    cost = batching.cost(case) + len(result.code) // 2000 + 5 * int(result.seconds // 2)
     leaves = [
         leaf
         for node in nodes
@@ -163,6 +160,6 @@ def shipped(cover: list[Candidate]) -> Shipped:
         for name in each.signal:
             reachers[name].append(numbers[each])
     texts = (msgspec.Raw(msgspec.json.format(case_json(e.case), indent=-1)) for e in numbers)
-    programs = tuple(zip((batch_kind(each.case) for each in numbers), texts, strict=True))
+    programs = tuple(zip((batching.batch_kind(each.case) for each in numbers), texts, strict=True))
     steps = {name: math.ceil(len(found) / _REACHERS) for name, found in reachers.items()}
     return Shipped(programs, {n: tuple(reachers[n][:: steps[n]]) for n in sorted(reachers)})

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from fusecheck.ir.case import AUTOCAST, Call, Case, ValueKind, Values, View, fitted_call
+from fusecheck.ir.case import AUTOCAST, Call, Case, Options, ValueKind, Values, View, fitted_call
 from fusecheck.ir.dtypes import COMPLEX, FLOAT
 from fusecheck.ops import OPS
 from fusecheck.ops.callees import callee
@@ -133,6 +133,10 @@ def further_sizes(p: Parent) -> Case:
     table = {old: p.pick((4 * old + 1, 4 * old, old + 16, old + 33, 2 * old)) for old in grown}
     later = resized_call(program, first, lambda size: table.get(size, size))
     return replace(p.case, calls=tuple(dict.fromkeys((first, later))))
+
+
+def plain_options(p: Parent) -> Case:
+    return replace(p.case, calls=p.case.calls[:1], options=Options())
 
 
 def symbolic_sizes(p: Parent) -> Case:

@@ -22,7 +22,7 @@ CHANGES: dict[Change, float] = {
     input_changes.dtype: 3,
     input_changes.layout: 2,
     input_changes.data: 1,
-    input_changes.symbolic_sizes: 1.5,
+    input_changes.symbolic_sizes: 1,
     input_changes.switch: 1.5,
     input_changes.gradients: 1,
     input_changes.second_call: 0.7,
@@ -55,11 +55,16 @@ _FRESH: dict[Change, float] = {
 _MOST_LAYOUTS = 2
 # How many changes a variation makes. A compile costs the same for several.
 _COUNTS = {1: 5, 2: 3, 3: 1}
+# Of the variations of a case with options: those without, which can share a batch with most others.
+_PLAIN_SHARE = 0.4
 
 
 def draw_variation(choose: Details, vocabulary: Vocabulary, case: Case, other: Case | None) -> Case:
     """The case itself only if it admits no change at all."""
-    varied = start = with_fewest_calls(case)
+    start = with_fewest_calls(case)
+    if choose.chance(_PLAIN_SHARE):
+        start = Parent(choose, vocabulary, start).changed(input_changes.plain_options) or start
+    varied = start
     for _ in range(choose.weighted(_COUNTS)):
         varied = _changed(Parent(choose, vocabulary, varied, other))
     return case if varied is start else with_further_calls(choose, vocabulary, varied)
@@ -67,7 +72,7 @@ def draw_variation(choose: Details, vocabulary: Vocabulary, case: Case, other: C
 
 def _changed(parent: Parent) -> Case:
     # Most of a long program is beside the point.
-    changes = CHANGES | {graph_changes.isolated: 2 * (len(parent.case.program.nodes) - 1)}
+    changes = CHANGES | {graph_changes.isolated: len(parent.case.program.nodes) - 1}
     while any(changes.values()):
         if varied := parent.changed(change := parent.choose.weighted(changes)):
             return varied

@@ -75,6 +75,15 @@ def batch_kind(case: Case) -> str:
     return _WITH_BODIES * has_graphs + f"{zlib.crc32(repr(kind).encode()):x}"
 
 
+def cost(case: Case) -> int:
+    """Roughly how long its check takes, where one more plain op in a batch takes 1."""
+    options, program = case.options, case.program
+    compiling = (2 + len(program.all_nodes)) * len(case.distinct_calls)
+    compiling *= (1 + program.has_gradients) * (1 + options.symbolic_sizes)
+    is_alone = options.switches or options.symbolic_sizes or not is_small(case.calls[0])
+    return compiling + 10 * bool(is_alone)
+
+
 def _writes_shared(case: Case, call: Call) -> bool:
     if len(call.storages) == len(call.views):
         return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fusecheck.change.aim import Aim
 from fusecheck.change.hunks import Hunk
 from fusecheck.execution.probes import file_of, function_of
-from fusecheck.fuzz.corpus import Corpus
+from fusecheck.fuzz.corpus import CANDIDATES, Corpus, likely_cheap
 from fusecheck.fuzz.tasks import Differs
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import Aimed, Totals
@@ -18,8 +18,6 @@ _NEARNESS = (30, 3, 0.01)
 # Of a place's parents, once there are any: programs whose code differs.
 _DIFFERING_SHARE = 0.6
 _DIFFERING_KEPT = 32
-# The smallest of this many of them is varied.
-_TOURNAMENT = 3
 # The corpus is looked through again once it has grown by this much signal, and one for each place.
 _STALE_AFTER = 20
 
@@ -66,7 +64,7 @@ class Aiming:
                 # An outcome that few programs reach says more of each.
                 for key in (keys := corpus.reachers(name)):
                     nearness[key] = nearness.get(key, 0) + weight / len(keys)
-            place.nearness = {key: each / corpus.sizes[key] for key, each in nearness.items()}
+            place.nearness = nearness
 
     def parent(self, choose: random.Random) -> Case | None:
         """Places take turns by chance. One that is blamed already gets few."""
@@ -76,9 +74,9 @@ class Aiming:
             return None
         (place,) = choose.choices(open_places, [0.1 if p.shown.cause else 1 for p in open_places])
         if place.differing and (not place.nearness or choose.random() < _DIFFERING_SHARE):
-            drawn = choose.choices(place.differing, k=_TOURNAMENT)
-            return min(drawn, key=lambda case: len(case.program.nodes))
-        return self._corpus.case(*choose.choices([*place.nearness], [*place.nearness.values()]))
+            return likely_cheap(choose, place.differing)
+        keys = choose.choices([*place.nearness], [*place.nearness.values()], k=CANDIDATES)
+        return likely_cheap(choose, map(self._corpus.case, keys))
 
     def note_touch(self, numbers: tuple[int, ...]) -> None:
         for number in numbers:

@@ -20,6 +20,8 @@ TRIALS = 0.05
 REPLAY, REPLAY_FOR_A_CHANGE = 0.8, 0.35
 # At most this many of its batches go first, for being nearest to the aim.
 NEAREST_BATCHES = 30
+# In the check of a change they are no larger than this, since few programs are near.
+NEAR_BATCH = 8
 # Of the rest: variations near the aim, if there is one.
 AIMED, AIMED_AT_A_CHANGE = 0.3, 0.8
 # The other sources are weighted by their shares of the yield, but by no less than this.

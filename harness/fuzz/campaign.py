@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fusecheck.backends import driver_named
 from fusecheck.change.aim import aim_of
+from fusecheck.execution.batching import cost
 from fusecheck.fuzz import budget, tasks
 from fusecheck.fuzz.aiming import Aiming
 from fusecheck.fuzz.budget import Schedule
@@ -29,10 +31,6 @@ from fusecheck.store.store import Desk, Store
 
 # Of the workers' time. A hang or two among many workers leaves the rest of a night its worth.
 _TOLERATED_STALL = 0.25
-
-
-def _size(case: Case) -> int:
-    return len(case.program.all_nodes) * len(case.distinct_calls)
 
 
 @dataclass
@@ -74,7 +72,8 @@ class Campaign:
         self.stalled_seconds = 0.0
 
     def _open_corpus(self) -> Corpus | None:
-        history, batch = self.store.history, self._settings.batch(self._backend)
+        history, batch = self.store.history, driver_named(self._backend).batch
+        batch = min(batch, budget.NEAR_BATCH) if self._settings.is_diff else batch
         if history:
             return Corpus(history.database, history.lane, history.stamp, batch)
         if not self._settings.is_guided:
@@ -147,7 +146,7 @@ class Campaign:
             return None
         self._times[tasks.SHRINKING] += 1
         # A small one is soon shrunk, and may then explain larger ones.
-        smallest = min(queue, key=lambda s: (not s.failed.is_regression, _size(s.failed.case)))
+        smallest = min(queue, key=lambda s: (not s.failed.is_regression, cost(s.failed.case)))
         queue.remove(suspect := smallest if self._settings.seconds else queue[0])
         return suspect
 

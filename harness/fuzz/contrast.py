@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Sequence
 
 from fusecheck.change.aim import Aim
+from fusecheck.execution.batching import cost
 from fusecheck.execution.build import BuildLost
 from fusecheck.execution.executor import Executor
 from fusecheck.execution.jobs import Result
@@ -17,6 +18,8 @@ from fusecheck.triage.builds import Builds
 
 _MAX_DIFF = 6000
 _STEADY_COMPILES = 3
+# A comparison that shows no difference counts this much more against the share.
+_IN_VAIN = 2
 
 
 class Contrast:
@@ -35,6 +38,8 @@ class Contrast:
                     there = _dry(self._baseline, compiled)
                     if _differ(here, there):
                         self._attribute(self._baseline, members, (compiled, here, there))
+                    else:
+                        self._allowance.spent += _IN_VAIN * there.seconds
         except BuildLost as lost:
             self._send(Said(f"During the run, {lost}", doubt=True))
             self._baseline = None
@@ -47,7 +52,7 @@ class Contrast:
     ) -> None:
         """The baseline's run of the whole is worth nothing without a member, so one is found."""
         has_found = False
-        for case in sorted(members, key=lambda case: len(case.program.nodes)):
+        for case in sorted(members, key=cost):
             if has_found and not self._allowance.is_left:
                 return
             builds = (self._builds.searched, baseline)

@@ -6,11 +6,12 @@ import random
 import sqlite3
 import zlib
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import msgspec
 
+from fusecheck.execution.batching import cost
 from fusecheck.fuzz.shipped import Shipped
 from fusecheck.fuzz.tasks import Saved
 from fusecheck.ir.case import Case
@@ -21,8 +22,8 @@ from fusecheck.store.defects import Stamp
 # Beyond this the oldest go, if they still pass.
 MAX_ENTRIES = 20_000
 MAX_CASE_BYTES = 32_000
-# The rarest of this many is varied.
-_TOURNAMENT = 4
+# The rarest of this many is a candidate for variation, and one of so many candidates is varied.
+_TOURNAMENT, CANDIDATES = 4, 3
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,9 @@ class Corpus:
         self._database, self._lane, self._stamp = database, lane, stamp
         self._batch_size = batch_size
         with database.transaction() as sql:
-            query = "SELECT id, record, length(packed) FROM corpus WHERE lane = ? ORDER BY rowid"
-            rows = sql.execute(query, (lane,)).fetchall()
-        self.entries = {key: database.decoded(record, Entry) for key, record, _ in rows}
-        # In bytes. A change to a small program is cheap, and likely to touch what matters.
-        self.sizes: dict[str, int] = {key: size for key, _, size in rows}
+            query = "SELECT id, record FROM corpus WHERE lane = ? ORDER BY rowid"
+            rows = sql.execute(query, (lane,))
+            self.entries = {key: database.decoded(record, Entry) for key, record in rows}
         self._shipped, self._shipped_keys = dict[str, tuple[int, ...]](), list[str]()
         # The entry that was the first to reach each piece of signal.
         self.holders = {name: key for key, entry in self.entries.items() for name in entry.signal}
@@ -120,13 +119,13 @@ class Corpus:
             return None
         if not is_guided:
             return self.case(choose.choice(keys))
-        key = min(choose.choices(keys, k=_TOURNAMENT), key=self._commonness)
-        self._varied[key] += 1
-        return self.case(key)
+        drawn = (choose.choices(keys, k=_TOURNAMENT) for _ in range(CANDIDATES))
+        rarest = [min(each, key=self._commonness) for each in drawn]
+        self._varied.update(rarest)
+        return likely_cheap(choose, map(self.case, rarest))
 
     def _commonness(self, key: str) -> int:
-        hits = min((self.hits[name] for name in self.entries[key].signal), default=0)
-        return (1 + self._varied[key] + hits) * self.sizes[key]
+        return self._varied[key] + min((self.hits[n] for n in self.entries[key].signal), default=0)
 
     def admit(self, case: Case, signal: Collection[str], kind: str, passed_alone: bool) -> bool:
         """Add a passing case, for the part of `signal` that no other has."""
@@ -151,7 +150,7 @@ class Corpus:
         if not novel:
             return False
         held = self.entries.get(key, replace(entry, signal=()))
-        self.entries[key], self.sizes[key] = replace(held, signal=held.signal + novel), len(data)
+        self.entries[key] = replace(held, signal=held.signal + novel)
         self.holders.update(dict.fromkeys(novel, key))
         row = (self._lane, key, msgspec.json.encode(self.entries[key]), data)
         sql.execute("REPLACE INTO corpus VALUES (?, ?, ?, ?)", row)
@@ -169,6 +168,12 @@ class Corpus:
                 self.entries[key] = entry
                 values = (msgspec.json.encode(entry), self._lane, key)
                 sql.execute("UPDATE corpus SET record = ? WHERE lane = ? AND id = ?", values)
+
+
+def likely_cheap(choose: random.Random, cases: Iterable[Case | None]) -> Case | None:
+    """A variation of a small program is quick to check, and likely to touch what matters."""
+    found = list(filter(None, cases))
+    return choose.choices(found, [1 / cost(case) for case in found])[0] if found else None
 
 
 def _key(data: bytes) -> str:

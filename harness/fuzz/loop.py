@@ -41,7 +41,7 @@ class Loop:
             share = budget.CONTRAST_OF_A_CHANGE if settings.is_diff else budget.CONTRAST
             contrast = Contrast(aim, triage.builds, send, share)
         self._checks = Checks(triage, send, feedback, contrast)
-        self._batcher = Batcher[Program](settings.batch(tested.target.backend))
+        self._batcher = Batcher[Program](tested.driver.batch)
         self._spent: dict[str, float] = {}
 
     def run(self) -> None:
