@@ -12,7 +12,7 @@ import random
 import sys
 import time
 import traceback
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -98,7 +98,8 @@ class Grower:
             vocabulary.constructs
         )
         self._sources = [tasks.VARIED] if focus else self._sources
-        self.drawn, self.gained, self._spent = Counter[str](), Counter[str](), Counter[str]()
+        self.drawn, self._spent = Counter[str](), Counter[str]()
+        self.gained = defaultdict[str, float](float)
 
     def __call__(self, message: Message[Any], /) -> Any:
         match message:

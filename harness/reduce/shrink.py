@@ -11,6 +11,7 @@ from fusecheck.ir import damage
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.layout import STRIDE_TRAITS
 from fusecheck.ir.verdict import Check, Failure, Verdict, same_failure
+from fusecheck.ops import OPS
 from fusecheck.reduce import passes
 from fusecheck.reduce.passes import Pass
 from fusecheck.rewrite import edits, input_edits
@@ -111,7 +112,10 @@ class _Shrinker:
             self._step(_everything_plain)
             self._exhaust(*passes.INPUTS)
             # Trying it all again pays only where inputs may have held several ops in place.
-            if len(self._case.program.all_nodes) <= 2 and len(self._case.calls) == 1:
+            # A composite is several, and its parts may be decided only on plainer data.
+            nodes = self._case.program.all_nodes
+            is_composite = any(OPS[node.op].decomposition for node in nodes)
+            if len(nodes) <= 2 and len(self._case.calls) == 1 and not is_composite:
                 return
             self._exhaust(passes.calls)
 

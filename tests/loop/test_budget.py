@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fusecheck.execution.executor import PROBE
 from fusecheck.fuzz import budget, tasks
 from fusecheck.fuzz.budget import Schedule
 from fusecheck.fuzz.campaign import Campaign
@@ -13,7 +14,7 @@ from fusecheck.settings import Settings
 from fusecheck.store.messages import Suspect
 from fusecheck.store.store import Store
 
-SUSPECT = Suspect("", FailedCase(None, ()), (), None, 0)
+SUSPECT = Suspect("", FailedCase(PROBE, ()), (), None, 0)
 
 
 def simulated(seconds, programs_per_failure, shrink_seconds, programs=None):

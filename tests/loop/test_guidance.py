@@ -63,7 +63,7 @@ def test_a_focus_puts_the_programs_that_reach_it_first(corpus):
     settings = replace(settle(["aot_eager"], "cpu"), focus=("_inductor/lowering.py:rev",))
     aiming = Aiming(aim_of(settings, "aot_eager"), corpus, Totals("inductor", "cpu"))
     corpus.schedule(aiming.closeness())
-    assert corpus.holders[REV] in [saved.key for saved in corpus.next_batch()]
+    assert corpus.next_batch()[0].key in corpus.reachers(REV)
 
 
 def test_holders_of_rare_signal_are_varied_most(corpus, case_of):
