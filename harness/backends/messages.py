@@ -18,6 +18,8 @@ _VARYING = (
     (re.compile(r"(?:/[\w.+-]+){2,}"), "PATH"),
     # Autograd goes on to describe the tensor that was overwritten.
     (re.compile(r"(?<=modified by an inplace operation).*"), ""),
+    # A batch puts its member's number before each name.
+    (re.compile(r"(?<![a-zA-Z\d])p\d+_(?=[a-z]+\d)"), ""),
     (re.compile(r"0x[0-9a-fA-F]+"), "N"),
     (
         re.compile(
