@@ -160,6 +160,10 @@ def test_shapes_do_not_split_an_error():
     assert normalised("size() got () and (2, 3)") == normalised("size() got (4,) and [5]")
 
 
+def test_a_batch_does_not_split_an_error():
+    assert normalised("%p12_t0 of l_p12_x3_ in exp2_t1") == normalised("%t0 of l_x3_ in exp2_t1")
+
+
 def test_an_entry_hides_only_the_error_that_it_wraps_unless_it_names_none(
     campaign, tmp_path, drawing
 ):
