@@ -119,6 +119,14 @@ def test_kernelbench_files_are_read(check):
     assert "fixed by the reference: x.shape[1]" in output
 
 
+def test_a_kernel_that_ignores_a_new_norms_weights_is_wrong(check):
+    text = KERNELBENCH.replace("Linear(width, 4)", "LayerNorm(width)")
+    ignoring = "torch.nn.functional.layer_norm(x, [8])"
+    status, output = check(text.replace("(x @ self.linear.weight.T + self.linear.bias)", ignoring))
+    assert status == 1, output
+    assert [each["repro_fails"] for each in findings()] == [True]
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [

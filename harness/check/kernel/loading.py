@@ -43,6 +43,9 @@ def functions_of(names: dict[str, Any], device: str) -> tuple[Any, Any]:
             pair.append(names[name](*names.get("get_init_inputs", list)()))
         ours, theirs = ({k: v.shape for k, v in each.state_dict().items()} for each in pair)
         if ours == theirs:
+            for weight in (each.data for each in pair[1].parameters() if each.is_floating_point()):
+                # A new norm's ones and zeros would hide a kernel that ignores them.
+                weight += torch.rand_like(weight) / 2 * (weight.unique().numel() == 1)
             pair[0].load_state_dict(pair[1].state_dict())
     kernel, reference = (f.to(device) if isinstance(f, torch.nn.Module) else f for f in pair)
     return kernel, reference
