@@ -43,10 +43,11 @@ class Candidate:
     is_verified: bool = False
 
 
-def rank(case: Case, result: Result) -> Rank:
+def rank(case: Case, result: Result, is_dry: bool) -> Rank:
     """First those in which a slip would show, then the cheapest, then the least plain."""
     nodes = case.program.all_nodes
     cost = batching.cost(case) + len(result.code) // 2000 + 5 * int(result.seconds // 2)
+    cost = cost if is_dry else math.ceil(10 * result.seconds)
     leaves = [
         leaf
         for node in nodes
@@ -137,8 +138,12 @@ class Pool:
                 covered.update(holder.signal if is_small_one else held[holder])
         return kept[::-1]
 
+    def densest(self) -> list[Candidate]:
+        """A cover for a backend on which a small program costs nearly as much as a long one."""
+        return [each for each, gain in _most_new_first(self.candidates) if gain]
 
-def _most_new_first(cover: list[Candidate]) -> Iterator[Candidate]:
+
+def _most_new_first(cover: list[Candidate]) -> Iterator[tuple[Candidate, float]]:
     """The greedy order, so that a short run gets the most signal for its time."""
     seen = set[str]()
     # A gain only ever falls, so one that is still the best when worked out anew is the best.
@@ -150,11 +155,11 @@ def _most_new_first(cover: list[Candidate]) -> Iterator[Candidate]:
             heapq.heappush(heap, entry)
         else:
             seen.update(each.signal)
-            yield each
+            yield each, -entry[0]
 
 
 def shipped(cover: list[Candidate]) -> Shipped:
-    numbers = {each: number for number, each in enumerate(_most_new_first(cover))}
+    numbers = {each: number for number, (each, _) in enumerate(_most_new_first(cover))}
     reachers = defaultdict[str, list[int]](list)
     for each in cover:
         for name in each.signal:

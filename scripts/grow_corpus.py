@@ -64,6 +64,7 @@ class Offer(Message[None]):
     rank: Rank
     signal: frozenset[str]
     source: str
+    is_built: bool
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,9 @@ class Grower:
                 is_new = not drawn <= self.pool.traits
                 self.pool.traits |= drawn
                 return is_new
-            case Offer(case, order, signal, source):
+            case Offer(case, order, signal, source, is_built):
                 names = tuple(map(sys.intern, signal))
-                self.gained[source] += self.pool.add(Candidate(case, order, names))
+                self.gained[source] += self.pool.add(Candidate(case, order, names, is_built))
             case Verified(cases):
                 for number, passed in cases.items():
                     candidate = self.pool.candidates[number]
@@ -205,14 +206,15 @@ def work(settings: Settings, number: int, send: Send) -> None:
         return (case for case in cases if send(IsNew(traits(case))))
 
     def offer(drawn: Case, source: str) -> None:
-        if len(case_json(case := with_fewest_calls(drawn))) > MAX_CASE_BYTES:
+        is_dry = tested.driver.has_dry_run
+        if len(case_json(case := with_fewest_calls(drawn) if is_dry else drawn)) > MAX_CASE_BYTES:
             return
         result = tested.execute(case, observe=True, dry=True)
         signal = dry_signal(result)
         if signal and not tested.driver.observed:
             signal |= label_signal(case, result.verdict.facts)
         if signal:
-            send(Offer(case, rank(case, result), signal, source))
+            send(Offer(case, rank(case, result, is_dry), signal, source, not is_dry))
 
     def verify(task: Verify) -> None:
         further = partial(with_further_calls, Details(""), vocabulary)
@@ -274,7 +276,8 @@ def main() -> None:
         options.state.write_bytes(gzip.compress(pickle.dumps(pool), 1))
     if options.verify_seconds:
         pool.remove(each for each in pool.candidates if not each.is_verified)
-    out, cover = options.out or shipped_path(options.backend, options.device), pool.cover()
+    out = options.out or shipped_path(options.backend, options.device)
+    cover = pool.cover() if driver.batch > 1 else pool.densest()
     write_shipped(out, corpus := shipped(cover))
     ops = sum(len(each.case.program.nodes) for each in cover)
     print(f"{len(cover)} programs of {ops} ops for {len(corpus.reachers)} signal")
