@@ -204,6 +204,10 @@ class Driver:
         """Collects generated code, free of whatever differs between two compiles of one case."""
         yield []
 
+    def searching(self) -> contextlib.AbstractContextManager[None]:
+        """Quicker builds. Whatever fails in one is checked again as users would build it."""
+        return contextlib.nullcontext()
+
     def signal_in(self, code: str) -> Iterable[str]:
         """What generated code shows of a compiler that has no Python to observe."""
         return ()

@@ -120,10 +120,11 @@ def _executed(request: Request) -> Result:
     run = partial(
         measured, judge, case, driver, device, **how, entering=child.entering, leaving=leaving
     )
-    if not request.observe:
-        return run()
-    with OBSERVER.watching() as reached, driver.generating(request.dry) as code:
-        result = run()
+    with driver.searching() if request.survey or request.observe else contextlib.nullcontext():
+        if not request.observe:
+            return run()
+        with OBSERVER.watching() as reached, driver.generating(request.dry) as code:
+            result = run()
     text = "\n".join(code)
     return replace(result, signal=frozenset(reached).union(driver.signal_in(text)), code=text)
 

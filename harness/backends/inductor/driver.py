@@ -134,6 +134,11 @@ class TorchCompileDriver(Driver):
 
         return generating(dry) if self.name == "inductor" else super().generating(dry)
 
+    def searching(self) -> Any:
+        from fusecheck.backends.inductor.unity_build import unity_build
+
+        return unity_build() if self.name == "inductor" else super().searching()
+
     def refusal(self, error: BaseException) -> str | None:
         return dynamo_refusal(error)
 
