@@ -1,6 +1,6 @@
 """The distinct signal that a guided run reaches, beside that of fresh slow programs alone.
 
-python benchmarks/guidance.py --backend NAME --seconds S [--workers N] [--corpus none]
+python benchmarks/guidance.py --backend NAME --guided S --unguided S [--workers N] [--corpus none]
 
 The unguided side shrinks nothing, and its start-up is not timed.
 """
@@ -25,9 +25,8 @@ from fusecheck.triage.labels import label_signal
 
 
 def unguided(options):
-    settings = settle(
-        [options.backend], machine.default_device(), seconds=options.seconds, slow=True
-    )
+    device = machine.default_device()
+    settings = settle([options.backend], device, seconds=options.unguided, slow=True)
     target, vocabulary = (
         observed_target(settings, options.backend),
         settings.vocabulary(options.backend),
@@ -36,7 +35,7 @@ def unguided(options):
 
     def work(executor):
         executor.ask(int)
-        batcher, end = Batcher(executor.driver.batch), time.monotonic() + options.seconds
+        batcher, end = Batcher(executor.driver.batch), time.monotonic() + options.unguided
         while time.monotonic() < end:
             case = campaign_case(options.seed, next(numbers), vocabulary, slow=True)
             for batch in batcher.add(case, case):
@@ -52,7 +51,8 @@ def unguided(options):
 
 def guided(options, folder):
     command = [sys.executable, "-m", "fusecheck", "run", "--slow", "--out", folder]
-    for name in ("backend", "seconds", "workers", "seed", "corpus"):
+    command += ["--seconds", str(options.guided)]
+    for name in ("backend", "workers", "seed", "corpus"):
         command += [f"--{name}", str(getattr(options, name))] * (getattr(options, name) is not None)
     subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
     return read_run(Path(folder))[0].lanes[0]
@@ -61,18 +61,19 @@ def guided(options, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", required=True)
-    parser.add_argument("--seconds", type=float, required=True, help="for each side")
+    for side in ("--guided", "--unguided"):
+        parser.add_argument(side, type=float, help="its seconds, if it is to run")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--corpus")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        lane = guided(options, f"{folder}/run")
-    print(f"guided: {lane.reach.signal:,} signal in {lane.programs:,} programs", flush=True)
-    signal, programs = unguided(options)
-    print(f"unguided: {signal:,} signal in {programs:,} programs")
-    when = next((f"{at} s" for at, count in lane.reach.growth if count >= signal), "never")
-    print(f"ratio {lane.reach.signal / signal:.2f}; the guided run had as much after {when}")
+    if options.guided:
+        with tempfile.TemporaryDirectory() as folder:
+            lane = guided(options, f"{folder}/run")
+        print(f"guided: {lane.reach.signal:,} signal in {lane.programs:,} programs")
+        print("by second:", *(f"{at}: {count}" for at, count in lane.reach.growth[2::3]))
+    if options.unguided:
+        print("unguided: {:,} signal in {:,} programs".format(*unguided(options)))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,6 @@ CHANGES: dict[Change, float] = {
     graph_changes.in_place: 2,
     graph_changes.folded: 1,
     graph_changes.lifted: 2,
-    graph_changes.isolated: 1,
     graph_changes.bypassed: 0.7,
     graph_changes.twinned: 0.7,
     graph_changes.spliced: 2,

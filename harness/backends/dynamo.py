@@ -34,14 +34,9 @@ _REFUSALS = {
     "does not yet handle input mutations on views with different dtypes": "mixed-dtype aliases",
     "does not yet handle non-differentiable view input": "mutated aliases that have no base",
     "does not support RNG ops in recompute regions": "a draw in a checkpoint without gradients",
-    "Could not guard on data-dependent expression": "a guard on a size that depends on data",
-    "Could not extract specialized integer from data-dep": "a guard on a size that depends on data",
 }
 _STUMP = re.compile(r"Error: (/.+\.so): (?:file too short|invalid ELF header)")
-DYNAMO_REFUSALS = (
-    *("exc.FailOnRecompileLimitHit", "exc.Unsupported", "exc.UserError"),
-    *("exc.UncapturedHigherOrderOpError", *_REFUSALS),
-)
+DYNAMO_REFUSALS = ("exc.FailOnRecompileLimitHit", "exc.Unsupported", "exc.UserError", *_REFUSALS)
 
 
 def removed_cut_off_library(traceback: str) -> bool:
@@ -75,8 +70,6 @@ def dynamo_refusal(error: BaseException) -> str | None:
     # Without fullgraph, both break the graph. Only in older torch is one a subclass of the other.
     if isinstance(error, exceptions.Unsupported | exceptions.UserError):
         return "graph break: " + str(error).partition("\n")[0][:80]
-    if isinstance(error, exceptions.UncapturedHigherOrderOpError):
-        return "graph break within a region"
     return stated_reason(error, _REFUSALS)
 
 

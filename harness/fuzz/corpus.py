@@ -121,8 +121,10 @@ class Corpus:
             return self.case(choose.choice(keys))
         drawn = (choose.choices(keys, k=_TOURNAMENT) for _ in range(CANDIDATES))
         rarest = [min(each, key=self._commonness) for each in drawn]
-        self._varied.update(rarest)
-        return likely_cheap(choose, map(self.case, rarest))
+        cases = {key: self.case(key) for key in rarest}
+        chosen = likely_cheap(choose, cases.values())
+        self._varied.update(key for key, case in cases.items() if case is chosen)
+        return chosen
 
     def _commonness(self, key: str) -> int:
         return self._varied[key] + min((self.hits[n] for n in self.entries[key].signal), default=0)
