@@ -31,6 +31,9 @@ _SMALL = 4
 _MOST_COST, _COST_OF_SIGNAL = 25, 2
 _OTHER_WAY = {"+": "-", "-": "+"}
 
+# Signal of its own for a program that was written on purpose, such as a guard's near miss.
+WRITTEN = "written:"
+
 Rank = tuple[bool, int, int]
 
 
@@ -132,6 +135,7 @@ class Pool:
         held, kept, covered = self._held(), [], set[str]()
         for holder in sorted(held, key=lambda each: each.rank)[::-1]:
             is_worth_it = holder.rank[1] <= _MOST_COST + _COST_OF_SIGNAL * len(held[holder])
+            is_worth_it |= any(name.startswith(WRITTEN) for name in held[holder])
             if is_worth_it and not covered.issuperset(held[holder]):
                 kept.append(holder)
                 is_small_one = not holder.rank[0] and len(holder.case.program.nodes) <= _SMALL
@@ -141,6 +145,12 @@ class Pool:
     def densest(self) -> list[Candidate]:
         """A cover for a backend on which a small program costs nearly as much as a long one."""
         return [each for each, gain in _most_new_first(self.candidates) if gain]
+
+
+def programs_of(corpus: Shipped) -> dict[str, bool]:
+    """Each case.json, and whether it was written."""
+    written = {found[0] for name, found in corpus.reachers.items() if name.startswith(WRITTEN)}
+    return {bytes(text).decode(): n in written for n, (_, text) in enumerate(corpus.programs)}
 
 
 def _most_new_first(cover: list[Candidate]) -> Iterator[tuple[Candidate, float]]:

@@ -1,8 +1,8 @@
 """Grows the corpus that ships for a backend and a device.
 
-It begins with the programs of the corpora given as --from, and searches on from those. Where the
-backend has dry runs the search uses only those, and then each chosen program must pass with its
-code built.
+It begins with the programs of the corpora given as --from, and searches on from those. The cases of
+--written are kept whatever they reach. Where the backend has dry runs the search uses only those,
+and then each chosen program must pass with its code built.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from corpus_pool import Candidate, Pool, Rank, rank, shipped
+from corpus_pool import WRITTEN, Candidate, Pool, Rank, programs_of, rank, shipped
 from corpus_seeds import seed_cases, traits
 
 from fusecheck.backends import driver_named
@@ -34,7 +34,7 @@ from fusecheck.fuzz.feedback import dry_signal
 from fusecheck.fuzz.shipped import read_shipped, shipped_path, write_shipped
 from fusecheck.fuzz.sources import Sources
 from fusecheck.ir.case import Case
-from fusecheck.ops.casefile import case_json, parse_case
+from fusecheck.ops.casefile import case_digest, case_json, parse_case
 from fusecheck.readers.seeds import KINDS
 from fusecheck.settings import Settings, settle
 from fusecheck.store.messages import News, Said
@@ -87,8 +87,8 @@ class Verified(Message[None]):
 class Grower:
     """A controller without triage: what fails is only left out."""
 
-    def __init__(self, settings: Settings, pool: Pool, start: list[str], focus: str) -> None:
-        self.pool, self.start, self._focus = pool, deque(start), focus
+    def __init__(self, settings: Settings, pool: Pool, start: dict[str, bool], focus: str) -> None:
+        self.pool, self.start, self._focus = pool, deque(sorted(start.items(), key=lambda s: len(s[0]))), focus
         self.to_verify: deque[Verify] | None = None
         self.failed, self._planned = set[Candidate](), set[Candidate]()
         self._choose, self._parents = random.Random(settings.seed), list[Case]()
@@ -134,7 +134,9 @@ class Grower:
 
     def _draw(self) -> tasks.Draw:
         if self.start:
-            return tasks.Draw(0, tasks.SAVED, parents=(parse_case(self.start.popleft(), "a case"),))
+            text, is_written = self.start.popleft()
+            source = WRITTEN if is_written else tasks.SAVED
+            return tasks.Draw(0, source, parents=(parse_case(text, "a case"),))
         source = max(self._sources, key=self._likely_yield)
         if source in _SEED_TURNS:
             rounds, place = divmod(self.drawn[source], len(_SEED_TURNS[source]))
@@ -196,7 +198,7 @@ def work(settings: Settings, number: int, send: Send) -> None:
         if task.source not in _SEED_TURNS:
             return (
                 task.parents
-                if task.source == tasks.SAVED
+                if task.source in (tasks.SAVED, WRITTEN)
                 else filter(None, [sources.program(task)])
             )
         try:
@@ -214,6 +216,7 @@ def work(settings: Settings, number: int, send: Send) -> None:
         if signal and not tested.driver.observed:
             signal |= label_signal(case, result.verdict.facts)
         if signal:
+            signal |= {WRITTEN + case_digest(case)} if source == WRITTEN else set()
             send(Offer(case, rank(case, result, is_dry), signal, source, not is_dry))
 
     def verify(task: Verify) -> None:
@@ -242,6 +245,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3600, help="for the search")
     parser.add_argument("--verify-seconds", type=float, default=3600, help="at most")
     parser.add_argument("--from", dest="start", type=Path, action="append", default=[])
+    parser.add_argument("--written", type=Path, nargs="+", default=[], metavar="CASE")
     parser.add_argument("--focus", default="", help="only vary what reaches files that match this")
     parser.add_argument("--state", type=Path, help="a pickle of your own, to go on from next time")
     parser.add_argument("--workers", type=int)
@@ -250,10 +254,11 @@ def main() -> None:
     settings = settle([options.backend], options.device, seconds=options.seconds or 1, slow=True)
     settings, driver = replace(settings, timeout=TIMEOUT), driver_named(options.backend)
     settings.target(options.backend).own_build()
-    start = {bytes(text).decode() for p in options.start for _, text in read_shipped(p).programs}
+    start = {k: v for path in options.start for k, v in programs_of(read_shipped(path)).items()}
+    start |= {path.read_text(): True for path in options.written}
     has_state = options.state and options.state.exists()
     pool = pickle.loads(gzip.decompress(options.state.read_bytes())) if has_state else Pool()
-    grower = Grower(settings, pool, sorted(start, key=len), options.focus)
+    grower = Grower(settings, pool, start, options.focus)
     count = options.workers or machine.automatic_workers(options.device, slow=False)
     workers = [Worker(partial(work, settings, number), grower) for number in range(count)]
     began, minutes = time.monotonic(), 0

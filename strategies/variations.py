@@ -37,6 +37,7 @@ CHANGES: dict[Change, float] = {
     graph_changes.in_place: 2,
     graph_changes.folded: 1,
     graph_changes.lifted: 2,
+    graph_changes.isolated: 1,
     graph_changes.bypassed: 0.7,
     graph_changes.twinned: 0.7,
     graph_changes.spliced: 2,
@@ -71,7 +72,8 @@ def draw_variation(choose: Details, vocabulary: Vocabulary, case: Case, other: C
 
 def _changed(parent: Parent) -> Case:
     # Most of a long program is beside the point.
-    changes = CHANGES | {graph_changes.isolated: len(parent.case.program.nodes) - 1}
+    changes = dict(CHANGES)
+    changes[graph_changes.isolated] *= len(parent.case.program.nodes) - 1
     while any(changes.values()):
         if varied := parent.changed(change := parent.choose.weighted(changes)):
             return varied

@@ -114,3 +114,11 @@ def test_the_search_goes_on_without_a_hunk_that_is_blamed(shell, checkout, case_
     assert status == 1, output
     assert "It passes without the change at toy.py:9." in output
     assert [finding["hits"] for finding in shell.summary("run")["findings"]] == [3]
+
+
+@pytest.mark.lengthy
+def test_it_ends_once_every_hunk_is_blamed(shell, checkout):
+    checkout("        return output", "        return output + 1")
+    status, output = shell.run("fusecheck", "diff", "main", *OPTIONS, *SMALL[1:], "--programs=300")
+    assert status == 1, output
+    assert shell.summary("run")["lanes"][0]["programs"] < 30

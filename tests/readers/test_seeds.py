@@ -5,7 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 from fusecheck.backends import driver_for, driver_named
+from fusecheck.eager.arguments import make_arguments
 from fusecheck.execution.judge import judge
 from fusecheck.ops import OPS
 from fusecheck.ops.casefile import case_json, parse_case
@@ -13,7 +16,7 @@ from fusecheck.ops.generic import base_name
 from fusecheck.ops.source import function_source
 from fusecheck.ops.vocabulary import settings_of
 from fusecheck.readers.seeds import KINDS, lone_case, named_ops, seed_case
-from fusecheck.readers.seeds.seed import Seed, Turn
+from fusecheck.readers.seeds.seed import Seed, Turn, case_of_call
 from fusecheck.strategies.choices import Details
 
 INDUCTOR = driver_named("inductor").vocabulary()
@@ -115,3 +118,8 @@ def the_switches_are_those_of_the_installed_torch(drawn):
 
 if __name__ == "__main__":
     Path(sys.argv[1]).write_bytes(pickle.dumps(harvest()))
+
+
+def test_long_operands_of_one_range_get_different_data():
+    case = case_of_call(torch.sub, *(torch.linspace(-1, 1, 100) for _ in range(2)))
+    assert not torch.equal(*make_arguments(case.program, case.calls[0]))

@@ -35,7 +35,7 @@ def described_calls(calls: Sequence[Inputs], index_positions: set[int]) -> tuple
                 storage, room = literal_storage(flat), room - count
             if storage is None and position in kept and not flat.is_floating_point():
                 raise Untraceable("its indices are too many to save in a case")
-            storages.append(storage or over_same_range(flat))
+            storages.append(storage or over_same_range(flat, position))
         described.append(Call(tuple(inputs.places), tuple(storages)))
     return tuple(described)
 
@@ -66,7 +66,8 @@ def _exact_ramp(flat: Tensor) -> Storage | None:
     return ramp if same_bits(storage_contents(ramp), flat) else None
 
 
-def over_same_range(flat: Tensor) -> Storage:
+def over_same_range(flat: Tensor, seed: int) -> Storage:
+    """Each storage needs its own seed, or swapped operands would not show."""
     whole = not flat.is_complex() and (not flat.is_floating_point() or not flat.frac().any())
-    values = Values("whole" if whole else "real", 0, *_value_range(flat))
+    values = Values("whole" if whole else "real", seed, *_value_range(flat))
     return Storage(dtype_name(flat.dtype), len(flat), values)

@@ -1,5 +1,6 @@
 """What the kinds of seed share: a turn's choices, and the recording of calls as a case."""
 
+import itertools
 import random
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -85,16 +86,16 @@ class Recording:
         if r.read_in_python or not 0 < len(program.nodes) <= _MAX_OPS:
             return None
         (call,) = described_calls([r.inputs], set())
-        storages = tuple(map(_shortened, call.storages, r.inputs.storages))
+        storages = tuple(map(_shortened, call.storages, r.inputs.storages, itertools.count()))
         for each in (replace(call, storages=storages), call):
             if case := valid_case(partial(Case, program, (each,))):
                 return canonically_named(settled(case)) if case.program.nodes else None
         return None
 
 
-def _shortened(storage: Storage, flat: torch.Tensor) -> Storage:
+def _shortened(storage: Storage, flat: torch.Tensor, seed: int) -> Storage:
     is_plain = storage.dtype in FLOAT | COMPLEX and bool(flat.isfinite().all())
-    return over_same_range(flat) if is_plain and storage.length > _MAX_LITERALS else storage
+    return over_same_range(flat, seed) if is_plain and storage.length > _MAX_LITERALS else storage
 
 
 def case_of_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Case | None:
