@@ -123,3 +123,8 @@ if __name__ == "__main__":
 def test_long_operands_of_one_range_get_different_data():
     case = case_of_call(torch.sub, *(torch.linspace(-1, 1, 100) for _ in range(2)))
     assert not torch.equal(*make_arguments(case.program, case.calls[0]))
+
+
+def test_a_product_of_batches_stays_one_op():
+    case = case_of_call(lambda a, b: a @ b, torch.rand(2, 3, 4, 5), torch.rand(2, 3, 5, 2))
+    assert [base_name(node.op) for node in case.program.nodes] == ["matmul"]

@@ -116,8 +116,9 @@ class _SpelledCalls(TorchFunctionMode):
         r, kwargs, call = self._recorder, kwargs or {}, None
         if function.__name__ in _READS_DATA:
             r.read_in_python.append(r.name(args[0]))
-        # The records of operators are spelled as operators.
-        if (op := callee_name(function)) and not is_operator(sys._getframe(1)):
+        # The records of operators are spelled as operators, but `@` reaches ATen in pieces.
+        is_kept = function.__name__ == "matmul" or not is_operator(sys._getframe(1))
+        if (op := callee_name(function)) and is_kept:
             with contextlib.suppress(Untraceable):
                 call = SpelledCall(r, op, args, given_keywords(function, kwargs))
         with _AtenCalls(r, "verbatim" if call else "aten"):
