@@ -176,6 +176,8 @@ def _sorted(step: Step) -> Interval:
 
 def _ranking(step: Step) -> Interval:
     x, dim = step.bounds[0], step.attrs["dim"]
+    if not x.lo.ndim:
+        return point(step.result)
     lo, order = x.lo.sort(dim)
     length = lo.shape[dim] - 1
     tangled = x.hi.gather(dim, order).narrow(dim, 0, length) >= lo.narrow(dim, 1, length)
