@@ -23,6 +23,8 @@ from fusecheck.settings import settle
 from fusecheck.strategies.campaign import campaign_case
 from fusecheck.triage.labels import label_signal
 
+_GRACE_SECONDS = 15
+
 
 def unguided(options):
     device = machine.default_device()
@@ -39,7 +41,9 @@ def unguided(options):
         while time.monotonic() < end:
             case = campaign_case(options.seed, next(numbers), vocabulary, slow=True)
             for batch in batcher.add(case, case):
-                result = executor.execute(combined(batch), observe=True, survey=len(batch) > 1)
+                left = min(max(end - time.monotonic(), 0) + _GRACE_SECONDS, target.timeout)
+                how = {"observe": True, "survey": len(batch) > 1, "timeout": left}
+                result = executor.execute(combined(batch), **how)
                 if result.verdict.status == "passed" or len(batch) > 1:
                     labels = () if target.observed else label_signal(case, result.verdict.facts)
                     reached.update(result.signal, labels)

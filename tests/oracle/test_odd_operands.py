@@ -1,5 +1,7 @@
 """What seeds and variations give ops, and their own forms never do."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from correct import reordered_sums
@@ -62,3 +64,11 @@ def test_the_sign_of_a_summed_zero_does_not_decide_a_gradient_at_a_pole(case_of)
     case = case_of("return torch.rsqrt(x.mean(1))", x="torch.full((2, 3), -0.0).requires_grad_()")
     assert case.program.has_gradients
     assert judge(case, driver_for(reordered_sums), "cpu").status == "passed"
+
+
+def test_the_order_of_a_0_dim_tensor_is_known():
+    case = trace_case(lambda x: x.sort(0), X[0])
+    call = case.calls[0]
+    (view,) = call.args
+    view = replace(view, layout=replace(view.layout, sizes=(), strides=()))
+    assert statuses(replace(case, calls=(replace(call, args=(view,)),))) == ["passed", "failed"]

@@ -112,9 +112,7 @@ class Expectation:
         floor = max(floor, torch.finfo(dtype).eps * self.scale(label) * (dtype in _HALVES))
 
         def wide(part: Interval) -> Interval:
-            # Where all errors move a result one way, the samples say nothing of the other.
-            spread = (part.hi - part.lo).nan_to_num(0, 0, 0) / 16
-            return rounded(widened(part, error, floor + spread), dtype)
+            return rounded(widened(part, error, floor), dtype)
 
         bounds = from_parts(*map(wide, bounds.parts())) if eager.is_complex() else wide(bounds)
         return Expected(eager, forget(bounds, point(eager).lo.isnan() & self.frees_nan))

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.fx.node import map_aggregate
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -49,6 +50,8 @@ _SUMS = re.compile(r"add|r?sub|(cum)?sum|(add|b)?mm|mv|dot|arange|\w+_add|index_
 _CANCELLING = re.compile(
     r"gelu|elu|erf|softplus|mish|log_sigmoid|_log_softmax|logsumexp|soft_margin_loss_backward"
 )
+# They subtract a step of their own from 1, and scale the difference by another operand.
+_IN_STEPS = (torch.ops.aten.glu_backward.default,)
 # On integers, they round weights and partial results wherever their kernel chooses.
 _INTERPOLATING = re.compile(r"_?upsample_\w*(linear|cubic|lanczos)")
 # Of equal elements, these may name any.
@@ -149,6 +152,9 @@ class Perturbation(EagerMode):
         if any(map(_is_expanded, written_tensors(op, args, kwargs))):
             # Eager allows only fills there, which do not round.
             return op(*args, **kwargs)
+        if op in _IN_STEPS:
+            with self:
+                return decomposition_table[op](*args, **kwargs)
         if _draws(op, args, kwargs):
             # A twin would draw other numbers, and move the generator on.
             return self._opaque(op(*args, **kwargs), keeps_whole=True)

@@ -86,5 +86,7 @@ def _with_margin(span: Interval, centre: Interval, dtype: torch.dtype) -> Interv
     usual = scatter.kthvalue(len(scatter) // 4 + 1).values if len(scatter) else 0.0
     least = (below + above > 0) * (usual + torch.finfo(dtype).tiny)
     lo, hi = span.lo - below * (MARGIN - 1) - least, span.hi + above * (MARGIN - 1) + least
+    # Where all errors move a result one way, as at a peak, the samples say nothing of the other.
+    spread = (hi - lo).nan_to_num(0, 0, 0) / 16
     # Samples are unrounded, and any result is stored in its dtype.
-    return rounded(Interval(lo, hi), dtype)
+    return rounded(Interval(lo - spread, hi + spread), dtype)
