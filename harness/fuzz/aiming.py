@@ -37,6 +37,11 @@ class Aiming:
         self._places = [_Place(hunk, _shown(hunk, hunk in aim.hunks)) for hunk in aim.places]
         totals.aimed = tuple(place.shown for place in self._places)
 
+    @property
+    def has_leads(self) -> bool:
+        """Whether any program is known to lie near a place, or to get other code for it."""
+        return any(place.differing or place.nearness for place in self._places)
+
     def closeness(self) -> dict[str, float]:
         """For the corpus's entries. Every place's nearest comes before any place's second."""
         self._index()

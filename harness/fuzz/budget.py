@@ -17,17 +17,15 @@ _CUT_OFF_SHARE = 3 / 4
 SHRINKING, PRESSING_SHRINKS = 0.25, 0.5
 TRIALS = 0.05
 # Of the time for programs in a guided run: the corpus, until each of its programs has had a turn.
-REPLAY, REPLAY_FOR_A_CHANGE = 0.8, 0.35
-# At most this many of its batches go first, for being nearest to the aim.
-NEAREST_BATCHES = 30
-# In the check of a change they are no larger than this, since few programs are near.
-NEAR_BATCH = 8
+REPLAY, REPLAY_FOR_A_CHANGE = 0.8, 0.5
+# For each place of the aim, this many of its programs go first, for being the nearest.
+NEAREST = 24
 # Of the rest: variations near the aim, if there is one.
 AIMED, AIMED_AT_A_CHANGE = 0.3, 0.8
 # The other sources are weighted by their shares of the yield, but by no less than this.
 LEAST_SOURCE, LEAST_VARIED = 0.15, 0.7
 # Of a worker's time: comparing generated code with the baseline's.
-CONTRAST, CONTRAST_OF_A_CHANGE = 0.1, 0.3
+CONTRAST, CONTRAST_OF_A_CHANGE = 0.1, 0.2
 # Of a worker's time: finding the program that brought new signal, and timing the baseline.
 FEEDBACK, SAMPLES = 0.05, 0.02
 # A short run goes on trying known issues until they have had this long, and this many a turn.

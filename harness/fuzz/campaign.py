@@ -4,7 +4,7 @@ import atexit
 import tempfile
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -60,10 +60,9 @@ class Campaign:
             self.aiming = Aiming(aim, self.corpus, store.totals)
         store.totals.checks_change = settings.is_diff
         self.reach = ReachLog(store.totals.reach)
-        is_pointed = settings.is_diff or bool(settings.focus)
-        self.mix = Mix(budget.AIMED_AT_A_CHANGE if is_pointed else budget.AIMED)
-        self._near_batches = min(2 * len(aim.places), budget.NEAREST_BATCHES) * is_pointed
-        self._replay_share = budget.REPLAY_FOR_A_CHANGE if is_pointed else budget.REPLAY
+        self._is_pointed = settings.is_diff or bool(settings.focus)
+        self.mix = Mix(budget.AIMED_AT_A_CHANGE if self._is_pointed else budget.AIMED)
+        self._closeness: Mapping[str, float] = {}
         self._unsettled = {each.key: each for each in (history.backlog() if history else ())}
         self._backlog = deque(self._unsettled.values())
         self.tests: dict[int, Programs] = {}
@@ -73,7 +72,6 @@ class Campaign:
 
     def _open_corpus(self) -> Corpus | None:
         history, batch = self.store.history, driver_named(self._backend).batch
-        batch = min(batch, budget.NEAR_BATCH) if self._settings.is_diff else batch
         if history:
             return Corpus(history.database, history.lane, history.stamp, batch)
         if not self._settings.is_guided:
@@ -90,7 +88,8 @@ class Campaign:
             self._is_warm = True
             corpus.add_shipped(read_shipped(shipped_path(self._backend, settings.device)))
         if is_first or not self.tests:
-            corpus.schedule(self.aiming.closeness() if self.aiming else {})
+            self._closeness = self.aiming.closeness() if self.aiming else {}
+            corpus.schedule(self._closeness)
 
     def seat(self, test: Test) -> Seat:
         if test.turn not in self.tests:
@@ -139,7 +138,7 @@ class Campaign:
             len(queue) / max(self.joined - self.left, 1), mean, self.schedule.until_cut_off()
         )
         # A failure that is left unshrunk is still reported, and one that is never met is not.
-        is_pressing &= not (self.corpus and self.corpus.has_due)
+        is_pressing &= not (self.corpus and self.corpus.next_due)
         is_pressing |= queue[0].failed.is_regression
         share = budget.PRESSING_SHRINKS if is_pressing else budget.SHRINKING
         if not (finishing or not self._settings.seconds or self._is_due(tasks.SHRINKING, share)):
@@ -157,8 +156,12 @@ class Campaign:
             return False
         drawing = sum(self.spent.get(source, 0) for source in self.mix.drawn)
         replaying = self.spent.get(tasks.SAVED, 0)
+        has_leads = self._is_pointed and self.aiming and self.aiming.has_leads
+        share = budget.REPLAY_FOR_A_CHANGE if has_leads else budget.REPLAY
         # What lies nearest to the aim waits for nothing.
-        is_due = self._near_batches > 0 or replaying <= self._replay_share * (replaying + drawing)
+        closeness = self._closeness.get(self.corpus.next_due, 0) if self.corpus else 0
+        is_nearest = self._is_pointed and closeness >= 1 / budget.NEAREST
+        is_due = is_nearest or replaying <= share * (replaying + drawing)
         return is_due and self.schedule.is_within(1)
 
     def _unfinished(self) -> Task | None:
@@ -171,8 +174,7 @@ class Campaign:
         return None
 
     def _replay(self) -> Replay | None:
-        while self.corpus and self.corpus.has_due:
-            self._near_batches -= 1
+        while self.corpus and self.corpus.next_due:
             if batch := self.corpus.next_batch():
                 return Replay(batch)
         return None

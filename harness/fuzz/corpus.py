@@ -96,8 +96,9 @@ class Corpus:
         yield from sorted(chunks, key=lambda chunk: -closeness.get(chunk[0], 0))
 
     @property
-    def has_due(self) -> bool:
-        return bool(self._due)
+    def next_due(self) -> str:
+        """The closest entry of the next batch. Empty once all have had their turn."""
+        return self._due[0][0] if self._due else ""
 
     def next_batch(self) -> tuple[Saved, ...]:
         saved = []

@@ -73,7 +73,9 @@ def doubts_of(totals: Totals, findings: Sequence[Finding], fail_on: str) -> Iter
         yield f"Programs for {name} took {totals.slowdown:.0f} times as long as {before}."
     changes = [aimed for aimed in totals.aimed if aimed.is_change]
     if totals.checks_change and not any(aimed.was_tested for aimed in changes):
-        yield f"No program reached the change for {name}: {listed(changes) or 'there is none'}."
+        is_unseen = changes and not any(aimed.is_observed for aimed in changes)
+        lack = "No generated code showed" if is_unseen else "No program reached"
+        yield f"{lack} the change for {name}: {listed(changes) or 'there is none'}."
     if missed := [a for a in totals.aimed if not (a.is_change or a.was_tested)]:
         yield f"No program reached the focus for {name}: {listed(missed)}."
     own = (f for f in findings if (f.backend, f.device) == (totals.backend, totals.device))

@@ -122,3 +122,11 @@ def test_it_ends_once_every_hunk_is_blamed(shell, checkout):
     status, output = shell.run("fusecheck", "diff", "main", *OPTIONS, *SMALL[1:], "--programs=300")
     assert status == 1, output
     assert shell.summary("run")["lanes"][0]["programs"] < 30
+
+
+@pytest.mark.lengthy
+def test_a_change_that_cannot_be_observed_and_has_no_effect_is_no_pass(shell, checkout):
+    checkout("def rewrite", "LIMIT = 3\n\n\ndef rewrite")
+    status, output = shell.run("fusecheck", "diff", "main", *OPTIONS, *SMALL)
+    assert status == 2, output
+    assert "No generated code showed the change for toy:compile on cpu: toy.py:1." in output

@@ -98,7 +98,7 @@ def test_a_regression_that_there_was_no_time_for_is_no_pass(night, build, monkey
     build(CAT)
     assert night("neg")[0] == 1
     monkeypatch.setattr("fusecheck.store.issues.Issues.next_untried", lambda *_, **__: None)
-    monkeypatch.setattr("fusecheck.fuzz.corpus.Corpus.has_due", False)
+    monkeypatch.setattr("fusecheck.fuzz.corpus.Corpus.next_due", "")
     status, summary, _ = night("neg")
     assert (status, "whether this regression is fixed" in summary.problems[0]) == (2, True)
 
