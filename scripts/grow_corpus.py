@@ -88,7 +88,8 @@ class Grower:
     """A controller without triage: what fails is only left out."""
 
     def __init__(self, settings: Settings, pool: Pool, start: dict[str, bool], focus: str) -> None:
-        self.pool, self.start, self._focus = pool, deque(sorted(start.items(), key=lambda s: len(s[0]))), focus
+        self.pool, self._focus = pool, focus
+        self.start = deque(sorted(start.items(), key=lambda item: len(item[0])))
         self.to_verify: deque[Verify] | None = None
         self.failed, self._planned = set[Candidate](), set[Candidate]()
         self._choose, self._parents = random.Random(settings.seed), list[Case]()
