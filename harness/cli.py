@@ -155,6 +155,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.began = time.time() if arguments is not None else psutil.Process().create_time()
         # As `python -m` does, so that module:attribute finds a module in the current folder.
         sys.path.append(str(Path.cwd()))
+        # Or Hypothesis would leave its caches in the current folder, which may be a checkout.
+        caches = Path.home() / ".cache/fusecheck/hypothesis"
+        os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(caches))
         with warnings.catch_warnings(action="ignore"):
             name = "git_bisect" if vars(options).get("git_bisect") else options.command
             with lasting_imports() if arguments is None else contextlib.nullcontext():

@@ -64,6 +64,7 @@ def test_the_hunk_that_breaks_it_is_named_and_the_others_are_accounted_for(
     assert "+        return output + 1" in (shell.folder / "job.md").read_text()
     assert "# &lt;/pre&gt;" in (shell.folder / "run/index.html").read_text()
     assert (shell.folder / "toy.py").read_text() == edited
+    assert not (shell.folder / ".hypothesis").exists()
 
 
 def test_a_change_that_no_program_reaches_is_no_pass(shell, checkout, python_with):
