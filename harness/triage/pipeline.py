@@ -15,8 +15,9 @@ from fusecheck.ir.case import Case
 from fusecheck.ir.signature import UNSHRUNK, Signature, provisional_signature, same_symptom
 from fusecheck.ir.verdict import Check, Evidence, FailedCase, Verdict, same_failure
 from fusecheck.ops.casefile import case_digest
-from fusecheck.reduce.shrink import RACE_REPEATS, Shrunk
+from fusecheck.reduce.shrink import RACE_REPEATS, Shrunk, shrink
 from fusecheck.report.folder import Record
+from fusecheck.report.sources import place_lines
 from fusecheck.store import messages as tell
 from fusecheck.store.issues import Issue
 from fusecheck.store.messages import Suspect
@@ -239,7 +240,15 @@ class Triage:
             self._send(tell.Filed(record, instead_of))
         else:
             self._send(tell.Hit(identity, self.builds.compiles, failed.index, instead_of))
+        if issue.listed and any(node.source for node in failed.case.program.nodes):
+            self._locate(issue, failed)
         return identity
+
+    def _locate(self, issue: Issue, failed: FailedCase) -> None:
+        """A known issue is shown with its own case, which names no line of the user's."""
+        nodes = shrink(failed.case, failed.failure, self._check(failed)).case.program.nodes
+        if lines := place_lines((node.op, node.source) for node in nodes if node.source):
+            self._send(tell.Said(f"Your code meets {issue.signature.id} in {'; '.join(lines)}."))
 
     # Filing.
 

@@ -64,6 +64,7 @@ def test_a_wrong_gradient_is_shrunk_and_once_known_is_still_called_miscompiled(c
     status, output, _ = check(text, backend)
     assert status == 0
     assert f"Miscompiled, by a known issue: {finding['title']}" in output
+    assert f"Your code meets {finding['id']} in tanh at case.py:" in output
 
 
 def test_a_fault_in_a_training_steps_backward_pass_is_shrunk_to_its_op(check):
