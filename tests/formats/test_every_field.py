@@ -22,16 +22,7 @@ def left_at_default(record):
     return [field.name for field in fields if getattr(record, field.name) == field.default]
 
 
-def holds(now, stored):
-    """Whether `now` has all that is stored. Later formats add fields."""
-    if isinstance(stored, dict):
-        return all(key in now and holds(now[key], value) for key, value in stored.items())
-    if isinstance(stored, list):
-        return len(now) == len(stored) and all(map(holds, now, stored))
-    return now == stored
-
-
-def test_a_run_opens_whole():
+def test_a_run_opens_whole(holds):
     summary, (record,) = read_run(STORED / "run")
     stored = json.loads((STORED / "run/summary.json").read_text())
     assert holds({"format": 2, **codec.encode(summary)}, stored)
