@@ -119,7 +119,9 @@ def test_an_eager_kernel_that_reads_beyond_its_operand_makes_the_case_invalid(ca
         ("crashing_eager:crashes_at_once", (0, 1), "failed"),
     ],
 )
-def test_a_crash_of_eager_excuses_no_earlier_call(case_of, backend, offsets, status):
+def test_a_crash_of_eager_excuses_no_earlier_call(case_of, monkeypatch, backend, offsets, status):
+    # Importing the backend replaces it in this process too.
+    monkeypatch.setattr(torch, "sigmoid", torch.sigmoid)
     cases = [case_of("return x.sigmoid()", x=f"torch.ones(4)[{o}:{o + 2}]") for o in offsets]
     case = replace(cases[0], calls=tuple(each.calls[0] for each in cases))
     with Executor(Target(backend, "cpu", 60, ("crashing_eager",))) as executor:

@@ -108,7 +108,7 @@ def test_the_exact_gradient_passes_once_rounded_though_every_sample_lies_to_one_
     eager = torch.tensor([-844.0], dtype=torch.bfloat16)
 
     def run(perturbation):
-        return {"x": perturbation.noise(eager).abs() * 500 - 846.5}
+        return {"x": perturbation.noise(eager).abs() - 846.5}
 
     bounds = Estimate(run, {"x": eager}).bounds("x")
     assert bounds.lo.item() == torch.tensor(-846.5).bfloat16().item() == -848

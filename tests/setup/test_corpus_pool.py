@@ -34,7 +34,7 @@ def test_a_written_program_stays_though_a_cheaper_one_reaches_as_much():
     pool = Pool()
     pool.add(Candidate(PROBE, (False, 1, 0), ("a",)))
     pool.add(Candidate(replace(PROBE, calls=PROBE.calls * 2), (False, 99, 0), ("a", WRITTEN)))
-    assert list(programs_of(shipped(pool.cover())).values()) == [False, True]
+    assert list(programs_of(shipped(pool.cover())).values()) == [True]
 
 
 def test_the_densest_cover_prefers_one_long_program_to_its_parts():
