@@ -1,13 +1,15 @@
 """Which source the next program comes from."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 
 from fusecheck.fuzz import budget, tasks
 
-# What a source is taken to have done before it starts: one useful program, in this many.
+# What a source is taken to have done before it starts: one piece of signal, in this many programs.
 _PRIOR_PROGRAMS, _PRIOR_SECONDS = 20, 10.0
+# A run's first program reaches thousands of pieces, as any other would have.
+_MOST_CREDIT = 100
 
 
 class Mix:
@@ -16,21 +18,37 @@ class Mix:
     def __init__(self, aimed_share: float) -> None:
         self._aimed_share = aimed_share
         self.spent: dict[str, float] = {}
-        self.drawn, self.kept = Counter[str](), Counter[str]()
+        self.drawn = Counter[str]()
+        # For each source: its seconds so far, and the new signal that it brought then.
+        self._gains = defaultdict[str, deque[tuple[float, int]]](deque)
+
+    def credit(self, source: str, signal: int) -> None:
+        self._gains[source].append((self.spent.get(source, 0), min(signal, _MOST_CREDIT)))
+
+    def _rate(self, source: str) -> float:
+        """New signal for each second of the later half of its time."""
+        gains, half = self._gains[source], self.spent.get(source, 0) / 2
+        while gains and gains[0][0] < half:
+            gains.popleft()
+        return (1 + sum(signal for _, signal in gains)) / (half + _PRIOR_SECONDS)
 
     def by_yield(self, sources: list[str], choose: random.Random) -> str:
         """Sources share the time by the signal that each has brought for a second of it."""
-        seconds = {s: self.spent.get(s, 0) + _PRIOR_SECONDS for s in sources}
-        rates = {s: (self.kept[s] + 1) / seconds[s] for s in sources if s != tasks.AIMED}
-        shares = {s: max(r / sum(rates.values()), _least(s)) for s, r in rates.items()}
+        rates = {s: self._rate(s) for s in sources if s != tasks.AIMED}
+        total = sum(rates.values())
+        shares = {s: max(rate / total, _least(s, total)) for s, rate in rates.items()}
         shares[tasks.AIMED] = sum(shares.values()) * self._aimed_share / (1 - self._aimed_share)
-        weights = (shares[s] * (self.drawn[s] + _PRIOR_PROGRAMS) / seconds[s] for s in sources)
-        return choose.choices(sources, list(weights))[0]
+        paces = {
+            s: (self.drawn[s] + _PRIOR_PROGRAMS) / (self.spent.get(s, 0) + _PRIOR_SECONDS)
+            for s in sources
+        }
+        return choose.choices(sources, [shares[s] * paces[s] for s in sources])[0]
 
 
-def _least(source: str) -> float:
+def _least(source: str, total_rate: float) -> float:
     # Signal cannot tell one constant from another, so variations are worth more than they yield.
-    return budget.LEAST_VARIED if source == tasks.VARIED else budget.LEAST_SOURCE
+    varied = budget.LEAST_VARIED * min(budget.SCARCE_SIGNAL / total_rate, 1)
+    return max(budget.LEAST_SOURCE, varied * (source == tasks.VARIED))
 
 
 def in_turn(weights: Mapping[str, float], turns: Counter[str]) -> str:
