@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fusecheck.execution.workers import Message
 from fusecheck.ir.case import Case
+from fusecheck.ir.finding import Place
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import FailedCase, Verdict
 from fusecheck.report.folder import Record
@@ -109,6 +110,8 @@ class Filed(Message[bool]):
     # Whether nothing more will be learnt of it. A `suspect` is queued for that.
     final: bool = True
     suspect: Suspect | None = None
+    # All the hunks to blame, of which the finding holds the first.
+    hunks: tuple[Place, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fusecheck.execution.executor import Executor
 from fusecheck.execution.workers import Send
+from fusecheck.ir.finding import Place
 from fusecheck.ir.signature import Signature
 from fusecheck.ir.verdict import FailedCase, same_failure
 from fusecheck.report.folder import Record
@@ -53,10 +54,10 @@ class Concluder:
         )
         waiting = record.changed(notes=(*record.finding.notes, _UNBLAMED))
         if self._send(Filed(waiting, suspect.identity, final=False)):
-            record = self._with_cause(
-                record, confirmed.traceback if confirmed else "", hunks_to_blame()
-            )
-            self._send(Filed(record, signature.id))
+            hunks = hunks_to_blame()
+            record = self._with_cause(record, confirmed.traceback if confirmed else "", hunks)
+            places = tuple(Place(hunk.file, hunk.line) for hunk in hunks)
+            self._send(Filed(record, signature.id, hunks=places))
 
     def _with_cause(self, record: Record, traceback: str, hunks: Hunks) -> Record:
         tested, finding, case = self._tested, record.finding, record.case

@@ -131,3 +131,13 @@ def test_a_change_that_cannot_be_observed_and_has_no_effect_is_no_pass(shell, ch
     status, output = shell.run("fusecheck", "diff", "main", *OPTIONS, *SMALL)
     assert status == 2, output
     assert "No generated code showed the change for toy:compile on cpu: toy.py:1." in output
+
+
+@pytest.mark.lengthy
+def test_every_hunk_of_a_blamed_set_is_said_to_cause_a_regression(shell, checkout):
+    checkout("map(store, outputs)", "store(each + 1) for each in outputs")
+    checkout("rewrite(function(*inputs))", "rewrite([each + 1 for each in function(*inputs)])")
+    status, output = shell.run("fusecheck", "diff", "main", *OPTIONS, *SMALL)
+    assert status == 1, output
+    assert "toy.py:4: causes a regression" in output
+    assert "toy.py:15: causes a regression" in output
