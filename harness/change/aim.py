@@ -1,6 +1,7 @@
 """What a run aims at: all that differs from its baseline, and what --focus names."""
 
 import functools
+import gc
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -63,6 +64,17 @@ def aim_of(settings: Settings, backend: str) -> Aim:
         )
     else:
         old, libraries = _differing_files(settings, packages)
+    # The collector would walk the syntax trees of hundreds of files, and take half of the time.
+    gc.disable()
+    try:
+        return replace(_aim_at_change(settings, packages, old, libraries), focus=focus)
+    finally:
+        gc.enable()
+
+
+def _aim_at_change(
+    settings: Settings, packages: tuple[str, ...], old: dict[str, bytes], libraries: list[str]
+) -> Aim:
     new, hunks, texts = sources.contents(packages, old), [Hunk(name) for name in libraries], {}
     for file in sorted(old):
         try:
@@ -77,7 +89,7 @@ def aim_of(settings: Settings, backend: str) -> Aim:
             # A night goes on, since a package may ship files for other versions of Python.
             if settings.is_diff:
                 raise UsageError(f"{file} does not parse: {error}. Mend it first.") from None
-    return Aim(tuple(hunks) * settings.is_guided, focus, texts, not (old or libraries))
+    return Aim(tuple(hunks) * settings.is_guided, (), texts, not (old or libraries))
 
 
 def _differing_files(

@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from types import CodeType
 
 from fusecheck.execution.probes import function_name, lines_by_name, nested
@@ -49,6 +49,7 @@ class Source:
         stripped = (_COMMENT.sub("", line).rstrip() for line in self.lines)
         # The lines that hold code, by number.
         self.code = {number: line for number, line in enumerate(stripped, 1) if line}
+        self._probes_of = cache(partial(lines_by_name, file=file))
 
     def units(self, lines: Collection[int]) -> dict[str, range]:
         """The functions and other statements that hold these lines, by their meaning."""
@@ -79,7 +80,7 @@ class Source:
         probes = {
             name
             for code in holders
-            for name, following in lines_by_name(code, self.file).items()
+            for name, following in self._probes_of(code).items()
             if not following.isdisjoint(lines)
         }
         # A decorator or a default has no instruction in its function.

@@ -4,11 +4,13 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from fusecheck.errors import UsageError
 from fusecheck.execution.interrupts import Interrupts
 from fusecheck.ir.finding import Finding, Summary, Totals, Unfinished
+from fusecheck.report.changes import abridged
 from fusecheck.report.folder import Record, RunFolder, append_job_summary, in_reading_order
 from fusecheck.report.progress import Progress
 from fusecheck.report.terminal import closing_lines
@@ -19,6 +21,8 @@ from fusecheck.store.store import Store
 from fusecheck.store.verdict import decided
 
 _SAVE_SECONDS = 2.0
+# Workers wait while the totals are saved.
+_SAVING_SHARE = 0.02
 
 
 class Run:
@@ -31,7 +35,7 @@ class Run:
         # What stopped the run, if it was not the budget.
         self.error = ""
         self._started = datetime.now(UTC).isoformat(timespec="milliseconds")
-        self._saved = time.monotonic()
+        self._next_save = time.monotonic() + _SAVE_SECONDS
         self._folder: RunFolder | None = None
         self._said: dict[str, bool] = {}
         self._numbers = Counter[str]()
@@ -77,16 +81,17 @@ class Run:
 
     def tick(self) -> None:
         """Now and then, save the totals that a kill would lose."""
-        if time.monotonic() - self._saved > _SAVE_SECONDS:
+        if (began := time.monotonic()) > self._next_save:
             self.folder.save_summary(self.summary(complete=False))
-            self._saved = time.monotonic()
+            taken = time.monotonic() - began
+            self._next_save = began + max(_SAVE_SECONDS, taken / _SAVING_SHARE)
 
     def summary(self, complete: bool) -> Summary:
         stores, settings = self.stores.values(), self.settings
         problems = [*self.doubts, *(text for s in stores if complete for text in s.problems())]
         summary = Summary(
             settings.seed,
-            tuple(store.totals for store in stores),
+            tuple(replace(s.totals, aimed=abridged(s.totals.aimed)) for s in stores),
             tuple(record.finding for record in self._records()),
             tuple(issue for store in stores for issue in store.findings.fixed()),
             complete,
