@@ -41,7 +41,8 @@ def compile_and_run(target, case, observes):
 def plain_rate(options, cases, observes):
     driver, waiting = driver_named(options.backend), iter(cases)
     # A seed of its own gives a server of its own, which takes up the empty cache.
-    target = Target(options.backend, machine.default_device(), 120, (), observes, driver.observed)
+    device = machine.default_device()
+    target = Target(options.backend, device, 120, (), int(observes), driver.observed)
 
     def work(executor):
         executor.ask(int)
