@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -21,7 +22,9 @@ def precompiled_patterns() -> list[Any]:
 
     for passes in (pre_grad, joint_graph, post_grad):
         passes.lazy_init()
-    return list(pattern_matcher._known_precompiled_patterns)
+    records: list[Any] = pattern_matcher._known_precompiled_patterns
+    # A tuple in torch 2.13, and a dataclass with the same fields in 2.16.
+    return [r if isinstance(r, tuple) else [getattr(r, f.name) for f in fields(r)] for r in records]
 
 
 @functools.cache
