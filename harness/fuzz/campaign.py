@@ -31,6 +31,8 @@ from fusecheck.store.store import Desk, Store
 
 # Of the workers' time. A hang or two among many workers leaves the rest of a night its worth.
 _TOLERATED_STALL = 0.25
+# So many seeds without one program are no bad luck.
+_BARREN_SEEDS = 30
 
 
 @dataclass
@@ -216,6 +218,13 @@ class Campaign:
             problems.append(
                 f"Gradients were asked for, but no program for {name} had any. Allow a float "
                 "dtype and a differentiable op, or check more programs."
+            )
+        seeds = self.store.totals.coverage.get("seeds", {})
+        is_barren = sum(seeds.values()) >= _BARREN_SEEDS and "gave a program" not in seeds
+        if is_barren and not self._settings.is_narrowed:
+            problems.append(
+                f"None of {sum(seeds.values())} seeds gave a program for {name}, so fusecheck "
+                "cannot trace on this torch. Upgrade fusecheck, or report this to it."
             )
         if regressions := sum(bool(each.evidence.since) for each in self._unsettled.values()):
             problems.append(

@@ -41,12 +41,18 @@ def intercepting(regions: Regions | None) -> Iterator[None]:
                     stack.enter_context(
                         _relayed(inspect.unwrap(getattr(sys.modules[module], name)))
                     )
-            apply = partial(_intercepted, "apply", vars(torch.autograd.Function)["apply"].__func__)
+            original = partial(_bound_to, vars(torch.autograd.Function)["apply"])
+            apply = partial(_intercepted, "apply", original)
             method: Any = classmethod(lambda *args, **kwargs: apply(*args, **kwargs))
             stack.enter_context(mock.patch.object(torch.autograd.Function, "apply", method))
         _recording.append(regions)
         stack.callback(_recording.pop)
         yield
+
+
+def _bound_to(method: Any, owner: type, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a class method, whether torch has it in Python or in C."""
+    return method.__get__(None, owner)(*args, **kwargs)
 
 
 def _relay(*args: Any, _to: Callable[..., Any], **kwargs: Any) -> Any:
