@@ -36,10 +36,13 @@ def compile_and_run(target, case, observes):
         compiled = driver.load(driver.script(case), target.device)
         for index, call in enumerate(case.calls):
             compiled.run(index, make_arguments(case.program, call, target.device))
+        return True
+    return False
 
 
 def plain_rate(options, cases, observes):
     driver, waiting = driver_named(options.backend), iter(cases)
+    ran = []
     # A seed of its own gives a server of its own, which takes up the empty cache.
     device = machine.default_device()
     target = Target(options.backend, device, 120, (), int(observes), driver.observed)
@@ -49,7 +52,7 @@ def plain_rate(options, cases, observes):
         start = time.monotonic()
         for case in waiting:
             with contextlib.suppress(ChildLost):
-                executor.ask(compile_and_run, target, case, observes)
+                ran.append(executor.ask(compile_and_run, target, case, observes))
         return time.monotonic() - start
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(options.workers) as pool:
@@ -57,7 +60,10 @@ def plain_rate(options, cases, observes):
             stack.enter_context(Executor(target, worker=n)) for n in range(options.workers)
         ]
         # The mean, or waiting for the last long program would count against a short loop.
-        return 60 * len(cases) / statistics.mean(pool.map(work, executors))
+        seconds = statistics.mean(pool.map(work, executors))
+    if sum(ran) < 0.8 * len(cases):
+        sys.exit(f"Only {sum(ran)} of {len(cases)} plain compiles ran, so there is no rate.")
+    return 60 * len(cases) / seconds
 
 
 def campaign_rate(options, folder):
@@ -107,4 +113,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    # The compiler's process finds a job by its module's name.
+    import throughput
+
+    throughput.main()

@@ -89,6 +89,15 @@ def test_a_far_slower_build_is_no_pass(night, baseline_with, monkeypatch):
         assert (status, "times as long as" in text) == (INCONCLUSIVE, True), text
 
 
+def test_seeds_that_all_fail_are_no_pass(campaign, drawing, monkeypatch):
+    drawing("return x + y")
+    monkeypatch.setattr("fusecheck.fuzz.campaign._BARREN_SEEDS", 2)
+    # It runs in a child, and gives None.
+    monkeypatch.setattr(sources, "seed_case", print)
+    status, summary, _ = campaign("aot_eager", 5, slow=True)
+    assert (status, "seeds gave a program" in summary.problems[0]) == (INCONCLUSIVE, True)
+
+
 def test_a_generator_that_dries_up_is_no_pass(campaign, case_of, monkeypatch):
     case = case_of("return -x", x="torch.ones(2)")
     monkeypatch.setattr(sources, "examples", lambda *_: [case])
