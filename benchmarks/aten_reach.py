@@ -71,4 +71,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    # The compiler's process finds a job by its module's name.
+    import aten_reach
+
+    aten_reach.main()
