@@ -95,11 +95,18 @@ class Entry:
         return not self.versions or any(parts[: len(known)] == known for known in listed)
 
     def is_comparable_with(self, device: str, environment: Mapping[str, str]) -> bool:
-        """A version that fails on other hardware has not been fixed by passing on this."""
-        if self.device not in ("", device):
+        """A pass shows no fix before the defect came, nor of a version on other hardware."""
+        version = environment.get(self.backend, "")
+        first = min(map(_release, self.versions), default=[])
+        is_older = bool(_release(version)) and _release(version) < first
+        if is_older or self.device not in ("", device):
             return False
-        same_hardware = self.hardware in ("", hardware_of(environment))
-        return same_hardware or not self.lists(environment.get(self.backend, ""))
+        return self.hardware in ("", hardware_of(environment)) or not self.lists(version)
+
+
+def _release(version: str) -> list[int]:
+    """The leading numbers, such as [2, 13, 0] of "2.13.0a0+git"."""
+    return [int(part) for part in re.split(r"[^\d.]", version)[0].split(".") if part]
 
 
 @dataclass(frozen=True)
