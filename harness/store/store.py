@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from fusecheck.execution.workers import Message
 from fusecheck.ir.case import Case
-from fusecheck.ir.finding import Finding, Night, Place, Totals
+from fusecheck.ir.finding import Finding, Night, Totals
 from fusecheck.report.folder import RunFolder
 from fusecheck.store import evidence
 from fusecheck.store import messages as told
@@ -189,9 +189,10 @@ class Store:
         self._has_regressed |= finding.is_regression
         if filed.final or is_first:
             self._output.announce(finding)
-        for aimed in self.totals.aimed:
-            if Place(aimed.file, aimed.line) in filed.hunks:
-                aimed.cause = finding.cause
+        for place in filed.hunks:
+            for aimed in self.totals.aimed:
+                if (aimed.file, aimed.line) == (place.file, place.line):
+                    aimed.cause = finding.cause
         return True
 
     def _note_trial(self, tried: told.Tried, desk: Desk) -> None:
