@@ -113,9 +113,11 @@ def spelled(b: Builder, op: str, arguments: str, *terms: Term, writes: bool = Fa
 
 def chain(b: Builder, x: Value, most: int = 3) -> Value:
     """A few ops, each on the result of the one before."""
+    # A case has few kinds of construct, and what it tests is how they meet.
+    constructs = {name: weight for name, weight in b.swarm.ops.items() if OPS[name].is_construct}
     for _ in range(b.choose.integer(1, most)):
         with b.attempt():
-            x = add_op(b, b.swarm.ops, x)
+            x = add_op(b, constructs if constructs and b.choose.chance(0.15) else b.swarm.ops, x)
     return x
 
 

@@ -108,6 +108,13 @@ class Builder:
     def allows(self, *ops: str) -> bool:
         return all(map(self.swarm.vocabulary.weight, ops))
 
+    def is_constant(self, value: Value) -> bool:
+        """Whether it comes of factories and numbers alone."""
+        constants = set[str]()
+        for node in self.nodes:
+            constants.update(node.results if constants.issuperset(node.reads) else ())
+        return value.name in constants
+
     def emit(self, op: str, *terms: Term, **attrs: Attribute) -> Value:
         """Add an op. Returns its first result, or its target if it works in place."""
         if len(self.nodes) >= self.max_ops or not self.allows(op):

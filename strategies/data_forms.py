@@ -92,16 +92,18 @@ def item(b: Builder, op: Op) -> Value:
     x, choose = subject(b, op, 1, lambda value: value.tensor.numel() > 0), b.choose
     dim, way = axis(b, x), choose.pick(("select", "narrow", "slice", "made", "assign"))
     size, before = x.shape[dim], "slice(None, None, None), " * dim
+    most = size - (way == "select")
+    # Inductor cannot assign to a slice whose end has an unknown sign.
+    is_bounded = way == "assign" or choose.chance(0.4)
+    # The number takes every value that its use accepts, so that further calls try each sign.
+    least = -size if way in ("select", "slice") and not is_bounded else 0
     if x.rank == 1 and way != "select" and b.allows("gt", "sum") and choose.chance(0.5):
         count = b.emit("sum", b.emit("gt", x, 0), dims=(0,), keepdim=False)
     else:
-        count = b.new_input((), "int64", Values("whole", low=0, high=size - (way == "select")))
-    scale, shift = choose.weighted({(1, 0): 4, (-1, size - (way == "select")): 1, (1, -size): 1})
-    scale, shift = (1, 0) if shift < 0 and way in ("narrow", "made", "assign") else (scale, shift)
+        count = b.new_input((), "int64", Values("whole", low=least, high=most))
+    scale, shift = choose.weighted({(1, 0): 3, (-1, least + most): 1})
     if way == "assign" and not x.writable:
         raise DeadEnd
-    # Inductor cannot assign to a slice whose end has an unknown sign.
-    is_bounded = shift >= 0 and (way == "assign" or choose.chance(0.4))
     attrs = {"scale": scale, "shift": shift, "most": size if is_bounded else None}
     region = Region(b, op, count, writes=True)
     with region.body():

@@ -25,7 +25,7 @@ from fusecheck.strategies.calls import CallDrawer, changeable_sizes, draw_calls,
 from fusecheck.strategies.choices import Details, Drawn
 from fusecheck.strategies.embedding import embed
 from fusecheck.strategies.forms import add_op
-from fusecheck.strategies.gradients import perhaps_with_extremum, with_gradients
+from fusecheck.strategies.gradients import with_gradients
 from fusecheck.strategies.kernel_motifs import KERNEL_MOTIFS
 from fusecheck.strategies.motifs import READ_MOTIFS, WRITE_MOTIFS
 from fusecheck.strategies.rewritable import REWRITABLE_MOTIFS
@@ -81,8 +81,7 @@ def perhaps_with_gradients(choose: Drawn, vocabulary: Vocabulary, case: Case) ->
     if not choose.chance(constructs.gradient_share(vocabulary, case.program)):
         return case
     if vocabulary.autograd:
-        details = choose.step()
-        return with_gradients(details, perhaps_with_extremum(details, vocabulary, case))
+        return with_gradients(choose.step(), case)
     return with_backward(choose.step(), vocabulary, case)
 
 

@@ -6,46 +6,15 @@ from fusecheck.eager.arguments import make_arguments
 from fusecheck.eager.backward import has_backward
 from fusecheck.eager.trace import has_constructs, is_small, trace, written_inputs
 from fusecheck.errors import InvalidCase
-from fusecheck.ir.case import Call, Case, GradientLayout, View, make_node
+from fusecheck.ir.case import Call, Case, GradientLayout, View
 from fusecheck.ir.dtypes import FLOAT
 from fusecheck.ops import OPS
-from fusecheck.ops.vocabulary import Vocabulary
 from fusecheck.rewrite.edits import with_program
 from fusecheck.strategies.choices import Details
 
 # Eager's backward formulas meet inf * 0 in such data, so they are no reference there.
 _UNRULY = ("extreme", "wide")
 _LAYOUTS: dict[GradientLayout, float] = {"contiguous": 6, "expanded": 2, "permuted": 1, "gapped": 1}
-_EXTREMUM_SHARE = 0.25
-
-
-def perhaps_with_extremum(choose: Details, vocabulary: Vocabulary, case: Case) -> Case:
-    """The case with one more output: an extremum of a library function of another.
-
-    That backward pass looks for the elements that equal the result. A compiler may compute them
-    anew there, and must then round them as it did before. Drawn ops seldom line this up.
-    """
-    if not (choose.chance(_EXTREMUM_SHARE) and _suits(case)):
-        return case
-    program, infos = case.program, trace(case.program, case.calls[0])
-    floats = [name for name in program.outputs if infos[name].dtype in FLOAT]
-    traces = [trace(program, call) for call in _telling_calls(case)]
-    operands = [n for n in floats if infos[n].shape and all(t[n].layout.numel for t in traces)]
-    functions = [
-        name
-        for name, op in OPS.items()
-        if op.ulps and op.form == "unary" and op.domain == "any" and op.dtypes >= FLOAT
-        if vocabulary.weight(name) and not (op.writes or op.attributes)
-    ]
-    extrema = [name for name in ("amax", "amin") if vocabulary.weight(name)]
-    if not (operands and functions and extrema):
-        return case
-    x, names = choose.pick(operands), program.fresh_names("t")
-    dims = (choose.integer(0, len(infos[x].shape) - 1),)
-    inner = make_node(next(names), choose.pick(functions), x)
-    outer = make_node(next(names), choose.pick(extrema), inner.target, dims=dims, keepdim=False)
-    nodes, outputs = (*program.nodes, inner, outer), (*program.outputs, outer.target)
-    return with_program(case, nodes=nodes, outputs=outputs)
 
 
 def with_gradients(choose: Details, case: Case) -> Case:

@@ -17,6 +17,7 @@ from fusecheck.ir.case import (
     make_node,
     unshared_call,
 )
+from fusecheck.ir.dtypes import FLOAT
 from fusecheck.ir.layout import dense_layout
 from fusecheck.ops import OPS
 from fusecheck.ops.arguments import Arguments, Field
@@ -153,6 +154,21 @@ def regrouped(p: Parent) -> Case:
 def reader(p: Parent, drawn: Callable[[Parent, str], Case] = _reading) -> Case:
     name = p.pick(p.infos)
     return _returning(*_grafted(p.case, drawn(p, name), _position_after(p, name), {"x0": name}))
+
+
+def reduced(p: Parent) -> Case:
+    """An output ends as a loss does, in a pointwise op and a reduction.
+
+    A compiler chooses whether the backward pass keeps the value between them or computes it anew.
+    """
+    name = p.pick(n for n in p.case.program.outputs if n in p.infos and p.infos[n].dtype in FLOAT)
+    guest = _ops_on(
+        p,
+        name,
+        lambda op: op.family == "pointwise" and op.form == "unary" and not op.writes,
+        lambda op: op.family == "reduction",
+    )
+    return _returning(*_grafted(p.case, guest, len(p.case.program.nodes), {"x0": name}))
 
 
 def returned(p: Parent) -> Case:

@@ -12,7 +12,7 @@ from fusecheck.ops.arguments import Arguments, Field, parsed_arguments
 from fusecheck.ops.callees import tensor_functions
 from fusecheck.ops.generic import GETITEM, SETITEM, arguments_of, base_name, is_aten, with_arguments
 from fusecheck.ops.source import expression_source
-from fusecheck.rewrite.edits import with_node
+from fusecheck.rewrite.edits import with_node, with_program
 from fusecheck.strategies.builder import DeadEnd
 from fusecheck.strategies.parameters import (
     AXIS,
@@ -29,14 +29,33 @@ from fusecheck.strategies.parent import Parent
 _NO_SIBLING = re.compile(r"_.*|.*(bessel_[jy]|empty|sparse|mkldnn|cudnn|quant|linalg|as_strided).*")
 # These are torch's own, or make a call asynchronous, or its result or gradient no ordinary tensor.
 _NO_KEYWORD = ("implicit", "non_blocking", "pin_memory", "requires_grad", "sparse", "sparse_grad")
+_SWEEP = 5
 
 
-def constant(p: Parent) -> Case:
-    position, node = p.node(lambda node: len(node.reads) < len(node.args))
+def _has_constant(node: Node) -> bool:
+    return len(node.reads) < len(node.args)
+
+
+def _with_another_constant(p: Parent, node: Node) -> Node:
     args: list[Any] = list(node.args)
     place = p.pick(i for i, arg in enumerate(args) if not isinstance(arg, str))
     args[place] = boundary_number(p.choose, p.subject(node)[1], args[place])
-    return with_node(p.case, position, replace(node, args=tuple(args)))
+    return replace(node, args=tuple(args))
+
+
+def constant(p: Parent) -> Case:
+    position, node = p.node(_has_constant)
+    return with_node(p.case, position, _with_another_constant(p, node))
+
+
+def swept(p: Parent) -> Case:
+    """An op runs again with other constants, since one compile can try several."""
+    position, node = p.node(lambda node: _has_constant(node) and not node.written)
+    others = dict.fromkeys(_with_another_constant(p, node) for _ in range(_SWEEP))
+    names = p.case.program.fresh_names("v")
+    twins = [replace(each, results=tuple(next(names) for _ in node.results)) for each in others]
+    case = with_node(p.case, position, node, *twins)
+    return with_program(case, outputs=(*case.program.outputs, *(each.target for each in twins)))
 
 
 def attribute(p: Parent) -> Case:

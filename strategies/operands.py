@@ -141,7 +141,8 @@ def second_operand(b: Builder, op: Op, x: Value) -> Term:
             return b.new_cpu_scalar(dtype, _DOMAIN_VALUES.get(op.domain, Values("whole")))
         if "numbers" in features and op.domain == "any" and x.dtype != "uint8":
             return b.new_number(number(b, x.dtype))
-    if choose.chance(0.2):
+    # Compilers evaluate what depends on no input by other rules, and a tensor would end that.
+    if choose.chance(0.6 if b.is_constant(x) else 0.2):
         promotes = x.dtype in INT and op.dtypes >= FLOAT and not op.writes and choose.chance(0.3)
         return number(b, "float32" if promotes else x.dtype, op.domain)
     return partner(b, x, compatible_dtypes(op, x), into=op.writes, domain=op.domain)

@@ -20,7 +20,10 @@ from fusecheck.strategies.choices import Choices
 AXIS = re.compile(r"(start_|end_)?(dim|axis)(\d|s|ension)?")
 
 _SMALL = (0, 1, -1, 2, -2, 3, -3, 7, 8, 64)
-_LARGE = (127, -128, 255, 256, 2**15, 2**24 + 1, 10**9, 2**31 - 1, -(2**31), 2**32 + 1, 2**40)
+_NARROW_LIMITS = (127, -128, 255, 256, 2**15, 2**24 + 1)
+# Compilers narrow to 32 bits what seems to fit. These do not, or do until they are computed with.
+_PAST_32_BITS = (2**31, 2**32 + 1, 2**40, -(2**31) - 1)
+_NEAR_32_BITS = (2**31 - 1, -(2**31), 2**30 + 1, -(2**30) - 1)
 _FRACTIONS = (0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 0.125, -0.125, 1.5, -2.5, 0.1, 1e-3, 1e4)
 _INFINITE = (float("inf"), float("-inf"), float("nan"))
 # A schema says only that these are strings.
@@ -100,13 +103,16 @@ def boundary_number(choose: Choices, dtype: str, old: Number = 1) -> Number:
         _SMALL: 2,
         _FRACTIONS: 1 + 2 * (dtype in FLOAT),
     }
-    pools |= {_LARGE: 1 + 2 * (dtype in INT), _INFINITE: 0.5 * (dtype in FLOAT)}
+    pools |= dict.fromkeys((_NARROW_LIMITS, _PAST_32_BITS, _NEAR_32_BITS), 0.4 + (dtype in INT))
+    pools[_INFINITE] = 0.5 * (dtype in FLOAT)
     held = integer_range(dtype) if dtype in INT else range(-(2**15), 2**15 + 1)
     if dtype not in (*INT, "float16"):
         held = integer_range("int64")
-    return choose.pick(
-        [n for n in choose.weighted(pools) if type(n) is float or int(n) in held] or [0]
-    )
+    fitting = {
+        tuple(n for n in pool if type(n) is float or int(n) in held): weight
+        for pool, weight in pools.items()
+    }
+    return choose.pick(choose.weighted({pool: w for pool, w in fitting.items() if pool}))
 
 
 def boundary_integer(choose: Choices, name: str, shape: Sequence[int], old: int = 1) -> int:

@@ -15,6 +15,7 @@ Change = Callable[[Parent], Case]
 CHANGES: dict[Change, float] = {
     node_changes.attribute: 6,
     node_changes.constant: 5,
+    node_changes.swept: 2,
     node_changes.keyword: 3,
     node_changes.spelling: 1.5,
     node_changes.sibling: 2,
@@ -27,6 +28,7 @@ CHANGES: dict[Change, float] = {
     input_changes.gradients: 1,
     input_changes.second_call: 0.7,
     graph_changes.reader: 2,
+    graph_changes.reduced: 1,
     graph_changes.returned: 1.5,
     graph_changes.written: 3,
     graph_changes.interposed: 2.5,
@@ -45,6 +47,7 @@ CHANGES: dict[Change, float] = {
 # What the forms do not draw, with the share of fresh programs that get each.
 _FRESH: dict[Change, float] = {
     node_changes.constant: 0.3,
+    node_changes.swept: 0.1,
     node_changes.attribute: 0.25,
     node_changes.keyword: 0.12,
     node_changes.spelling: 0.12,
@@ -52,6 +55,7 @@ _FRESH: dict[Change, float] = {
     graph_changes.regrouped: 0.06,
     graph_changes.folded: 0.05,
 }
+_TRAINING = {graph_changes.reduced: 0.5, **_FRESH}
 _MOST_LAYOUTS = 2
 # How many changes a variation makes. A compile costs the same for several.
 _COUNTS = {1: 5, 2: 3, 3: 1}
@@ -100,7 +104,7 @@ def with_further_calls(choose: Details, vocabulary: Vocabulary, case: Case) -> C
 
 def with_boundaries(choose: Details, vocabulary: Vocabulary, case: Case) -> Case:
     """A fresh case, often with a boundary value or another spelling somewhere."""
-    for change, share in _FRESH.items():
+    for change, share in (_TRAINING if case.program.has_gradients else _FRESH).items():
         if choose.chance(share):
             case = Parent(choose, vocabulary, case).changed(change) or case
     return case

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fusecheck import trace_case
 from fusecheck.backends import driver_for, driver_named
-from fusecheck.eager.trace import largest_value, trace
+from fusecheck.eager.trace import evaluate, largest_value, trace
 from fusecheck.execution.judge import judge
 from fusecheck.ir.case import Options
 from fusecheck.ops import OPS
@@ -134,3 +134,23 @@ def test_a_factory_that_names_no_device_is_sized_without_allocating():
     node = case.program.nodes[0].with_attrs(arguments=str(2**50))
     huge = with_node(case, 0, node)
     assert largest_value(trace(huge.program, huge.calls[0], shapes_only=True)) == 2**50
+
+
+def test_one_program_tries_an_op_with_several_constants(case_of):
+    found = varied(case_of("return x * 3", x="torch.arange(3)"), node_changes.swept, 20)
+    for each in found:
+        assert len(each.program.outputs) == len(each.program.nodes) > 1
+        assert each.program.nodes[0].args[1] == 3
+    factors = {node.args[1] for each in found for node in each.program.nodes}
+    assert any(2**30 < abs(factor) < 2**31 for factor in factors)
+
+
+def test_a_position_that_is_read_from_data_has_each_sign_in_one_compile():
+    vocabulary = INDUCTOR.restricted(ops=["item", "add"])
+
+    def signs(case):
+        counts = [node.args[0] for node in case.program.nodes if node.op == "item"]
+        values = [evaluate(case.program, call, "cpu") for call in case.calls]
+        return [{bool(each[name] < 0) for each in values} for name in counts]
+
+    assert any({True, False} in signs(campaign_case(0, i, vocabulary)) for i in range(30))
