@@ -117,11 +117,13 @@ def data(p: Parent) -> Case:
 
 def further_data(p: Parent) -> Case:
     """Calls that cost no compile: with data of either sign alone, and with that of some kind."""
-    first, free = p.case.calls[0], set(p.case.program.input_names) - p.constrained
+    free = set(p.case.program.input_names) - p.constrained
+    # Indices and counts keep their range, but are drawn anew for each.
+    anew = _drawer(p).new_values
     if not _admits_any_data(p):
-        return replace(p.case, calls=tuple(dict.fromkeys((*p.case.calls, _drawer(p).new_values()))))
-    further = [_refilled(p, first, free, "real", span) for span in ((-4, -1), (1, 8))]
-    further.append(_refilled(p, first, free, p.pick(_KINDS), (-4, 4)))
+        return replace(p.case, calls=tuple(dict.fromkeys((*p.case.calls, anew(), anew()))))
+    further = [_refilled(p, anew(), free, "real", span) for span in ((-4, -1), (1, 8))]
+    further.append(_refilled(p, anew(), free, p.pick(_KINDS), (-4, 4)))
     return replace(p.case, calls=tuple(dict.fromkeys((*p.case.calls, *further))))
 
 
