@@ -93,10 +93,9 @@ def item(b: Builder, op: Op) -> Value:
     dim, way = axis(b, x), choose.pick(("select", "narrow", "slice", "made", "assign"))
     size, before = x.shape[dim], "slice(None, None, None), " * dim
     most = size - (way == "select")
-    # Inductor cannot assign to a slice whose end has an unknown sign.
-    is_bounded = way == "assign" or choose.chance(0.4)
+    is_bounded = choose.chance(0.4)
     # The number takes every value that its use accepts, so that further calls try each sign.
-    least = -size if way in ("select", "slice") and not is_bounded else 0
+    least = -size if way in ("select", "slice", "assign") and not is_bounded else 0
     if x.rank == 1 and way != "select" and b.allows("gt", "sum") and choose.chance(0.5):
         count = b.emit("sum", b.emit("gt", x, 0), dims=(0,), keepdim=False)
     else:

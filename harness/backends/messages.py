@@ -34,8 +34,11 @@ _VARYING = (
 _ADVICE = re.compile(
     r"\n+(?:Set TORCH|You can suppress|While executing|Original traceback).*", re.S
 )
-# Dynamo gives the errors of all meta kernels one headline.
-_FAKE_TENSOR_ERROR = re.compile(r"""\n.* with fake tensors: .*?: got \w+\((['"])(.*)\1\)""")
+# Dynamo gives the errors of all meta kernels one headline, and Triton heads each with its place.
+_WRAPPERS = (
+    re.compile(r"""\n.* with fake tensors: .*?: got \w+\((['"])(?P<inner>.*)\1\)"""),
+    re.compile(r"\Aat \d+:\d+:(?s:.*)\n *\^\n(?P<inner>.+)"),
+)
 
 
 def well_formed(text: str) -> str:
@@ -79,8 +82,8 @@ def python_error_identity(error: BaseException) -> tuple[str, str]:
     site, kind = well_formed(site), type(error).__name__
     where = f"\nRaised in {site.removesuffix(': ')}" if site else ""
     identity = f"{site}{kind}: {normalised(headline)}".strip()
-    if wrapped := _FAKE_TENSOR_ERROR.search(text):
-        identity += BECAUSE + normalised(wrapped[2])
+    for wrapped in filter(None, (wrapper.search(text) for wrapper in _WRAPPERS)):
+        identity += BECAUSE + normalised(wrapped["inner"])
     return identity, shortened(f"{kind}: {text}") + where
 
 

@@ -238,6 +238,9 @@ def dtypes(case: Case, failure: Failure) -> Iterator[Candidate]:
 
 
 def values(case: Case, failure: Failure) -> Iterator[Candidate]:
+    for position, node in enumerate(case.program.nodes):
+        if edits.has_large_constant(node):
+            yield partial(edits.with_small_constants, case, position)
     kinds = {storage.values.kind for call in case.calls for storage in call.storages}
     if not kinds <= {"ramp", "distinct"}:
         yield partial(input_edits.with_plain_values, case)

@@ -1,5 +1,6 @@
 """Edits to a case's program. Each may give an invalid case, or raise InvalidCase."""
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from fusecheck.ir.case import (
     Input,
     Node,
     Number,
+    Operand,
     Program,
     Storage,
     Values,
@@ -36,6 +38,20 @@ def with_node(case: Case, position: int, *nodes: Node) -> Case:
     old = case.program.nodes
     nodes = tuple(node.in_place_of(old[position]) for node in nodes)
     return with_program(case, nodes=(*old[:position], *nodes, *old[position + 1 :]))
+
+
+def _is_large(arg: Operand) -> bool:
+    return not isinstance(arg, str) and 2**15 <= abs(arg) < math.inf
+
+
+def has_large_constant(node: Node) -> bool:
+    return any(map(_is_large, node.args))
+
+
+def with_small_constants(case: Case, position: int) -> Case:
+    node = case.program.nodes[position]
+    args = tuple(type(arg)(3) if _is_large(arg) else arg for arg in node.args)
+    return with_node(case, position, replace(node, args=args))
 
 
 def canonically_named(case: Case) -> Case:

@@ -21,6 +21,7 @@ from fusecheck.ops.migrations import RENAMED_OPS
 from fusecheck.ops.record import Op
 from fusecheck.ops.vocabulary import listed_spelling
 from fusecheck.rewrite.decompose import decomposed
+from fusecheck.rewrite.edits import has_large_constant
 from fusecheck.rewrite.input_edits import constrained_inputs, structural_inputs
 
 # No shrunk case keeps this many elements unless it needs them.
@@ -31,6 +32,7 @@ _DTYPE_CLASSES = {"float16": "half", "bfloat16": "half", "int32": "integer", "in
 _DTYPE_CLASSES |= {"int8": "byte", "uint8": "byte", "int16": "byte", "complex128": "complex64"}
 _DTYPE_CLASSES |= dict.fromkeys(FLOAT8, "float8")
 
+_EXTREME = "values:extreme"
 
 # Features of a case as a whole, each with its test.
 _FLAGS: dict[str, Callable[[Case], object]] = {
@@ -41,6 +43,7 @@ _FLAGS: dict[str, Callable[[Case], object]] = {
     "calls:history": lambda case: case.history,
     "output:input": lambda case: set(case.program.input_names) & set(case.program.outputs),
     "output:repeated": lambda case: len(set(case.program.outputs)) < len(case.program.outputs),
+    _EXTREME: lambda case: any(map(has_large_constant, case.program.nodes)),
     "ops:spelled": lambda case: any(
         OPS[node.op].generic and not is_aten(node.op) for node in case.program.nodes
     ),
@@ -53,7 +56,6 @@ GRADIENT_LAYOUTS: dict[str, GradientLayout] = {
     f"option:{layout}-output-gradients": layout for layout in get_args(GradientLayout)[1:]
 }
 _SHARED, _SEVERAL_WRITTEN = "input:shared-storage", "written:several-inputs"
-_EXTREME = "values:extreme"
 # No finding has this. It narrows an entry whose defect does not show on small whole numbers.
 PARTICULAR_DATA = "values:particular"
 ANY_OP = "any:op"
@@ -95,7 +97,7 @@ def _spellings(ops_registered: int) -> dict[str, str]:
     spellings = {key.replace(":aten.", ":"): name for key, name in spellings.items()} | spellings
     spellings |= {f"op:{old}": spellings[f"op:{new}"] for old, new in RENAMED_OPS.items()}
     spellings |= {f"dtype:{dtype}": dtype_feature(dtype) for dtype in ALL}
-    features = {*spellings.values(), *_FLAGS, *_SIZES, _SHARED, _SEVERAL_WRITTEN, _EXTREME}
+    features = {*spellings.values(), *_FLAGS, *_SIZES, _SHARED, _SEVERAL_WRITTEN}
     features.update(FINE_FEATURES, GRADIENT_LAYOUTS, [ANY_OP, SEVERAL_OPS, PARTICULAR_DATA])
     features.update(f"any:{name}" for op in OPS.values() for name in (op.family, "write"))
     features.update(f"{group}:{trait}" for group in ("layout", "written") for trait in TRAITS)
@@ -218,6 +220,9 @@ def _call_features(case: Case, call: Call) -> Iterator[str]:
     shared = len({view.storage for view in call.views}) < len(call.views)
     if shared:
         yield _SHARED
+    # A draw is as an input.
+    drawn = {infos[node.target].dtype for node in program.nodes if OPS[node.op].is_random}
+    yield from map(dtype_feature, drawn - {"float32"})
     if len({infos[name].root for name in written}) > 1:
         yield _SEVERAL_WRITTEN
     for parameter, arg in zip(program.inputs, call.args, strict=True):

@@ -171,9 +171,9 @@ def _refuse_excess(text: str, path: Path) -> None:
 
 
 def migrated_error(error: str, version: int) -> str:
-    """Format 2 only added fields. In it and in 1, Dynamo's bare wrapper matched all it wraps."""
-    is_bare = error.endswith("when making fake tensor call") and BECAUSE not in error
-    return f"{error}{BECAUSE}*" if version < 3 and is_bare else error
+    """Format 2 only added fields. In it and in 1, a bare wrapper matched all that it wraps."""
+    is_bare = error.endswith(("when making fake tensor call", "CompilationError: at N:N:"))
+    return f"{error}{BECAUSE}*" if version < 3 and is_bare and BECAUSE not in error else error
 
 
 def _respelled(entry: Entry) -> Entry:

@@ -194,7 +194,7 @@ def _wanted(site: Site, features: Collection[str], wired: Collection[str]) -> _W
     is_any = is_any or (not features and (own in GLUE or family in _LOWERED_ALIKE))
     kind = ANY_OP if ANY_OP in features else family if is_any else own
     is_pointwise = OPS[node.op].elementwise
-    # Shrinking leaves constants as they were drawn, and only an identity's is likely to matter.
+    # Shrinking leaves small constants as they were drawn. Only an identity's is likely to matter.
     telling = (0, 1) if is_pointwise and not is_any else ()
     operands = tuple(
         (None if is_pointwise and position != node.written_operand else position, arg, traits)

@@ -52,6 +52,16 @@ def cast_is_one_off(name, run, args):
     return run(*args) + 1 if name == "_to_copy" else None
 
 
+@replacing
+def product_is_narrowed(name, run, args):
+    return run(*args).int().long() if name == "mul" else None
+
+
+@replacing
+def product_is_one_off(name, run, args):
+    return run(*args) + 1 if name == "mul" else None
+
+
 def _in_some_compiles(fault, share):
     return lambda function: fault(function) if random.SystemRandom().random() < share else function
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fusecheck import UsageError, load_case, save_case
-from fusecheck.backends.messages import normalised
+from fusecheck.backends.messages import normalised, python_error_identity
 from fusecheck.settings import SHIPPED
 from fusecheck.triage.accepting import append_entry, entry_for
 from fusecheck.triage.features import present_features
@@ -196,6 +196,27 @@ def test_a_defect_of_two_casts_does_not_cover_one_of_a_single_cast(cli, case_of,
     assert status("return (-x).long().double().cumsum(0)") == 0
     build("second_cast_is_one_off", "cast_is_one_off")
     assert status("return x.double()") == 1
+
+
+def test_a_defect_of_a_large_constant_does_not_cover_one_of_any(cli, case_of, build, tmp_path):
+    def status(body, *more):
+        save_case(case_of(body, x="torch.arange(2, 6)"), tmp_path / "case.json")
+        return cli("check", "case.json", "--backend", "builds:Compiler", *more)[0]
+
+    build("product_is_narrowed")
+    assert status("return x * 2**40", "--out", "first") == 1
+    assert cli("accept", "first")[0] == 0
+    assert status("return x * 2**41") == 0
+    build("product_is_narrowed", "product_is_one_off")
+    assert status("return x * 5") == 1
+
+
+def test_tritons_errors_differ_by_more_than_their_place():
+    def identity(line, reason):
+        text = f"at {line}:11:\ndef kernel():\n    y = x.to(t)\n        ^\n{reason}"
+        return python_error_identity(RuntimeError(text))[0]
+
+    assert identity(8, "cannot cast") == identity(9, "cannot cast") != identity(8, "no such op")
 
 
 def test_an_entry_that_does_not_count_its_ops_still_matches(cli, case_of, build, tmp_path):
