@@ -47,8 +47,8 @@ class _Unrounded(TorchFunctionMode):
 
     def __torch_function__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.__name__
-        if name.startswith(("rand", "dropout")):
-            # To run it twice would draw twice.
+        if name.startswith(("rand", "dropout", "_op_")):
+            # To run it twice would draw twice, and no compiler can widen a custom op.
             return op(*args, **kwargs)
         given = tensors_among([*args, *kwargs.values()])
         versions = [t._version for t in given]

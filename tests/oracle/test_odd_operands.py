@@ -10,6 +10,7 @@ from fusecheck import trace_case
 from fusecheck.backends import driver_for
 from fusecheck.errors import UsageError
 from fusecheck.execution.judge import judge
+from fusecheck.ir.case import make_node
 from fusecheck.rewrite.edits import with_node
 from fusecheck.rewrite.input_edits import retyped
 
@@ -36,6 +37,8 @@ def statuses(case):
         lambda x: torch.complex(x.sin(), x.cos()).conj().imag + 1,
         lambda x: torch.cat([x.to(torch.float8_e5m2)] * 2),
         lambda x: F.scaled_dot_product_attention(x, x.expand(3, 4, 6), x),
+        lambda x: F.avg_pool1d((9 * x).long(), 2),
+        lambda x: torch.complex(x, x).add_(x.double() / 3),
     ],
 )
 def test_eager_passes_and_a_wrong_result_does_not(function):
@@ -72,3 +75,12 @@ def test_the_order_of_a_0_dim_tensor_is_known():
     (view,) = call.args
     view = replace(view, layout=replace(view.layout, sizes=(), strides=()))
     assert statuses(replace(case, calls=(replace(call, args=(view,)),))) == ["passed", "failed"]
+
+
+def test_a_draw_in_other_words_than_its_records_is_invalid():
+    case = trace_case(lambda x: -x, X)
+    spelled = make_node(case.program.nodes[0].target, "torch.rand_like", "x", arguments="{0}")
+    assert (
+        statuses(with_node(case, 0, replace(spelled, args=case.program.input_names)))
+        == ["invalid"] * 2
+    )

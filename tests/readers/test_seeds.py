@@ -75,7 +75,8 @@ def most_turns_give_a_case_that_eager_passes(drawn):
     assert len(cases) >= 48
     for case in cases:
         assert parse_case(case_json(case), "case.json") == case
-        assert judge(case, driver_for(lambda function: function), "cpu").status == "passed"
+        verdict = judge(case, driver_for(lambda function: function), "cpu")
+        assert verdict.status == "passed", f"{verdict.reason}\n{case_json(case)}"
 
 
 def a_case_depends_on_its_seed_and_turn_alone(drawn):

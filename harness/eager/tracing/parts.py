@@ -14,6 +14,7 @@ from fusecheck.eager.tracing.recorder import Declined, Recorder
 from fusecheck.eager.tracing.tracer import Level, Tracing
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Node, Program, make_node
+from fusecheck.ops import OPS
 from fusecheck.ops.generic import base_name
 
 
@@ -46,6 +47,8 @@ def traced_parts(
         raise InvalidCase(f"{node.op}: {str(error).partition(chr(10))[0]}") from None
     if len(results) != len(node.results) or r.read_in_python:
         raise InvalidCase(f"{node.op}: its results are not the node's, or depend on data")
+    if any(OPS[part.op].is_random for part in r.nodes):
+        raise InvalidCase(f"{node.op}: only an op with a record can draw random numbers")
     stores = {storage_id(r.values[name]) for part in r.nodes for name in part.written}
     declared = {storage_id(tensors[name]) for name in node.written}
     is_relaid = layouts != [*map(layout_of, tensors.values())]

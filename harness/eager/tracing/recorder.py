@@ -227,4 +227,6 @@ def has_bounded_dtypes(op: str, operands: Sequence[Any]) -> bool:
     dtypes = {dtype_name(x.dtype) for x in operands if isinstance(x, Tensor)}
     dtypes.update("float64" for x in operands if isinstance(x, float))
     lacking = (kind for kind in (FLOAT, FLOAT8, COMPLEX) if not kind & OPS[op].dtypes)
-    return OPS[op].rule == "move" or not any(kind & dtypes for kind in lacking)
+    # Other ops of floats promote integers, where a layer computes in them.
+    is_integer_layer = OPS[op].family == "layer" and dtypes.isdisjoint(OPS[op].dtypes)
+    return OPS[op].rule == "move" or not (is_integer_layer or any(k & dtypes for k in lacking))

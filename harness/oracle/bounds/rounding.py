@@ -112,6 +112,8 @@ def converted(x: Interval, dtype: torch.dtype) -> Interval:
         real, imag = x.parts()
         if dtype == torch.bool:
             return corners(torch.logical_or, converted(real, dtype), converted(imag, dtype))
+        if dtype == torch.complex64:
+            return from_parts(rounded(real, torch.float32), rounded(imag, torch.float32))
         return x if dtype.is_complex else converted(real, dtype)
     if dtype.is_complex:
         real = converted(x, dtype.to_real())
