@@ -68,7 +68,7 @@ def edited_tree(folder, edits):
 
 def fusecheck(words, environment, out, stops_at_blame):
     """Returns its exit status, the seconds to its first regression, and its summary."""
-    words = [*words, "--backend", "inductor", "--out", str(out)]
+    words = [*words, *["--backend", "inductor"] * ("--backend" not in words), "--out", str(out)]
     words += ["--baseline", f"env PYTHONPATH= {sys.executable}"] * (words[0] == "diff")
     began, first, pipes = time.monotonic(), None, {"stdout": subprocess.PIPE, "text": True}
     command = [sys.executable, "-m", "fusecheck", *words]
