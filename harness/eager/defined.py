@@ -99,7 +99,7 @@ def _require_one_answer(node: Node, operands: Sequence[Any]) -> None:
         places = given["indices"].flatten(-int(name[-2])).sort().values
         is_defined = bool(places.diff().all())
     elif (samples := given.get("random_samples")) is not None:
-        is_defined = bool(((samples >= 0) & (samples < 1)).all())
+        is_defined = bool(((samples >= 0) & (samples < 1)).all()) and min(given["kernel_size"]) > 0
     elif given.get("accumulate"):
         is_defined = True
     else:

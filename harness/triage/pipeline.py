@@ -325,11 +325,18 @@ class Triage:
         tries = (
             1 if evidence.since and not issue.since else max(_TRIAL_COMPILES, 3 * evidence.tries)
         )
+        verdicts = []
         for attempt in range(tries):
             fresh = evidence.tries > 1 and attempt > 0
-            verdict = tested.check(issue.case, repeats=RACE_REPEATS, timeout=timeout, fresh=fresh)
-            if verdict.status != "passed":
+            last = tested.check(issue.case, repeats=RACE_REPEATS, timeout=timeout, fresh=fresh)
+            verdicts.append(last)
+            # A stray access crashes in more than one way, so its own may yet show.
+            is_other_crash = any(
+                f.kind == "crash" and not same_symptom(issue.signature, f) for f in last.shortfalls
+            )
+            if last.status != "passed" and not is_other_crash:
                 break
+        verdict = next((each for each in verdicts[::-1] if each.status != "passed"), last)
         if failure := next(
             (f for f in verdict.shortfalls if same_symptom(issue.signature, f)), None
         ):

@@ -6,6 +6,7 @@ The variable FAULTS names them, or else the file FAULTS_FILE, which by default i
 import itertools
 import os
 import random
+import signal
 import time
 from pathlib import Path
 
@@ -79,6 +80,12 @@ def neg_is_wrong_in_every_other_compile(function):
         return function if (tally.tell() + tally.write(".")) % 2 == 0 else neg_is_one_off(function)
 
 
+def _crash(_):
+    is_first = not Path("crashed").exists()
+    Path("crashed").touch()
+    signal.raise_signal(signal.SIGABRT if is_first else signal.SIGSEGV)
+
+
 def takes_its_time(function):
     time.sleep(1.5)
     return function
@@ -88,6 +95,7 @@ round_is_one_off = _on("round", lambda result: result + 1)
 neg_is_sloppy = _on("neg", lambda result: result * 1.001)
 neg_gives_zeros = _on("neg", lambda result: result * 0)
 neg_is_declined = _on("neg", declines)
+crashes_in_two_ways = _on("flip", _crash)
 neg_hangs = _on("neg", lambda _: time.sleep(600))
 neg_exhausts_memory = _on("neg", lambda _: torch.empty(2**50))
 neg_is_wrong_in_some_compiles = _in_some_compiles(neg_is_one_off, 0.5)

@@ -37,3 +37,10 @@ def test_they_are_invalid(op, arguments, good, bad):
     require_defined(node, good)
     with pytest.raises(InvalidCase, match="an operand repeats, or is unsorted, out of range"):
         require_defined(node, bad)
+
+
+def test_a_window_of_no_size_is_invalid():
+    op, arguments, good, _ = CALLS[0]
+    node = make_node("y", op, "x0", "x1", arguments=arguments.replace("[2, 2]", "[-1, 2]", 1))
+    with pytest.raises(InvalidCase, match="out of range"):
+        require_defined(node, good)

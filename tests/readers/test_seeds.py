@@ -3,13 +3,16 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from fusecheck import trace_case
 from fusecheck.backends import driver_for, driver_named
 from fusecheck.eager.arguments import make_arguments
 from fusecheck.execution.judge import judge
+from fusecheck.ir.case import Options
 from fusecheck.ops import OPS
 from fusecheck.ops.casefile import case_json, parse_case
 from fusecheck.ops.generic import base_name
@@ -53,6 +56,9 @@ def harvest():
     }
     for op in NAMED:
         found[op] = [lone_case(0, turn, INDUCTOR.restricted([op])) for turn in range(3)]
+    drawing = trace_case(lambda x: x * torch.randn_like(x), torch.ones(3))
+    named_ops.seeds = lambda op: [Seed(op, lambda turn: replace(drawing, options=Options()))]
+    found["drawing"] = lone_case(0, 0, INDUCTOR.restricted(NAMED))
     named_ops.seeds = lambda op: [Seed(op, lambda turn: 1 / 0)]
     return found | {"broken": seed_case(0, 0, INDUCTOR.restricted(NAMED))}
 
@@ -67,6 +73,7 @@ def test_seeds(tmp_path):
     a_backend_without_generic_nodes_gets_records(drawn)
     any_aten_op_can_be_named(drawn)
     a_seed_that_raises_costs_its_turn_alone(drawn)
+    a_seed_that_draws_gets_eagers_stream(drawn)
     the_switches_are_those_of_the_installed_torch(drawn)
 
 
@@ -105,6 +112,10 @@ def any_aten_op_can_be_named(drawn):
 
 def a_seed_that_raises_costs_its_turn_alone(drawn):
     assert drawn["broken"] is None
+
+
+def a_seed_that_draws_gets_eagers_stream(drawn):
+    assert drawn["drawing"].options.switches == ("fallback_random",)
 
 
 def the_switches_are_those_of_the_installed_torch(drawn):

@@ -69,6 +69,16 @@ def test_a_known_case_that_fails_in_another_way_is_a_new_finding(campaign, case_
     assert summary.fixed == ()
 
 
+def test_a_known_crash_may_first_show_as_another(campaign, case_of, build, tmp_path):
+    build("crashes_in_two_ways")
+    file, backend = tmp_path / "known.toml", "builds:Compiler"
+    entry = Entry("Crashes on flip", backend, "crash", "SIGSEGV", case="flip.json")
+    append_entry(file, entry, case_of("return x.flip(0)", x="torch.ones(2)"))
+    status, summary, _ = campaign(backend, 1, file, ops=["neg"])
+    assert (tmp_path / "crashed").exists()
+    assert (status, summary.findings, summary.fixed) == (0, (), ())
+
+
 def test_a_finding_is_accepted_beside_an_entry_whose_case_passes(
     campaign, cli, case_of, tmp_path, drawing
 ):

@@ -22,6 +22,7 @@ from fusecheck.rewrite.decompose import plainly_spelled
 from fusecheck.strategies import graph_changes, input_changes
 from fusecheck.strategies.campaign import set_among_ops
 from fusecheck.strategies.choices import Details
+from fusecheck.strategies.constructs import checkable
 from fusecheck.strategies.examples import examples
 from fusecheck.strategies.parent import Parent, fits
 
@@ -75,7 +76,13 @@ def lone_case(seed: int, turn: int, vocabulary: Vocabulary) -> Case | None:
     if not (case and fits(vocabulary, case)):
         return None
     switches = tuple(s.name for s in vocabulary.switches if s.name == source.switch)
-    return replace(case, options=replace(case.options, switches=switches))
+    try:
+        # A composite such as svd_lowrank draws numbers.
+        return checkable(
+            vocabulary, replace(case, options=replace(case.options, switches=switches))
+        )
+    except InvalidCase:
+        return None
 
 
 def _place(seed: int, turn: int, vocabulary: Vocabulary) -> tuple[Seed, int]:
