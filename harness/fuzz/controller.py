@@ -101,9 +101,8 @@ class Controller:
             case tasks.Observable(names):
                 campaign.reach.observable |= names
             case tasks.Keep(case, reached, source, kind, passed_alone) if campaign.corpus:
-                held = len(campaign.corpus.holders)
-                if campaign.corpus.admit(case, reached, kind, passed_alone):
-                    campaign.mix.credit(source, max(len(campaign.corpus.holders) - held, 1))
+                if gained := campaign.corpus.admit(case, reached, kind, passed_alone):
+                    campaign.mix.credit(source, gained)
             case tasks.Touched(places) if campaign.aiming:
                 campaign.aiming.note_touch(places)
             case tasks.Differs() if campaign.aiming:

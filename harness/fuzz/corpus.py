@@ -130,15 +130,15 @@ class Corpus:
     def _commonness(self, key: str) -> int:
         return self._varied[key] + min((self.hits[n] for n in self.entries[key].signal), default=0)
 
-    def admit(self, case: Case, signal: Collection[str], kind: str, passed_alone: bool) -> bool:
-        """Add a passing case, for the part of `signal` that no other has."""
+    def admit(self, case: Case, signal: Collection[str], kind: str, passed_alone: bool) -> int:
+        """Add a passing case, for the part of `signal` that no other has, and count that part."""
         data, entry = packed(case), Entry(tuple(sorted(signal)), kind)
         if len(data) > MAX_CASE_BYTES:
-            return False
+            return 0
         if passed_alone:
             entry = replace(entry, passed=self._stamp, batch=_key(data), checked=self._stamp.time)
         with self._database.transaction() as sql:
-            is_new = self._insert(sql, data, entry)
+            gained = self._insert(sql, data, entry)
             passing = (
                 k for k, e in self.entries.items() if not e.passed or e.passed.time == e.checked
             )
@@ -146,18 +146,18 @@ class Corpus:
                 for name in self.entries.pop(old).signal:
                     self.holders.pop(name, None)
                 sql.execute("DELETE FROM corpus WHERE lane = ? AND id = ?", (self._lane, old))
-        return is_new
+        return gained
 
-    def _insert(self, sql: sqlite3.Connection, data: bytes, entry: Entry) -> bool:
+    def _insert(self, sql: sqlite3.Connection, data: bytes, entry: Entry) -> int:
         key, novel = _key(data), tuple(name for name in entry.signal if name not in self.holders)
         if not novel:
-            return False
+            return 0
         held = self.entries.get(key, replace(entry, signal=()))
         self.entries[key] = replace(held, signal=held.signal + novel)
         self.holders.update(dict.fromkeys(novel, key))
         row = (self._lane, key, msgspec.json.encode(self.entries[key]), data)
         sql.execute("REPLACE INTO corpus VALUES (?, ?, ?, ?)", row)
-        return True
+        return len(novel)
 
     def note_replay(self, keys: Collection[str], failed: Collection[str], passed: bool) -> None:
         """One that failed is compiled alone from now on, so that it spoils no batch."""

@@ -8,7 +8,7 @@ from fusecheck.report.text import clipped, counted
 
 _NAMED = 3
 # Two releases differ in tens of thousands of hunks, whose texts would not fit a summary.
-_WITH_TEXT, _MAX_DIFF = 200, 20_000
+WITH_TEXT, _MAX_DIFF = 200, 20_000
 
 
 def listed(places: Sequence[Aimed]) -> str:
@@ -35,7 +35,7 @@ def abridged(places: Iterable[Aimed]) -> tuple[Aimed, ...]:
     """All of them, the most telling first. Only the first keep their texts."""
     return tuple(
         replace(aimed, diff=clipped(aimed.diff, _MAX_DIFF))
-        if rank < _WITH_TEXT
+        if rank < WITH_TEXT
         else replace(aimed, diff="", example="", example_diff="")
         for rank, aimed in enumerate(most_telling_first(places))
     )

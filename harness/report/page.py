@@ -11,7 +11,7 @@ from fusecheck.ir.finding import Summary
 from fusecheck.ops.source import function_source
 from fusecheck.report import graph_picture, memory_picture
 from fusecheck.report.cards import causes, hits_of
-from fusecheck.report.changes import most_telling_first, outcome
+from fusecheck.report.changes import WITH_TEXT, most_telling_first, outcome
 from fusecheck.report.nights_picture import night_charts
 from fusecheck.report.sources import source_lines
 from fusecheck.report.statements import (
@@ -89,5 +89,6 @@ def _templates() -> jinja2.Environment:
     environment.globals.update({function.__name__: function for function in functions})
     environment.globals.update(relative_link=_relative_link, box_height=graph_picture.BOX_HEIGHT)
     environment.globals.update(most_telling_first=most_telling_first, change_outcome=outcome)
+    environment.globals.update(hunks_with_text=WITH_TEXT)
     environment.filters.update(grouped="{:,}".format, allowed_range=allowed_range)
     return environment
