@@ -106,7 +106,7 @@ def reordered_sums(name, run, args):
     if not dims:
         return eager
     rows = x.movedim(dims, list(range(len(dims)))).flatten(0, len(dims) - 1)
-    rows = rows.float() if x.dtype in HALF else rows
+    rows = rows.float() if x.itemsize < 4 else rows
     # numpy accumulates in order and in the array's own type.
     total = torch.as_tensor(rows.flip(0).numpy().cumsum(0)[-1])
     total = total * (1 / len(rows)) if name == "mean" else total
