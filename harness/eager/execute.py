@@ -148,6 +148,9 @@ def node_values(node: Node, operands: Sequence[Any], device: str) -> dict[str, t
     values = result if len(node.results) > 1 else {node.target: result}
     if not all(isinstance(value, torch.Tensor) for value in values.values()):
         raise InvalidCase(f"{node.op}: needs a tensor operand")
+    # Eager checks no size of a view that has no elements.
+    if any(size < 0 for value in values.values() for size in value.shape):
+        raise InvalidCase(f"{node.op}: gives a negative size")
     return values
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fusecheck.eager.defined import require_defined
+from fusecheck.eager.execute import run_node
 from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import make_node
 
@@ -44,3 +45,10 @@ def test_a_window_of_no_size_is_invalid():
     node = make_node("y", op, "x0", "x1", arguments=arguments.replace("[2, 2]", "[-1, 2]", 1))
     with pytest.raises(InvalidCase, match="out of range"):
         require_defined(node, good)
+
+
+def test_an_empty_view_with_a_negative_size_is_invalid():
+    empty = [torch.ones(0, 1)]
+    assert run_node(make_node("y", "expand", "x0", shape=(-1, 2)), empty, "cpu").shape == (0, 2)
+    with pytest.raises(InvalidCase, match="negative"):
+        run_node(make_node("y", "expand", "x0", shape=(-1, -2)), empty, "cpu")
