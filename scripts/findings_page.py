@@ -9,6 +9,7 @@ COMPILERS = {
     "nvfuser": "nvFuser",
     "inductor": "Inductor",
     "aot_eager": "aot_eager",
+    "aoti": "AOTInductor",
     "thunder": "Thunder",
 }
 INTRODUCTION = """\
