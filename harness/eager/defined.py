@@ -38,6 +38,9 @@ def require_defined(node: Node, operands: Sequence[Any]) -> None:
         raise InvalidCase(f"{op.name}: the mask must be bool")
     if op.is_random and not 0 < node.keywords.get("p", 0.5) < 1:
         raise InvalidCase(f"{op.name}: p must lie between 0 and 1")
+    # Eager refuses this unless an operand happens to have gaps or repeats.
+    if op.name == "linear" and operands[2:] and operands[1].ndim < 2:
+        raise InvalidCase("linear: a bias needs a matrix of weights")
     if op.writes:
         _require_safe_write(node, operands)
     for position in op.updates:

@@ -52,3 +52,11 @@ def test_an_empty_view_with_a_negative_size_is_invalid():
     assert run_node(make_node("y", "expand", "x0", shape=(-1, 2)), empty, "cpu").shape == (0, 2)
     with pytest.raises(InvalidCase, match="negative"):
         run_node(make_node("y", "expand", "x0", shape=(-1, -2)), empty, "cpu")
+
+
+def test_linear_with_a_bias_needs_a_matrix_in_any_layout():
+    node, x = make_node("y", "linear", "x0", "x1", "x2"), torch.ones(2, 2, 2, 1).transpose(0, 2)
+    bias = torch.ones(1).expand(2)
+    assert run_node(node, [x, torch.ones(2, 1), bias], "cpu").shape == (2, 2, 2, 2)
+    with pytest.raises(InvalidCase, match="needs a matrix"):
+        run_node(node, [x, torch.ones(1), bias], "cpu")

@@ -59,8 +59,9 @@ class Interval:
         """Both are zero where an end is not finite."""
         bad = self.non_finite()
         lo, hi = self.lo.masked_fill(bad, 0), self.hi.masked_fill(bad, 0)
-        radius = hi / 2 - lo / 2
-        return lo + radius, radius
+        # The centre is rounded, and half of a subnormal number may be nothing.
+        centre = lo + (hi / 2 - lo / 2)
+        return centre, torch.maximum(hi - centre, centre - lo)
 
     def parts(self) -> tuple[Interval, Interval]:
         return self.map(torch.real), self.map(torch.imag)
