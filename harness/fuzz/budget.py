@@ -29,7 +29,7 @@ SCARCE_SIGNAL = 5.0
 # Of a worker's time: comparing generated code with the baseline's.
 CONTRAST, CONTRAST_OF_A_CHANGE = 0.1, 0.2
 # Of a worker's time: finding the program that brought new signal, and timing the baseline.
-FEEDBACK, SAMPLES = 0.05, 0.02
+FEEDBACK, SAMPLES = 0.08, 0.02
 # A short run goes on trying known issues until they have had this long, and this many a turn.
 LEAST_TRIAL_SECONDS = 3.0
 LEAST_TRIALS = 2

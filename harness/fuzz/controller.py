@@ -94,15 +94,16 @@ class Controller:
                     store.totals.first_result_seconds = round(time.monotonic() - self._born, 2)
             case tasks.Replayed():
                 campaign.note_replay(message)
-            case tasks.Reached(reached) if campaign.corpus:
-                campaign.reach.add(reached, campaign.schedule.elapsed())
+            case tasks.Reached(reached, sources) if campaign.corpus:
+                novel = frozenset(reached - campaign.corpus.holders.keys())
+                first = campaign.reach.add(reached, campaign.schedule.elapsed())
+                campaign.mix.credit(sources, len(first & novel))
                 campaign.corpus.hits.update(reached)
-                return frozenset(reached - campaign.corpus.holders.keys())
+                return novel
             case tasks.Observable(names):
                 campaign.reach.observable |= names
-            case tasks.Keep(case, reached, source, kind, passed_alone) if campaign.corpus:
-                if gained := campaign.corpus.admit(case, reached, kind, passed_alone):
-                    campaign.mix.credit(source, gained)
+            case tasks.Keep(case, reached, kind, passed_alone) if campaign.corpus:
+                campaign.corpus.admit(case, reached, kind, passed_alone)
             case tasks.Touched(places) if campaign.aiming:
                 campaign.aiming.note_touch(places)
             case tasks.Differs() if campaign.aiming:

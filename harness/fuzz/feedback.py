@@ -1,6 +1,6 @@
 """Feedback: finding the programs of a compile that reached new signal, and keeping them small."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,8 +19,8 @@ from fusecheck.rewrite.candidate import Candidate, valid_case
 from fusecheck.rewrite.input_edits import without_gradients
 from fusecheck.triage.labels import label_signal
 
-# Dry runs get this much more time for each program that they bring.
-_SECONDS_EARNED = 1.0
+# Compiles whose new signal waits for dry runs. The oldest go, since theirs is the most common.
+_WAITING = 64
 # Signal that a worker has reached this often is common.
 _COMMON = 12
 _TRIMS, _SMALL = 4, 10
@@ -47,6 +47,7 @@ class Feedback:
         # Signal that the controller need hear no more of.
         self._held, self._times = set[str](), Counter[str]()
         self._allowance, self._compiles = budget.Allowance(budget.FEEDBACK), 0
+        self._waiting = deque[tuple[list[Case], frozenset[str]]](maxlen=_WAITING)
 
     def take(self, programs: Sequence[Program], result: Result, alone: bool) -> None:
         """The programs have passed, in a compile that gave `result`."""
@@ -57,37 +58,40 @@ class Feedback:
         if not self._reads_python:
             for program in programs:
                 labels = label_signal(program.case, result.verdict.facts * alone)
-                if novel := self.novel(labels | result.signal):
+                if novel := self._novel(labels | result.signal, [program]):
                     self._keep(program, novel, alone)
         elif not self._tested.driver.has_dry_run:
-            if novel := self.novel(result.signal):
+            if novel := self._novel(result.signal, programs):
                 self._keep(programs[0], novel, alone)
-        elif (novel := self.novel(result.signal)) and self._allowance.is_left:
-            with self._allowance.spending():
-                self._attribute([p for p in programs if p.number is not None], novel)
+        else:
+            novel = self._novel(result.signal, programs)
+            if novel and (drawn := [p.case for p in programs if p.number is not None]):
+                self._waiting.append((drawn, novel))
+            while self._waiting and self._allowance.is_left:
+                with self._allowance.spending():
+                    self._attribute(*self._waiting.pop())
 
-    def novel(self, signal: frozenset[str]) -> frozenset[str]:
-        asked = signal - self._held
-        novel = self._send(Reached(asked)) if asked else asked
+    def _novel(self, signal: frozenset[str], checked: Sequence[Program] = ()) -> frozenset[str]:
+        asked, sources = signal - self._held, tuple(program.source for program in checked)
+        novel = self._send(Reached(asked, sources)) if asked else asked
         self._times.update(asked - novel)
         self._held.update(name for name in asked if self._times[name] >= _COMMON)
         return novel
 
-    def _attribute(self, programs: Sequence[Program], novel: frozenset[str]) -> None:
-        for program in sorted(programs, key=lambda program: len(program.case.program.nodes)):
+    def _attribute(self, cases: Sequence[Case], signal: frozenset[str]) -> None:
+        novel = self._novel(signal)
+        for case in sorted(cases, key=lambda case: len(case.program.nodes)):
             if not novel:
                 return
-            if own := self._screen(program.case, program.source):
-                novel -= own
-                self._allowance.spent -= _SECONDS_EARNED
+            novel -= self._screen(case)
         # The rest needs several programs together, or comes and goes.
-        self._held |= novel if programs else set()
+        self._held |= novel
 
-    def _screen(self, case: Case, source: str) -> frozenset[str]:
+    def _screen(self, case: Case) -> frozenset[str]:
         """Keep a small form of the case if its dry run reaches new signal. Returns that."""
-        if novel := self.novel(self._dry_signal(case)):
+        if novel := self._novel(self._dry_signal(case)):
             case = self._trimmed(case, novel)
-            self._send(Keep(case, novel, source, batch_kind(case), passed_alone=False))
+            self._send(Keep(case, novel, batch_kind(case), passed_alone=False))
         return novel
 
     def _dry_signal(self, case: Case) -> frozenset[str]:
@@ -113,7 +117,7 @@ class Feedback:
             if self._tested.check(program.case).status != "passed":
                 return
         kind = batch_kind(program.case) if self._tested.driver.batch > 1 else ""
-        self._send(Keep(program.case, novel, program.source, kind, is_evidence))
+        self._send(Keep(program.case, novel, kind, is_evidence))
 
 
 def dry_signal(result: Result) -> frozenset[str]:

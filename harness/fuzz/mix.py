@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fusecheck.fuzz import budget, tasks
 
@@ -20,10 +20,13 @@ class Mix:
         self.spent: dict[str, float] = {}
         self.drawn = Counter[str]()
         # For each source: its seconds so far, and the new signal that it brought then.
-        self._gains = defaultdict[str, deque[tuple[float, int]]](deque)
+        self._gains = defaultdict[str, deque[tuple[float, float]]](deque)
 
-    def credit(self, source: str, signal: int) -> None:
-        self._gains[source].append((self.spent.get(source, 0), min(signal, _MOST_CREDIT)))
+    def credit(self, sources: Sequence[str], signal: int) -> None:
+        """The programs of a compile share its new signal, as they share its time."""
+        for source in sources if signal else ():
+            share = min(signal / len(sources), _MOST_CREDIT)
+            self._gains[source].append((self.spent.get(source, 0), share))
 
     def _rate(self, source: str) -> float:
         """New signal for each second of the later half of its time."""

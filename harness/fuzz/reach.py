@@ -13,12 +13,15 @@ class ReachLog:
         self._reach, self._reached = reach, set[str]()
         self.observable = set[str]()
 
-    def add(self, signal: frozenset[str], seconds: float) -> None:
-        self._reached |= signal
+    def add(self, signal: frozenset[str], seconds: float) -> frozenset[str]:
+        """Returns the part that the run had not reached."""
+        first = signal - self._reached
+        self._reached |= first
         growth, moment = self._reach.growth, (int(seconds) // _STEP_SECONDS + 1) * _STEP_SECONDS
         if growth and growth[-1][0] == moment:
             growth.pop()
         growth.append((moment, len(self._reached)))
+        return first
 
     def close(self, corpus: int) -> None:
         reached = Counter(map(file_of, self._reached & self.observable))

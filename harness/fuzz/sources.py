@@ -31,7 +31,8 @@ from fusecheck.triage.steering import steered
 
 # One program in this many is left as drawn, so that a new defect beside a known one is still met.
 _UNSTEERED_ONE_IN = 31
-_DRAW_SECONDS = 120
+# The first seed waits for torch's databases. A variation takes milliseconds, unless eager hangs.
+_SEED_SECONDS, _VARIATION_SECONDS = 120, 10
 
 
 class Sources:
@@ -53,8 +54,10 @@ class Sources:
         self._fresh = {slow: fresh_cases(self._vocabulary, slow) for slow in (False, True)}
         # Some eager kernels trust their operands, which a variation or a drawn layout rearranges.
         # Seeds have a process to themselves, since importing OpInfo changes global settings.
-        aside = Target(target.backend, "cpu", _DRAW_SECONDS, target.imports)
-        self._variations, self._seeds = (Executor(aside, tested.build) for _ in range(2))
+        self._variations, self._seeds = (
+            Executor(Target(target.backend, "cpu", seconds, target.imports), tested.build)
+            for seconds in (_VARIATION_SECONDS, _SEED_SECONDS)
+        )
         # Steering saves time, and a regression may need just what a known issue does.
         is_compared = settings.baseline or settings.history
         self._steers = bool(settings.seconds or not is_compared) and not settings.is_diff

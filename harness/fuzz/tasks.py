@@ -121,6 +121,8 @@ class Reached(Message[frozenset[str]]):
     """Asks which of this signal the corpus lacks."""
 
     signal: frozenset[str]
+    # Of the programs that were checked in reaching it.
+    sources: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,6 @@ class Keep(Message[None]):
 
     case: Case
     signal: frozenset[str]
-    source: str
     kind: str
     passed_alone: bool
 
