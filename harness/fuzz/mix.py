@@ -50,8 +50,10 @@ class Mix:
 
 def _least(source: str, total_rate: float) -> float:
     # Signal cannot tell one constant from another, so variations are worth more than they yield.
-    varied = budget.LEAST_VARIED * min(budget.SCARCE_SIGNAL / total_rate, 1)
-    return max(budget.LEAST_SOURCE, varied * (source == tasks.VARIED))
+    # Seeds are too, while much is unreached: each is another op, which a mixed batch hides.
+    scarcity = min(budget.SCARCE_SIGNAL / total_rate, 1)
+    lead = {tasks.VARIED: scarcity, tasks.SEED: 1 - scarcity}.get(source, 0)
+    return max(budget.LEAST_SOURCE, budget.LEAST_LEADER * lead)
 
 
 def in_turn(weights: Mapping[str, float], turns: Counter[str]) -> str:

@@ -78,7 +78,7 @@ def test_holders_of_rare_signal_are_varied_most(corpus, case_of):
 
 def test_time_goes_to_the_source_that_yields_and_none_starves():
     mix, choose = Mix(0), random.Random(0)
-    mix.credit(tasks.SEED, 50)
+    mix.credit([tasks.SEED], 50)
     drawn = [mix.by_yield([tasks.FRESH, tasks.SEED], choose) for _ in range(400)]
     assert 20 < drawn.count(tasks.FRESH) < 100
 
@@ -86,8 +86,15 @@ def test_time_goes_to_the_source_that_yields_and_none_starves():
 def test_variations_take_the_lead_once_signal_has_dried_up():
     mix, choose, sources = Mix(0), random.Random(0), [tasks.SEED, tasks.VARIED]
     for _ in range(10):
-        mix.credit(tasks.SEED, 50)
+        mix.credit([tasks.SEED], 50)
     early = [mix.by_yield(sources, choose) for _ in range(400)].count(tasks.VARIED)
     mix.spent.update(dict.fromkeys(sources, 100))
     late = [mix.by_yield(sources, choose) for _ in range(400)].count(tasks.VARIED)
     assert early < 100 < 200 < late
+
+
+def test_the_programs_of_a_compile_share_its_credit():
+    mix, choose, sources = Mix(0), random.Random(0), [tasks.FRESH, tasks.SEED]
+    mix.credit([tasks.FRESH, *[tasks.SEED] * 3], 80)
+    drawn = [mix.by_yield(sources, choose) for _ in range(1000)]
+    assert 200 < drawn.count(tasks.FRESH) < 320

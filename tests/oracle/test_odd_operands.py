@@ -39,6 +39,7 @@ def statuses(case):
         lambda x: F.scaled_dot_product_attention(x, x.expand(3, 4, 6), x),
         lambda x: F.avg_pool1d((9 * x).long(), 2),
         lambda x: torch.complex(x, x).add_(x.double() / 3),
+        lambda x: x.long().add_((9 * x).char(), alpha=127),
     ],
 )
 def test_eager_passes_and_a_wrong_result_does_not(function):
@@ -84,3 +85,13 @@ def test_a_draw_in_other_words_than_its_records_is_invalid():
         statuses(with_node(case, 0, replace(spelled, args=case.program.input_names)))
         == ["invalid"] * 2
     )
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_a_loss_that_keeps_the_narrower_dtype(reduction):
+    case = trace_case(lambda x, y: F.huber_loss(x, y, reduction=reduction), X / 3, X.double())
+    node = make_node("loss", "aten.huber_loss", "x0", "x1", reduction=reduction, delta=1.0)
+    names = case.program.input_names
+    program = replace(case.program, nodes=(replace(node, args=names),), outputs=("loss",))
+    case = retyped(replace(case, program=program), {"float32": "float16"})
+    assert statuses(case) == ["passed", "failed"]

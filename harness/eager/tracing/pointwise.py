@@ -1,6 +1,7 @@
 """PyTorch's spellings of pointwise ops, casts and factories."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import torch
@@ -18,20 +19,24 @@ def cast(r: Recorder, x: Tensor, dtype: torch.dtype | None) -> Tensor:
     return x if dtype in (None, x.dtype) else r.emit("to", x, dtype=dtype_name(dtype))
 
 
-def _scaled(r: Recorder, value: Any, factor: Any) -> Any:
+def _scaled(r: Recorder, value: Any, factor: Any, *others: Any) -> Any:
+    """Eager promotes an operand with the `others` before it scales it."""
     if isinstance(factor, int | float) and factor == 1:
         return value
-    return r.emit("mul", value, factor) if isinstance(value, Tensor) else value * factor
+    if not isinstance(value, Tensor):
+        return value * factor
+    dtypes = (torch.result_type(value, other) for other in others)
+    return r.emit("mul", cast(r, value, reduce(torch.promote_types, dtypes, value.dtype)), factor)
 
 
 @spelled("add", "sub", by_name=True)
 def _add_or_sub(op: str, r: Recorder, x: Any, other: Any, alpha: Any = 1) -> Tensor:
-    return r.emit(op, x, _scaled(r, other, alpha))
+    return r.emit(op, x, _scaled(r, other, alpha, x))
 
 
 @spelled("rsub")
 def _rsub(r: Recorder, x: Tensor, other: Any, alpha: Any = 1) -> Tensor:
-    return r.emit("sub", other, _scaled(r, x, alpha))
+    return r.emit("sub", other, _scaled(r, x, alpha, other))
 
 
 @spelled("div")
@@ -42,12 +47,12 @@ def _div(r: Recorder, x: Any, other: Any, *, rounding_mode: str | None = None) -
 
 @spelled("addcmul")
 def _addcmul(r: Recorder, x: Tensor, tensor1: Tensor, tensor2: Tensor, value: Any = 1) -> Tensor:
-    return r.emit("addcmul", x, _scaled(r, tensor1, value), tensor2)
+    return r.emit("addcmul", x, _scaled(r, tensor1, value, x, tensor2), tensor2)
 
 
 @spelled("addcdiv")
 def _addcdiv(r: Recorder, x: Tensor, tensor1: Tensor, tensor2: Tensor, value: Any = 1) -> Tensor:
-    return r.emit("add", x, r.emit("div", _scaled(r, tensor1, value), tensor2))
+    return r.emit("add", x, r.emit("div", _scaled(r, tensor1, value, x, tensor2), tensor2))
 
 
 @spelled("clamp", "clamp_min")

@@ -21,7 +21,7 @@ from fusecheck.ir.layout import may_self_overlap
 from fusecheck.ops import OPS
 from fusecheck.oracle.bounds.estimated import estimated_results
 from fusecheck.oracle.bounds.interval import Interval, outside, point
-from fusecheck.oracle.bounds.rounding import converted, loosened
+from fusecheck.oracle.bounds.rounding import converted, epsilon, loosened, widened
 from fusecheck.oracle.bounds.rules import RULES
 from fusecheck.oracle.bounds.shadow import Shadow
 from fusecheck.oracle.bounds.slabs import slabs
@@ -207,8 +207,12 @@ class ReferenceRun:
             else:
                 self._define(step.reading(lambda name: copies.get(name, name)))
                 if step.target in results:
-                    name = step.target
-                    shadows[name].write(results[name], self._bounds_of(name), fresh=True)
+                    name, dtype = step.target, results[step.target].dtype
+                    bounds = self._bounds_of(name)
+                    if self._values[name].dtype != dtype:
+                        # The op keeps an operand's narrower dtype, and so rounds its terms to it.
+                        bounds = converted(widened(bounds, epsilon(dtype) / 2), dtype)
+                    shadows[name].write(results[name], bounds, fresh=True)
         for name in (*copies.values(), *(name for step in steps for name in step.results)):
             del self._values[name], self._shadows[name]
         self._values |= results
