@@ -23,9 +23,11 @@ NEAREST = 24
 # Of the rest: variations near the aim, if there is one.
 AIMED, AIMED_AT_A_CHANGE = 0.3, 0.8
 # The other sources are weighted by their shares of the yield, but by no less than this.
-LEAST_SOURCE, LEAST_LEADER = 0.15, 0.7
-# Variations lead, or seeds while the sources bring far more new signal than this in a second.
+LEAST_SOURCE, LEAST_VARIED = 0.15, 0.7
+# While the sources bring more new signal than this in a second, variations have less of that lead.
 SCARCE_SIGNAL = 5.0
+# While the corpus has fewer programs than this, seeds have some of that lead.
+WARM_CORPUS = 500
 # Of a worker's time: comparing generated code with the baseline's.
 CONTRAST, CONTRAST_OF_A_CHANGE = 0.1, 0.2
 # Of a worker's time: finding the program that brought new signal, and timing the baseline.

@@ -35,11 +35,12 @@ class Mix:
             gains.popleft()
         return (1 + sum(signal for _, signal in gains)) / (half + _PRIOR_SECONDS)
 
-    def by_yield(self, sources: list[str], choose: random.Random) -> str:
+    def by_yield(self, sources: list[str], choose: random.Random, corpus: int) -> str:
         """Sources share the time by the signal that each has brought for a second of it."""
         rates = {s: self._rate(s) for s in sources if s != tasks.AIMED}
         total = sum(rates.values())
-        shares = {s: max(rate / total, _least(s, total)) for s, rate in rates.items()}
+        least = _least_shares(sources, total, corpus)
+        shares = {s: max(rate / total, least[s]) for s, rate in rates.items()}
         shares[tasks.AIMED] = sum(shares.values()) * self._aimed_share / (1 - self._aimed_share)
         paces = {
             s: (self.drawn[s] + _PRIOR_PROGRAMS) / (self.spent.get(s, 0) + _PRIOR_SECONDS)
@@ -48,12 +49,17 @@ class Mix:
         return choose.choices(sources, [shares[s] * paces[s] for s in sources])[0]
 
 
-def _least(source: str, total_rate: float) -> float:
+def _least_shares(sources: list[str], total_rate: float, corpus: int) -> dict[str, float]:
+    least = dict.fromkeys(sources, budget.LEAST_SOURCE)
     # Signal cannot tell one constant from another, so variations are worth more than they yield.
-    # Seeds are too, while much is unreached: each is another op, which a mixed batch hides.
-    scarcity = min(budget.SCARCE_SIGNAL / total_rate, 1)
-    lead = {tasks.VARIED: scarcity, tasks.SEED: 1 - scarcity}.get(source, 0)
-    return max(budget.LEAST_SOURCE, budget.LEAST_LEADER * lead)
+    lead = budget.LEAST_VARIED * min(budget.SCARCE_SIGNAL / total_rate, 1)
+    least[tasks.VARIED] = max(budget.LEAST_SOURCE, lead)
+    if tasks.SEED in sources:
+        # Those of a small corpus are much alike, where each seed is another op.
+        coldness = max(1 - corpus / budget.WARM_CORPUS, 0)
+        least[tasks.SEED] += budget.LEAST_VARIED * coldness
+        least[tasks.VARIED] *= 1 - coldness
+    return least
 
 
 def in_turn(weights: Mapping[str, float], turns: Counter[str]) -> str:

@@ -76,7 +76,7 @@ class Programs:
         choose = random.Random(f"{self._seed}/{number}")
         usable = [source for source, weight in self._weights.items() if weight]
         source = (
-            self._mix.by_yield(usable, choose)
+            self._mix.by_yield(usable, choose, len(self._corpus.entries) if self._corpus else 0)
             if self._is_guided
             else in_turn(self._weights, self._turns)
         )

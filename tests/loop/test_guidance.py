@@ -79,7 +79,7 @@ def test_holders_of_rare_signal_are_varied_most(corpus, case_of):
 def test_time_goes_to_the_source_that_yields_and_none_starves():
     mix, choose = Mix(0), random.Random(0)
     mix.credit([tasks.SEED], 50)
-    drawn = [mix.by_yield([tasks.FRESH, tasks.SEED], choose) for _ in range(400)]
+    drawn = [mix.by_yield([tasks.FRESH, tasks.SEED], choose, 1000) for _ in range(400)]
     assert 20 < drawn.count(tasks.FRESH) < 100
 
 
@@ -87,14 +87,21 @@ def test_variations_take_the_lead_once_signal_has_dried_up():
     mix, choose, sources = Mix(0), random.Random(0), [tasks.SEED, tasks.VARIED]
     for _ in range(10):
         mix.credit([tasks.SEED], 50)
-    early = [mix.by_yield(sources, choose) for _ in range(400)].count(tasks.VARIED)
+    early = [mix.by_yield(sources, choose, 1000) for _ in range(400)].count(tasks.VARIED)
     mix.spent.update(dict.fromkeys(sources, 100))
-    late = [mix.by_yield(sources, choose) for _ in range(400)].count(tasks.VARIED)
+    late = [mix.by_yield(sources, choose, 1000) for _ in range(400)].count(tasks.VARIED)
     assert early < 100 < 200 < late
 
 
 def test_the_programs_of_a_compile_share_its_credit():
     mix, choose, sources = Mix(0), random.Random(0), [tasks.FRESH, tasks.SEED]
     mix.credit([tasks.FRESH, *[tasks.SEED] * 3], 80)
-    drawn = [mix.by_yield(sources, choose) for _ in range(1000)]
+    drawn = [mix.by_yield(sources, choose, 1000) for _ in range(1000)]
     assert 200 < drawn.count(tasks.FRESH) < 320
+
+
+def test_seeds_have_the_lead_while_the_corpus_is_small():
+    mix, choose, sources = Mix(0), random.Random(0), [tasks.FRESH, tasks.SEED, tasks.VARIED]
+    cold, warm = ([mix.by_yield(sources, choose, size) for _ in range(400)] for size in (10, 1000))
+    assert max(sources, key=cold.count) == tasks.SEED
+    assert max(sources, key=warm.count) == tasks.VARIED
