@@ -112,3 +112,16 @@ def test_the_exact_gradient_passes_once_rounded_though_every_sample_lies_to_one_
 
     bounds = Estimate(run, {"x": eager}).bounds("x")
     assert bounds.lo.item() == torch.tensor(-846.5).bfloat16().item() == -848
+
+
+@pytest.mark.parametrize(("scale", "status"), [(1, "passed"), (1.001, "failed")])
+def test_attention_may_compute_its_weights_again_from_their_logsumexp(case_of, scale, status):
+    # The second weight is less than half of the last place of 300, so logsumexp loses it.
+    scores, values = "torch.tensor([[300, 288.875]])", "torch.ones(2, 3).requires_grad_()"
+    case = case_of("return x.softmax(1) @ v", x=scores, v=values)
+
+    def flash(x, v):
+        again = (x - x.logsumexp(1, keepdim=True)).exp() * scale
+        return (x.softmax(1) @ v.detach() + again @ (v - v.detach()),)
+
+    assert judge(case, driver_for(lambda _: flash), "cpu").status == status

@@ -207,6 +207,11 @@ class Perturbation(EagerMode):
             if _CANCELLING.match(name):
                 size = wide[id(operands[0])].abs() if "backward" in name else values != 0
                 moved = moved + self.noise(values) * size * _error(tensor.dtype, working=True)
+            if name == "_softmax":
+                # Fused attention's backward pass has it as exp(x - logsumexp), with that rounded.
+                total = wide_args[0].logsumexp(given["dim"], keepdim=True).abs().nan_to_num(0, 0)
+                error = _error(tensor.dtype, working=True) / ULPS
+                moved = moved + self.noise(values) * values * total * error
             if rounding == "once":
                 moved = torch.where(_is_held(values, tensor.dtype), values, moved)
             self.write(tensor, moved)
