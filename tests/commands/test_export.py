@@ -1,6 +1,7 @@
 import ast
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,6 +17,7 @@ FINDING = Finding(
 )
 
 
+@pytest.mark.lengthy
 def test_an_exported_test_fails_until_the_defect_is_fixed(campaign, cli, shell, tmp_path):
     out = campaign("planted:cat_reverses_its_parts", 4, ops=["cat"])[2]
     assert cli("export", out, "--out", "test_found.py") == (0, "1 test written to test_found.py\n")

@@ -28,6 +28,7 @@ def test_a_merge_shows_a_run_that_checked_nothing(campaign, cli, tmp_path):
     assert "has no findings" in cli("replay", good)[1]
 
 
+@pytest.mark.lengthy
 def test_replay_and_check_use_the_findings_backend_and_time_limit(cli, tmp_path):
     (tmp_path / "case.py").write_text(CAT)
     slow = ("--backend", "unruly:slower_with_each_cat", "--timeout", 1, "--no-shrink")

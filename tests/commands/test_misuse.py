@@ -40,6 +40,7 @@ def test_the_type_of_programs_is_exported():
     assert "Program" in strategies.__all__
 
 
+@pytest.mark.lengthy
 def test_the_plugin_shares_a_projects_own_slow_option(shell):
     (shell.folder / "conftest.py").write_text(
         'pytest_plugins = ["fusecheck.plugin"]\n'

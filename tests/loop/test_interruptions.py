@@ -26,7 +26,14 @@ def is_gone(process):
         return True
 
 
-@pytest.mark.parametrize("ending", ["ctrl-c", "kill controller", "kill worker, then SIGTERM"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        pytest.param("ctrl-c", marks=pytest.mark.lengthy),
+        "kill controller",
+        pytest.param("kill worker, then SIGTERM", marks=pytest.mark.lengthy),
+    ],
+)
 def test_findings_survive(shell, cli, ending):
     # A job that a shell started in the background ignores SIGINT, and so would its children.
     interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)

@@ -42,6 +42,7 @@ def test_last(campaign_shard):
 """
 
 
+@pytest.mark.lengthy
 def test_each_test_runs_the_campaign_on_its_own_strategy(shell, case_of):
     save_case(case_of(PAD, x="torch.ones(2, 3)"), shell.folder / "pad.json")
     save_case(case_of("return -x", x="torch.ones(2)"), shell.folder / "neg.json")

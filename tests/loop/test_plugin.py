@@ -100,6 +100,7 @@ def test_a_campaign_that_checked_nothing_fails_in_junit(shell):
     assert "Nothing was checked" in failure.text
 
 
+@pytest.mark.lengthy
 def test_a_campaign_that_cannot_start_fails_alone(shell):
     shell.environment["CXX"] = "no-such-compiler"
     (shell.folder / "conftest.py").write_text('pytest_plugins = ["fusecheck.plugin"]\n')

@@ -41,7 +41,12 @@ def test_a_stale_subexpression_is_met_within_500_programs():
     assert any(judge(program(index), driver, "cpu").failure for index in range(500))
 
 
-@pytest.mark.parametrize("name", QUICK)
+MET_LATE = ("float16_accumulator", "integers_through_float32")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.lengthy] * (name in MET_LATE)) for name in QUICK]
+)
 def test_an_ordinary_campaign_catches_it(name):
     compiler, kinds = FAULTS[name]
     driver = driver_for(compiler)

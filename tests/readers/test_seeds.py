@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 import torch
 
 from fusecheck import trace_case
@@ -63,6 +64,7 @@ def harvest():
     return found | {"broken": seed_case(0, 0, INDUCTOR.restricted(NAMED))}
 
 
+@pytest.mark.lengthy
 def test_seeds(tmp_path):
     path = tmp_path / "drawn"
     subprocess.run([sys.executable, __file__, path], check=True)

@@ -49,7 +49,12 @@ class Counted:
     ("name", "ops", "features"),
     [
         ("product_off_by_a_ten_thousandth", ["mul"], {"op:mul"}),
-        ("where_misreads_stride_zero_mask", ["where"], {"op:where", "layout:expanded"}),
+        pytest.param(
+            "where_misreads_stride_zero_mask",
+            ["where"],
+            {"op:where", "layout:expanded"},
+            marks=pytest.mark.lengthy,
+        ),
         ("lone_copy_does_nothing", ["copy_"], {"op:copy", "any:write"}),
     ],
 )
