@@ -67,6 +67,7 @@ def test_a_wrong_gradient_is_shrunk_and_once_known_is_still_called_miscompiled(c
     assert f"Your code meets {finding['id']} in tanh at case.py:" in output
 
 
+@pytest.mark.lengthy
 def test_a_fault_in_a_training_steps_backward_pass_is_shrunk_to_its_op(check):
     backend = "planted_gradients:tanh_backward_is_off"
     status, _, (finding,) = check(PROGRAMS / "loss_backward.py", backend)

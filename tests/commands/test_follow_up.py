@@ -60,6 +60,7 @@ def test_a_check_that_decided_nothing_is_no_pass(cli, tmp_path):
     assert (status, "No float element could be decided" in output) == (2, True), output
 
 
+@pytest.mark.lengthy
 def test_a_terminated_check_leaves_its_page(shell):
     (shell.folder / "case.py").write_text(CAT)
     marker = shell.folder / "hanging"

@@ -62,7 +62,8 @@ def test_an_error_that_leaves_the_gpu_poisoned_is_a_crash(case_of, monkeypatch):
     assert judge(case, driver, "cpu").failure.error == "CUDA illegal memory access"
 
 
-@pytest.mark.parametrize("more", [(), pytest.param(("--no-shrink",), marks=pytest.mark.lengthy)])
+@pytest.mark.parametrize("more", [(), ("--no-shrink",)])
+@pytest.mark.lengthy
 def test_a_reference_that_dies_in_a_used_process_is_no_finding(shell, case_of, corpus_of, more):
     bodies = ("return -x", "return torch.cat([x, x])")
     (corpus,) = corpus_of(*(case_of(body, x="torch.ones(2)") for body in bodies))

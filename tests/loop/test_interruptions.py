@@ -70,6 +70,7 @@ def test_findings_survive(shell, cli, ending):
     )
 
 
+@pytest.mark.lengthy
 def test_a_hung_compiler_and_its_children_die_with_the_run(shell):
     marker = shell.folder / "hanging"
     shell.environment["UNRULY_HANG_MARKER"] = str(marker)

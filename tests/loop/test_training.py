@@ -56,6 +56,7 @@ def test_dropping_the_gradient_of_every_tied_element_is_caught(case_of):
     assert verdict.failure.kind == "gradient"
 
 
+@pytest.mark.lengthy
 def test_the_long_tail_is_set_among_drawn_ops_and_follows_the_seed():
     vocabulary = replace(driver_named("aot_eager").vocabulary(), gradient_share=0)
     # Importing OpInfo changes global settings.

@@ -41,7 +41,7 @@ def test_a_stale_subexpression_is_met_within_500_programs():
     assert any(judge(program(index), driver, "cpu").failure for index in range(500))
 
 
-MET_LATE = ("float16_accumulator", "integers_through_float32")
+MET_LATE = ("float16_accumulator", "integers_through_float32", "where_misreads_stride_zero_mask")
 
 
 @pytest.mark.parametrize(

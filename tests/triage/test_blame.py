@@ -31,6 +31,7 @@ def test_a_fault_in_a_pass_and_one_in_a_lowering_are_named(case_of):
     assert "sin" in in_lowering.artifacts["output_code.py"]
 
 
+@pytest.mark.lengthy
 def test_a_lowering_that_only_the_backward_graph_uses_is_named(case_of):
     case = case_of("return x.sin()", x="torch.arange(4.0, requires_grad=True)")
     with Executor(Target("inductor", "cpu", 120, ("inductor_faults",))) as executor:

@@ -26,6 +26,7 @@ def test_a_fault_of_pointwise_ops_hides_none_of_every_op(investigated, build, ca
     assert finding.signature.features == ("any:op", "layout:offset")
 
 
+@pytest.mark.lengthy
 def test_faults_that_reach_many_ops_are_one_finding_each(campaign, cli, build):
     build(OFFSET, HALF)
     _, summary, out = campaign(BACKEND, 40)
