@@ -34,7 +34,7 @@ class GradientReference:
         self._options, self._device = case.options, device
         outputs, self._eager = self._run(guarding_norms(case.program))
         self._requires_grad = [output.requires_grad for output in outputs]
-        self._estimate = Estimate(self._sample, self._eager)
+        self._estimate = Estimate(self._sample, self._eager, of_gradients=True)
 
     def _run(
         self, forward: contextlib.AbstractContextManager[Any] | None = None

@@ -48,7 +48,7 @@ class Subgradients:
                 found = differentiate(_BreakingTies(perturbation, next(runs)))
             return _with_totals({name: perturbation.read(x) for name, x in found.items()})
 
-        self._estimate = Estimate(sample, self._eager, MOST_PAIRS)
+        self._estimate = Estimate(sample, self._eager, MOST_PAIRS, of_gradients=True)
 
     def include(self, name: str, gradient: Tensor) -> bool:
         gradient = gradient.detach().to(self._eager[name, False].device)

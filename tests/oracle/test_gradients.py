@@ -114,6 +114,19 @@ def test_the_exact_gradient_passes_once_rounded_though_every_sample_lies_to_one_
     assert bounds.lo.item() == torch.tensor(-846.5).bfloat16().item() == -848
 
 
+@pytest.mark.parametrize("of_gradients", [False, True])
+def test_only_gradients_get_the_error_of_a_softmaxs_logsumexp(of_gradients):
+    scores = torch.tensor([5000.0, 0.0])
+
+    def run(perturbation):
+        with perturbation:
+            weights = scores.softmax(0)
+        return {"weights": perturbation.read(weights)}
+
+    estimate = Estimate(run, {"weights": scores.softmax(0)}, of_gradients=of_gradients)
+    assert (estimate.bounds("weights").lo[0] < 1 - 1e-4) == of_gradients
+
+
 @pytest.mark.parametrize(("scale", "status"), [(1, "passed"), (1.001, "failed")])
 def test_attention_may_compute_its_weights_again_from_their_logsumexp(case_of, scale, status):
     # The second weight is less than half of the last place of 300, so logsumexp loses it.

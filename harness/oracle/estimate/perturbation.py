@@ -76,10 +76,13 @@ class Perturbation(EagerMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, seed: int, sign: int, keeps_ties: bool = False) -> None:
+    def __init__(
+        self, seed: int, sign: int, keeps_ties: bool = False, for_gradients: bool = False
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._sign, self._generator = sign, torch.Generator().manual_seed(seed)
         self._keeps_ties, self._copies = keeps_ties, WeakIdKeyDictionary()
+        self._for_gradients = for_gradients
         # While False, only ops on what is perturbed already are perturbed.
         self.active = True
         # For code that is not a compiler's: the least relative error of an op that rounds, and the
@@ -207,7 +210,7 @@ class Perturbation(EagerMode):
             if _CANCELLING.match(name):
                 size = wide[id(operands[0])].abs() if "backward" in name else values != 0
                 moved = moved + self.noise(values) * size * _error(tensor.dtype, working=True)
-            if name == "_softmax":
+            if name == "_softmax" and self._for_gradients:
                 # Fused attention's backward pass has it as exp(x - logsumexp), with that rounded.
                 total = wide_args[0].logsumexp(given["dim"], keepdim=True).abs().nan_to_num(0, 0)
                 error = _error(tensor.dtype, working=True) / ULPS

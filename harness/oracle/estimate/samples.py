@@ -31,8 +31,9 @@ class Estimate(Generic[Key]):
         run: Callable[[Perturbation], Mapping[Key, Tensor]],
         eager: Mapping[Key, Tensor],
         pairs: int = FIRST_PAIRS,
+        of_gradients: bool = False,
     ) -> None:
-        self._run, self._eager, self._pairs = run, eager, 0
+        self._run, self._eager, self._pairs, self._of_gradients = run, eager, 0, of_gradients
         self._centres = self._sample(0, 0)
         self._spans: dict[Key, Interval] = {}
         self._extend(pairs)
@@ -53,7 +54,7 @@ class Estimate(Generic[Key]):
     def _sample(self, seed: int, sign: int) -> dict[Key, Interval]:
         # A perturbed value may leave an op's domain or change a shape. Such a sample says nothing.
         with contextlib.suppress(UsageError, InvalidCase):
-            found = self._run(Perturbation(seed, sign, seed in _KEEPING_TIES))
+            found = self._run(Perturbation(seed, sign, seed in _KEEPING_TIES, self._of_gradients))
             return {
                 key: point(found[key].to(eager.device))
                 for key, eager in self._eager.items()

@@ -171,7 +171,7 @@ class EagerRun:
 
     @functools.cached_property
     def _estimate(self) -> Estimate[Key]:
-        return Estimate(self._sample, self.results)
+        return Estimate(self._sample, self.results, of_gradients=self.has_gradients)
 
     def _sample(self, perturbation: Perturbation) -> dict[Key, Tensor]:
         @contextlib.contextmanager
