@@ -114,6 +114,8 @@ class Grower:
                 is_new = digest not in self._digests
                 self._digests.add(digest)
                 return is_new
+            case tasks.Lacking(promised):
+                return frozenset(promised - self.pool.best.keys())
             case IsNew(drawn):
                 is_new = not drawn <= self.pool.traits
                 self.pool.traits |= drawn

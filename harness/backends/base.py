@@ -56,6 +56,18 @@ class Script:
 Shortcut = Callable[[Case], Script]
 
 
+@dataclass(frozen=True)
+class Preview:
+    """What a compiler has decided of a case before it builds any code."""
+
+    # Those of `Compiled.facts` that are settled by then, and whatever else it shows.
+    facts: frozenset[str] = frozenset()
+    signal: frozenset[str] = frozenset()
+    kernels: int = 0
+    # What identifies the error, if it did not get so far.
+    failure: str = ""
+
+
 class Compiled:
     """A script that has been loaded. Subclasses watch what the compiler does with the calls."""
 
@@ -131,6 +143,7 @@ class Driver:
     observed = ""
     # Whether `generating` can leave the code unbuilt.
     has_dry_run = False
+    has_preview = False
     # The settings with which it draws eager's random numbers. None if it makes no such promise.
     random_settings: Mapping[str, bool] | None = None
     # Whether its code stands alone: it has no backward pass, and keeps a model's state to itself.
@@ -211,6 +224,10 @@ class Driver:
     def signal_in(self, code: str) -> Iterable[str]:
         """What generated code shows of a compiler that has no Python to observe."""
         return ()
+
+    def preview(self, case: Case) -> Preview:
+        """If it `has_preview`. It may raise whatever a compile may."""
+        raise NotImplementedError
 
     def refusal(self, error: BaseException) -> str | None:
         """The reason, if `error` is the compiler declining a program and not failing on it."""

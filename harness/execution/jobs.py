@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from fusecheck.backends import driver_named, usable_driver
-from fusecheck.backends.base import Script
+from fusecheck.backends.base import Preview, Script
 from fusecheck.backends.custom import import_user_module
 from fusecheck.backends.dynamo import removed_cut_off_library
 from fusecheck.errors import CANNOT_RUN
@@ -127,6 +127,14 @@ def _executed(request: Request) -> Result:
             result = run()
     text = "\n".join(code)
     return replace(result, signal=frozenset(reached).union(driver.signal_in(text)), code=text)
+
+
+def preview(backend: str, case: Case) -> Preview:
+    driver = driver_named(backend)
+    try:
+        return driver.preview(case)
+    except Exception as error:
+        return Preview(failure=driver.identify(error)[0])
 
 
 def measured(job: Callable[..., Verdict], *arguments: Any, **keywords: Any) -> Result:

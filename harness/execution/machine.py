@@ -19,7 +19,7 @@ Answer = TypeVar("Answer")
 _GIB = 2**30
 # A worker is three processes with torch loaded; a slow one also holds large tensors and bounds.
 HOST_BYTES = {False: 2 * _GIB, True: 4 * _GIB}
-GPU_BYTES = {False: 3 * _GIB // 2, True: 9 * _GIB // 2}
+GPU_BYTES = {False: 2 * _GIB, True: 5 * _GIB}
 _CGROUP = Path("/sys/fs/cgroup")
 
 

@@ -32,6 +32,8 @@ WARM_CORPUS = 500
 CONTRAST, CONTRAST_OF_A_CHANGE = 0.1, 0.2
 # Of a worker's time: finding the program that brought new signal, and timing the baseline.
 FEEDBACK, SAMPLES = 0.08, 0.02
+# Of a worker's time: drawing and previewing variations, of which most are then not compiled.
+SCREENING = 0.3
 # A short run goes on trying known issues until they have had this long, and this many a turn.
 LEAST_TRIAL_SECONDS = 3.0
 LEAST_TRIALS = 2

@@ -100,6 +100,8 @@ class Controller:
                 campaign.mix.credit(sources, len(first & novel))
                 campaign.corpus.hits.update(reached)
                 return novel
+            case tasks.Lacking(promised) if campaign.corpus:
+                return frozenset(promised - campaign.corpus.holders.keys())
             case tasks.Observable(names):
                 campaign.reach.observable |= names
             case tasks.Keep(case, reached, kind, passed_alone) if campaign.corpus:

@@ -1,6 +1,7 @@
 """From a task to the program that is compiled: draw it from its source, and steer it."""
 
 import contextlib
+import itertools
 import traceback
 from collections.abc import Callable
 
@@ -14,6 +15,7 @@ from fusecheck.execution.child import ChildLost
 from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.workers import Send
 from fusecheck.fuzz import tasks
+from fusecheck.fuzz.screening import Previews, Screen
 from fusecheck.fuzz.tasks import Draw, Drew, Stop
 from fusecheck.ir.case import Case
 from fusecheck.ir.finding import AVOIDING
@@ -61,19 +63,28 @@ class Sources:
         # Steering saves time, and a regression may need just what a known issue does.
         is_compared = settings.baseline or settings.history
         self._steers = bool(settings.seconds or not is_compared) and not settings.is_diff
+        screens = settings.is_guided and tested.driver.has_preview
+        self._screen = Screen(Previews(tested), send) if screens else None
 
     def program(self, task: Draw) -> Case | None:
         """None if nothing new came of it."""
-        case, avoided = self._drawn(task), list[Issue]()
+        drawn = (self._steered(task, seed) for seed in itertools.count(self._settings.seed))
+        # Fresh programs stay a fair sample, for the defects that signal does not point to.
+        is_variation = task.parents and task.source != tasks.GIVEN
+        case, avoided = self._screen.best(drawn) if self._screen and is_variation else next(drawn)
+        labels = (f"drawn:{task.source}", *[f"drawn:{AVOIDING}"] * bool(avoided))
+        drew = Drew(task.number, case_digest(case) if case else None, labels, tuple(avoided))
+        return case if self._send(drew) else None
+
+    def _steered(self, task: Draw, seed: int) -> tuple[Case | None, list[Issue]]:
+        case = self._drawn(task, seed)
         case = case and with_options(
             self._runnable(case), self._backend, dict(self._settings.options)
         )
         if case and self._steers and task.source != tasks.GIVEN and task.number % _UNSTEERED_ONE_IN:
             listed = [issue for issue in self._issues.refresh() if issue.listed]
-            case, avoided = steered(case, driver_named(self._backend), listed, self._issues.stands)
-        labels = (f"drawn:{task.source}", *[f"drawn:{AVOIDING}"] * bool(avoided))
-        drew = Drew(task.number, case_digest(case) if case else None, labels, tuple(avoided))
-        return case if self._send(drew) else None
+            return steered(case, driver_named(self._backend), listed, self._issues.stands)
+        return case, []
 
     def _runnable(self, case: Case) -> Case:
         """A user's case, with its backward pass spelt out if the backend has no autograd."""
@@ -83,8 +94,8 @@ class Sources:
             return without_gradients(case)
         return case
 
-    def _drawn(self, task: Draw) -> Case | None:
-        seed, vocabulary = self._settings.seed, self._vocabulary
+    def _drawn(self, task: Draw, seed: int) -> Case | None:
+        vocabulary = self._vocabulary
         if self._strategy is not None:
             try:
                 return _users_example(self._strategy, seed, task.number)

@@ -126,6 +126,13 @@ class Reached(Message[frozenset[str]]):
 
 
 @dataclass(frozen=True)
+class Lacking(Message[frozenset[str]]):
+    """Asks the same of signal that nothing has reached yet."""
+
+    signal: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Observable(Message[None]):
     """All the signal that the compiler's probes can give."""
 

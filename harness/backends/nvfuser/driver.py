@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from fusecheck.backends.base import Compiled, Driver, Script
+from fusecheck.backends.base import Compiled, Driver, Preview, Script
 from fusecheck.backends.inquiry import Inquiry
 from fusecheck.backends.messages import stated_reason
 from fusecheck.backends.nvfuser.blame import blame_fusion, telling_pass
@@ -25,6 +25,7 @@ from fusecheck.backends.nvfuser.headers import (
 )
 from fusecheck.backends.nvfuser.kernels import kernel_signal
 from fusecheck.backends.nvfuser.lower import lower
+from fusecheck.backends.nvfuser.preview import previewed
 from fusecheck.backends.nvfuser.vocabulary import nvfuser_vocabulary
 from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Case
@@ -51,6 +52,7 @@ class NvfuserDriver(Driver):
     diagnoses = (*Driver.diagnoses, OldValueHazard())
     parts = tuple(f"scheduler:{name}" for name in _SCHEDULERS)
     packages = ("nvfuser_common", "nvfuser_direct")
+    has_preview = True
     _code: list[str] | None = None
 
     def unavailable(self, device: str) -> str | None:
@@ -113,6 +115,9 @@ class NvfuserDriver(Driver):
 
     def signal_in(self, code: str) -> Iterable[str]:
         return kernel_signal(code)
+
+    def preview(self, case: Case) -> Preview:
+        return previewed(self.script(case), case)
 
     def refusal(self, error: BaseException) -> str | None:
         return stated_reason(error, REFUSALS) or header_refusal(error)

@@ -20,6 +20,7 @@ _PASS = re.compile(
 # Extents and the like, which passes rewrite in nearly every fusion.
 _AXES = re.compile(r"\[[^\]]*\]|\s+")
 _SEGMENT = re.compile(r"^g\{\((\w+)\)\ngroup id: (\d+)", re.MULTILINE)
+_PARAMETERS = re.compile(r"^===== (\w+) Parameters ========$(.*?)^={36}$", re.MULTILINE | re.DOTALL)
 _KERNEL = re.compile(r"^======= Codegen output for kernel: .*?^={38}$", re.MULTILINE | re.DOTALL)
 _SCHEDULED = re.compile(r"^%kernel \{.*?^\} // %kernel\s*$", re.MULTILINE | re.DOTALL)
 _COMPILED = re.compile(r"nvfuser_\w+?_f\d+_c\d+_r\d+_g(\d+)")
@@ -51,13 +52,17 @@ def dumping(script: Script, folder: Path) -> Script:
     return replace(script, imports=(start, *script.imports))
 
 
-def start_dump(path: str) -> None:
+def direct_dump(descriptor: int) -> None:
     os.environ["NVFUSER_DUMP"] = _DUMPS
     # Segments that compile in turn do not mix their output.
     os.environ["NVFUSER_DISABLE"] = ",".join(
         filter(None, ("parallel_compile", os.environ.get("NVFUSER_DISABLE")))
     )
-    os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 1)
+    os.dup2(descriptor, 1)
+
+
+def start_dump(path: str) -> None:
+    direct_dump(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND))
     # A crash would lose what is in C's buffer.
     libc = ctypes.CDLL(None)
     libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _UNBUFFERED, 0)
@@ -95,6 +100,15 @@ class Dump:
         """Each segment's scheduler, in the last fusion that was segmented."""
         last = self.text.rpartition("Segmented_Fusion{")[2]
         return {int(number): scheduler for scheduler, number in _SEGMENT.findall(last)}
+
+    def parameters(self) -> set[str]:
+        """Each line of the parameters that a scheduler chose, after the name of their kind."""
+        return {
+            f"{kind} {line.strip()}"
+            for kind, block in _PARAMETERS.findall(self.text)
+            for line in block.splitlines()
+            if line.strip()
+        }
 
     def kernel_segments(self) -> set[int]:
         return set(map(int, _COMPILED.findall(self.text)))

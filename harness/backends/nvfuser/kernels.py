@@ -19,13 +19,18 @@ def normalised(source: str) -> str:
     return _VARIABLE.sub(lambda m: f"{m[1]}{numbers.setdefault(m[0], len(numbers))}", source)
 
 
+def without_sizes(text: str) -> str:
+    """Small powers of two stay, since they are the widths of vectors and the like."""
+    return _LARGE.sub("n", text)
+
+
 def kernel_signal(source: str) -> Iterator[str]:
     """Each scheduler beside each template and function that it used, and beside the next one."""
     schedulers = []
     for kernel in source.split("__global__"):
         if name := _SCHEDULER.search(kernel):
             schedulers.append(name[1])
-            features = [_LARGE.sub("n", each) for each in _TEMPLATE.findall(kernel)]
+            features = list(map(without_sizes, _TEMPLATE.findall(kernel)))
             features += map("".join, _CALL.findall(kernel[name.end() :].partition("(")[2]))
             yield from (f"kernel:{name[1]} {_VARIABLE.sub('', each)}" for each in features)
     yield from (f"segment:{a} before {b}" for a, b in itertools.pairwise(schedulers))
