@@ -24,6 +24,7 @@ _UNIT_STRIDE = {
 }
 _UNCHECKED = re.compile(
     r"searchsorted|bucketize|as_strided\w+|max_unpool\dd|(index_)?put|fractional_max_pool\dd"
+    r"|repeat_interleave"
 )
 
 
@@ -103,6 +104,8 @@ def _require_one_answer(node: Node, operands: Sequence[Any]) -> None:
         is_defined = bool(places.diff().all())
     elif (samples := given.get("random_samples")) is not None:
         is_defined = bool(((samples >= 0) & (samples < 1)).all()) and min(given["kernel_size"]) > 0
+    elif name == "repeat_interleave":
+        is_defined = bool((torch.as_tensor(given["repeats"]) >= 0).all())
     elif given.get("accumulate"):
         is_defined = True
     else:

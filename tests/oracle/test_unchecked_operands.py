@@ -29,6 +29,12 @@ CALLS = [
         (ONES, torch.tensor([0, 1]), ONES),
         (ONES, torch.tensor([1, 1]), ONES),
     ),
+    (
+        "aten.repeat_interleave.Tensor",
+        "{0}, output_size=6",
+        (torch.tensor([6, 0]),),
+        (torch.tensor([9, -3]),),
+    ),
 ]
 
 

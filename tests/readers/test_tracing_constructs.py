@@ -126,6 +126,18 @@ def test_a_kernel_that_is_not_made_of_ops_has_no_trace():
         traced("return through_numpy(x)")
 
 
+def test_counts_stay_data_where_the_results_size_is_given():
+    case = traced("return x.repeat_interleave(n * torch.arange(3), 0, output_size=6)")
+    assert any("repeat_interleave" in node.op for node in case.program.nodes)
+    assert [parameter.name for parameter in case.program.inputs] == ["x", "y", "n"]
+    assert not constructs_of(case)
+
+
+def test_a_draw_in_another_layout_is_refused_for_its_true_reason():
+    with pytest.raises(Untraceable, match=r"draws random numbers with aten\.rand_like"):
+        traced("return torch.rand_like(x.t(), memory_format=torch.contiguous_format)")
+
+
 def test_what_each_call_updates_persists():
     case = traced("x.sub_(y * 0.5)\nreturn x.sum()", calls=3)
     assert [p.name for p in case.program.inputs if p.persistent] == ["x"]

@@ -34,7 +34,8 @@ def record_generic(r: Recorder, op: Any, args: Sequence[Any], kwargs: dict[str, 
     if op is aten.index.Tensor:
         args = (args[0], _without_masks(r, args[1]))
     result = op(*args, **kwargs)
-    has_fixed_shape = op is aten.index.Tensor or torch.Tag.dynamic_output_shape not in op.tags
+    is_sized = op is aten.index.Tensor or kwargs.get("output_size") is not None
+    has_fixed_shape = is_sized or torch.Tag.dynamic_output_shape not in op.tags
     if name in UNINITIALISED:
         r.lift(result.zero_())
     elif has_fixed_shape and tensors_of(result):

@@ -26,12 +26,17 @@ def record_draw(r: Recorder, op: Any, args: Sequence[Any], kwargs: dict[str, Any
             args[0], r.drawn("bernoulli", torch.empty_like(args[0]).bernoulli_(p), args[0], p=p)
         )
     result: Tensor = op(*args, **kwargs)
-    if name in ("rand_like", "randn_like") and result.dtype == args[0].dtype:
+    if name in ("rand_like", "randn_like") and _is_like(result, args[0]):
         return r.drawn(name, result, args[0])
     if name not in ("rand", "randn", "randint"):
         raise Untraceable(f"it draws random numbers with aten.{name}")
     ends = {"low": given.get("low", 0), "high": given["high"]} if name == "randint" else {}
     return r.drawn(name, result, shape=tuple(result.shape), dtype=dtype_name(result.dtype), **ends)
+
+
+def _is_like(result: Tensor, operand: Tensor) -> bool:
+    plain = torch.empty_like(operand)
+    return (result.dtype, result.stride()) == (plain.dtype, plain.stride())
 
 
 def record_sized(r: Recorder, op: Any, args: Sequence[Any]) -> Tensor:
