@@ -46,6 +46,7 @@ def _for(family: str, *names: str) -> list[Switch]:
 
 SWITCHES = (
     *map(Switch, ("max_autotune", "cpp_wrapper", "aggressive_fusion", "memory_planning")),
+    Switch("emulate_precision_casts"),
     Switch.off("epilogue_fusion"),
     Switch.off("loop_ordering_after_fusion"),
     Switch.off("reorder_for_locality"),
@@ -60,6 +61,8 @@ SWITCHES = (
     _batching("batch_fusions", _PRE_GRAD, _PRE_GRAD_FUSIONS),
     _batching("batch_aten_fusions", _POST_GRAD, _POST_GRAD_FUSIONS),
     *_for("matmul", "permute_fusion", "force_shape_pad", "b2b_gemm_pass"),
+    # Besides tuning, it turns products with a vector into sums.
+    *_for("matmul", "coordinate_descent_tuning"),
     *_for("movement", "force_pointwise_cat"),
     *_for("index", "partitioned_scatter_enabled"),
     *_for("layer", "efficient_conv_bn_eval_fx_passes", "force_layout_optimization"),
