@@ -138,3 +138,18 @@ def test_attention_may_compute_its_weights_again_from_their_logsumexp(case_of, s
         return (x.softmax(1) @ v.detach() + again @ (v - v.detach()),)
 
     assert judge(case, driver_for(lambda _: flash), "cpu").status == status
+
+
+@pytest.mark.parametrize(("scale", "status"), [(1, "passed"), (1.25, "failed")])
+def test_attention_may_take_each_rows_sum_from_its_rounded_result(case_of, scale, status):
+    shifted = "(torch.rand(4, 4, 16, generator=torch.manual_seed({})) * 3 - 4).half()"
+    inputs = {name: shifted.format(seed) + ".requires_grad_()" for seed, name in enumerate("qkv")}
+    case = case_of("return (q @ k.mT).float().softmax(-1).half() @ v", **inputs)
+
+    def flash(q, k, v):
+        # The same query, with its gradient scaled.
+        q = q.detach() + (q - q.detach()) * scale
+        fused = torch.nn.functional.scaled_dot_product_attention(q[None], k[None], v[None], scale=1)
+        return (fused[0],)
+
+    assert judge(case, driver_for(lambda _: flash), "cpu").status == status

@@ -121,7 +121,7 @@ class Expectation:
         key = self._precision(label)
         if key not in self._estimates:
             alike = {n: x for n, x in self.computed.items() if self._precision(n) == key}
-            self._estimates[key] = Estimate(self._sampler(*key), alike, of_gradients=key[0])
+            self._estimates[key] = Estimate(self._sampler(*key), alike)
         return self._estimates[key]
 
     def _precision(self, label: str) -> tuple[bool, torch.dtype]:

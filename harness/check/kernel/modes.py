@@ -23,8 +23,7 @@ _NORMS = re.compile(r"_?(native|fused)_(layer|group|rms|batch)_norm(_backward)?\
 _PREPARING = re.compile(r"aten\.(clone|(new_)?(empty|zeros)\w*)\.")
 _ATEN = torch.ops.aten
 _SOFTMAXES = {
-    getattr(_ATEN, name).default
-    for name in ("_softmax", "_safe_softmax", "_log_softmax", "_softmax_backward_data")
+    getattr(_ATEN, name).default for name in ("_softmax", "_safe_softmax", "_log_softmax")
 }
 
 
@@ -81,11 +80,6 @@ class InSteps(_Mode):
         if op is _ATEN._to_copy.default:
             # A cast to float8 is made to quantise, and as a mere error would decide nothing.
             return operand.to(result).double()
-        if op is _ATEN._softmax_backward_data.default:
-            # Flash attention takes each row's sum from its stored output, where other terms cancel.
-            weights = perturbation.read(args[1])
-            usual = operand.nan_to_num(0, 0, 0).square().mean().sqrt() * perturbation.least_error
-            return values + weights * usual * perturbation.noise(weights.sum(args[2], keepdim=True))
         # A kernel may subtract each row's logsumexp, which it has rounded.
         largest = operand.amax(args[1], keepdim=True).nan_to_num(0, 0, 0)
         error = perturbation.noise(largest) * largest * 4 * epsilon(working_dtype(result.dtype))

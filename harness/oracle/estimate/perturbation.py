@@ -82,7 +82,7 @@ class Perturbation(EagerMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._sign, self._generator = sign, torch.Generator().manual_seed(seed)
         self._keeps_ties, self._copies = keeps_ties, WeakIdKeyDictionary()
-        self._for_gradients = for_gradients
+        self._for_gradients, self._product_error = for_gradients, 0.0
         # While False, only ops on what is perturbed already are perturbed.
         self.active = True
         # For code that is not a compiler's: the least relative error of an op that rounds, and the
@@ -210,15 +210,29 @@ class Perturbation(EagerMode):
             if _CANCELLING.match(name):
                 size = wide[id(operands[0])].abs() if "backward" in name else values != 0
                 moved = moved + self.noise(values) * size * _error(tensor.dtype, working=True)
-            if name == "_softmax" and self._for_gradients:
-                # Fused attention's backward pass has it as exp(x - logsumexp), with that rounded.
-                total = wide_args[0].logsumexp(given["dim"], keepdim=True).abs().nan_to_num(0, 0)
-                error = _error(tensor.dtype, working=True) / ULPS
-                moved = moved + self.noise(values) * values * total * error
+            if (more := self._attentions_error(name, wide_args, values, tensor.dtype)) is not None:
+                moved = moved + more
             if rounding == "once":
                 moved = torch.where(_is_held(values, tensor.dtype), values, moved)
             self.write(tensor, moved)
         return result
+
+    def _attentions_error(
+        self, name: str, args: Sequence[Any], values: Tensor, dtype: torch.dtype
+    ) -> Tensor | None:
+        """What fused attention's backward pass adds, as it starts from rounded results."""
+        if name.endswith("bmm"):
+            self._product_error = max(self._product_error, _error(dtype))
+        if name == "_softmax" and self._for_gradients:
+            # It has the weights as exp(x - logsumexp).
+            total = args[0].logsumexp(args[1], keepdim=True).abs().nan_to_num(0, 0)
+            return self.noise(values) * values * total * _error(dtype, working=True) / ULPS
+        if name == "_softmax_backward_data" and (error := self.least_error or self._product_error):
+            # It takes each row's sum from the stored product, so a lone weight's terms stay apart.
+            gradient, weights, dim = args[:3]
+            usual = gradient.nan_to_num(0, 0, 0).square().mean().sqrt()
+            return weights * usual * error * self.noise(weights.sum(dim, keepdim=True))
+        return None
 
     def _opaque(self, result: Any, keeps_whole: bool = False) -> Any:
         """For an op such as flex_attention, whose steps are unseen and whose terms may cancel."""
