@@ -225,13 +225,13 @@ class Perturbation(EagerMode):
             self._product_error = max(self._product_error, _error(dtype))
         if name == "_softmax" and self._for_gradients:
             # It has the weights as exp(x - logsumexp).
-            total = args[0].logsumexp(args[1], keepdim=True).abs().nan_to_num(0, 0)
+            total: Tensor = args[0].logsumexp(args[1], keepdim=True).abs().nan_to_num(0, 0)
             return self.noise(values) * values * total * _error(dtype, working=True) / ULPS
         if name == "_softmax_backward_data" and (error := self.least_error or self._product_error):
             # It takes each row's sum from the stored product, so a lone weight's terms stay apart.
             gradient, weights, dim = args[:3]
-            usual = gradient.nan_to_num(0, 0, 0).square().mean().sqrt()
-            return weights * usual * error * self.noise(weights.sum(dim, keepdim=True))
+            size: Tensor = weights * gradient.nan_to_num(0, 0, 0).square().mean().sqrt()
+            return size * error * self.noise(weights.sum(dim, keepdim=True))
         return None
 
     def _opaque(self, result: Any, keeps_whole: bool = False) -> Any:
