@@ -24,7 +24,7 @@ class Steps:
     """A line for each step, and another now and then while it lasts."""
 
     def __init__(self, began: float) -> None:
-        self._began, self._doing, self._said = began, "", time.time()
+        self._began, self._doing, self._said = began, "starting", time.time()
 
     def begin(self, doing: str) -> None:
         self._doing = doing
