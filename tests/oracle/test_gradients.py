@@ -153,3 +153,15 @@ def test_attention_may_take_each_rows_sum_from_its_rounded_result(case_of, scale
         return (fused[0],)
 
     assert judge(case, driver_for(lambda _: flash), "cpu").status == status
+
+
+@pytest.mark.parametrize(("error", "status"), [(0, "passed"), (1e-5, "failed")])
+def test_a_value_may_be_rounded_for_one_use_and_not_for_another(case_of, error, status):
+    weights = "torch.rand(9, dtype=torch.float64, requires_grad=True)"
+    case = case_of("t = x.cos(); return (t - t + 1) * w", x="torch.arange(9) / 9", w=weights)
+
+    def compiled(x, w):
+        t = x.double().cos()
+        return ((t.float() - t + 1 + error) * w,)
+
+    assert judge(case, driver_for(lambda _: compiled), "cpu").status == status

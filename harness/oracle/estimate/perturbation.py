@@ -214,8 +214,15 @@ class Perturbation(EagerMode):
                 moved = moved + more
             if rounding == "once":
                 moved = torch.where(_is_held(values, tensor.dtype), values, moved)
+            if name in ("add", "sub", "rsub") and args[0] is operands[0] and is_inexact(args[0]):
+                moved = moved + self._uncancelled(wide[id(args[0])], args[0].dtype, values)
             self.write(tensor, moved)
         return result
+
+    def _uncancelled(self, term: Tensor, dtype: torch.dtype, values: Tensor) -> Tensor:
+        """What x - x leaves when a compiler has rounded x for one use and not for the other."""
+        left = self.noise(values) * term.abs() * torch.finfo(dtype).eps / 2
+        return torch.where((values == 0) & ~_is_held(term, dtype), left, 0)
 
     def _attentions_error(
         self, name: str, args: Sequence[Any], values: Tensor, dtype: torch.dtype
