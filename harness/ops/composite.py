@@ -29,7 +29,8 @@ def _sort(emit: Emit, x: Described, **attrs: Any) -> tuple[str, ...]:
 
 
 def _copysign(emit: Emit, x: Described, sign: Described) -> tuple[str, ...]:
-    size = emit("abs", x.name)
+    dtype = sign.dtype if sign.dtype in FLOAT else "float32"
+    size = emit("abs", x.name if x.dtype in FLOAT else emit("to", x.name, dtype=dtype))
     return (emit("where", emit("signbit", sign.name), emit("neg", size), size),)
 
 

@@ -95,3 +95,22 @@ def test_a_loss_that_keeps_the_narrower_dtype(reduction):
     program = replace(case.program, nodes=(replace(node, args=names),), outputs=("loss",))
     case = retyped(replace(case, program=program), {"float32": "float16"})
     assert statuses(case) == ["passed", "failed"]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "x"),
+    [
+        (("exp",), ("pow", float("nan")), torch.arange(3.0)),
+        (("square",), ("threshold", -2, 0.5), torch.tensor([2**31 - 1, 2**12 + 1, 3]).int()),
+        (("square",), ("aten.copysign", "y"), torch.tensor([2**31 - 1, 0, 3]).int()),
+        (("clone",), ("aten.copysign", "y"), torch.tensor([200, 0, 3], dtype=torch.uint8)),
+    ],
+    ids=["one to the power NaN", "a float limit", "an unknown integer's sign", "an unsigned one's"],
+)
+def test_eager_is_within_the_bounds_of(first, last, x):
+    case = trace_case(lambda x, y: (x + 1, y + 1), x, -torch.ones(3))
+    x, y = case.program.input_names
+    operands = [y if each == "y" else each for each in last[1:]]
+    nodes = make_node("a", *first, x), make_node("b", last[0], "a", *operands)
+    case = replace(case, program=replace(case.program, nodes=nodes, outputs=("b",)))
+    assert judge(case, driver_for(lambda f: f), "cpu").status == "passed"

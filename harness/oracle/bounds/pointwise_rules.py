@@ -171,7 +171,10 @@ def _power(step: Step, base: Interval, exponent: Interval) -> Interval:
     # Some exponents are computed as sqrt or rsqrt, which differ from pow at -0 and -inf.
     smooth = (counting & (exponent.lo > 0)) | (counting & ~near_zero) | (base.lo > 0)
     plain = ~base.inexact() & ~exponent.inexact() & base.lo.isfinite() & (base.lo < 0)
-    return forget(_finished(step, result), ~(smooth | plain | base.lo.isnan()))
+    # Only 1 ** NaN and NaN ** 0 are numbers, which no corner need show.
+    may_be_one = exponent.lo.isnan() & base.inexact() & (base.lo <= 1) & (base.hi >= 1)
+    may_be_one = may_be_one | (base.lo.isnan() & exponent.inexact() & exponent.unsure_of_sign())
+    return forget(_finished(step, result), ~(smooth | plain | base.lo.isnan()) | may_be_one)
 
 
 def _atan2(step: Step, y: Interval, x: Interval) -> Interval:
@@ -275,9 +278,16 @@ def _by_dtype(float_rule: Callable[..., Interval]) -> Rule:
         dtype = step.dtype
         if dtype.is_complex:
             return _complex_rule(step)
-        return float_rule(step, *step.promoted()) if dtype.is_floating_point else exact(step)
+        is_float = dtype.is_floating_point and not _stays_integer(step)
+        return float_rule(step, *step.promoted()) if is_float else exact(step)
 
     return rule
+
+
+def _stays_integer(step: Step) -> bool:
+    """Some ops, such as threshold, cast a float to their integer operand's dtype."""
+    tensors = [x for x in (*step.operands, step.result) if torch.is_tensor(x)]
+    return step.result.dtype != torch.bool and not any(x.is_floating_point() for x in tensors)
 
 
 _FLOAT_RULES: dict[str, Callable[..., Interval]] = {
