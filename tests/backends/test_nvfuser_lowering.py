@@ -144,3 +144,18 @@ def test_float8_is_copied_without_promotion(case_of):
     case = case_of("return x, y", x="torch.ones(2)", y="torch.ones(2).to(torch.float8_e5m2)")
     copy = make_node("", "copy_", *case.program.input_names)
     assert "fd.ops.cast" in text(replace(case, program=replace(case.program, nodes=(copy,))))
+
+
+def test_a_tensor_is_never_given_where_nvfuser_takes_a_scalar(case_of):
+    case = case_of("return x + y", x="torch.ones(3)", y="torch.ones(())")
+    x, y = case.program.input_names
+
+    def lone(op, *args, **attrs):
+        nodes = (make_node("t", op, *args, **attrs),)
+        return replace(case, program=replace(case.program, nodes=nodes, outputs=("t",)))
+
+    filled = text(lone("full", y, shape=(9,), dtype="int64"))
+    assert "broadcast_in_dim(T2, shape=[9], broadcast_dims=[])" in filled
+    assert "ops.full" not in filled
+    with pytest.raises(Unsupported, match="a tensor as its value"):
+        lower(lone("pad", x, y, widths=(1, 1)))

@@ -82,9 +82,11 @@ def test_seeds(tmp_path):
 def most_turns_give_a_case_that_eager_passes(drawn):
     cases = list(filter(None, drawn["mixed"]))
     assert len(cases) >= 48
+    eager = driver_for(lambda function: function)
+    eager.random_settings = {}
     for case in cases:
         assert parse_case(case_json(case), "case.json") == case
-        verdict = judge(case, driver_for(lambda function: function), "cpu")
+        verdict = judge(case, eager, "cpu")
         assert verdict.status == "passed", f"{verdict.reason}\n{case_json(case)}"
 
 

@@ -134,6 +134,8 @@ def _stack(d: Definition, site: Site) -> Handle:
 
 def _pad(d: Definition, site: Site) -> Handle:
     value = d.operand(site.operands[1], site.dtype)
+    if isinstance(value, Handle):
+        raise Unsupported("nvFuser has no pad with a tensor as its value")
     return d.tensor("pad", site.shape, site.dtype, site.tensor(), site.attrs["widths"], value)
 
 
@@ -161,6 +163,8 @@ def _scatter_rows(d: Definition, site: Site) -> Handle:
 
 def _full(d: Definition, site: Site) -> Handle:
     value = d.operand(site.operands[0], site.dtype)
+    if isinstance(value, Handle):
+        return d.grown(value, site.shape, list(site.shape))
     return d.tensor("full", site.shape, site.dtype, site.shape, value, dtype=data_type(site.dtype))
 
 
