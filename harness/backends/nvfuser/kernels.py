@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 # The fusion's number counts the process's earlier ones, and variables are numbered as made.
 _FUSION = re.compile(r"_f\d+(?=_c\d+)")
@@ -24,6 +24,10 @@ def without_sizes(text: str) -> str:
     return _LARGE.sub("n", text)
 
 
+def order_signal(schedulers: Iterable[str]) -> Iterator[str]:
+    return (f"segment:{a} before {b}" for a, b in itertools.pairwise(schedulers))
+
+
 def kernel_signal(source: str) -> Iterator[str]:
     """Each scheduler beside each template and function that it used, and beside the next one."""
     schedulers = []
@@ -33,4 +37,4 @@ def kernel_signal(source: str) -> Iterator[str]:
             features = list(map(without_sizes, _TEMPLATE.findall(kernel)))
             features += map("".join, _CALL.findall(kernel[name.end() :].partition("(")[2]))
             yield from (f"kernel:{name[1]} {_VARIABLE.sub('', each)}" for each in features)
-    yield from (f"segment:{a} before {b}" for a, b in itertools.pairwise(schedulers))
+    yield from order_signal(schedulers)

@@ -1,8 +1,7 @@
-"""Segmenting a fusion without compiling it, which takes about a tenth of the time."""
+"""Segmenting a fusion without compiling it."""
 
 import ctypes
 import functools
-import itertools
 import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
@@ -11,7 +10,7 @@ import torch
 
 from fusecheck.backends.base import Compiled, Preview, Script
 from fusecheck.backends.nvfuser.dump import Dump, direct_dump
-from fusecheck.backends.nvfuser.kernels import without_sizes
+from fusecheck.backends.nvfuser.kernels import order_signal, without_sizes
 from fusecheck.eager.arguments import arguments_over, make_storages
 from fusecheck.ir.case import Call, Case
 
@@ -23,7 +22,7 @@ def previewed(script: Script, case: Case) -> Preview:
     """The process is of no other use afterwards, since nvFuser keeps writing its dump."""
     dumps = list(_dumps(script, case))
     orders = [list(dump.segments().values()) for dump in dumps]
-    signal = {f"segment:{a} before {b}" for order in orders for a, b in itertools.pairwise(order)}
+    signal = {name for order in orders for name in order_signal(order)}
     for dump in dumps:
         signal.update(f"pass:{name}" for name in dump.rewriting_passes())
         signal.update(f"parameter:{without_sizes(line)}" for line in dump.parameters())
