@@ -2,7 +2,7 @@
 
 python benchmarks/guidance.py --backend NAME --guided S --unguided S [--workers N] [--corpus none]
 
-The unguided side shrinks nothing, and its start-up is not timed.
+The unguided side shrinks nothing, and neither its start-up nor its previews are timed.
 """
 
 import argparse
@@ -14,14 +14,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from fusecheck.backends.base import Preview
 from fusecheck.change.aim import observed_target
 from fusecheck.execution import machine
 from fusecheck.execution.batching import Batcher, combined
 from fusecheck.execution.executor import Executor
+from fusecheck.fuzz.reach import ReachLog
+from fusecheck.fuzz.screening import Previews, shown_signal
+from fusecheck.ir.finding import Reach
 from fusecheck.report.folder import read_run
 from fusecheck.settings import settle
 from fusecheck.strategies.campaign import campaign_case
-from fusecheck.triage.labels import label_signal
 
 _GRACE_SECONDS = 15
 
@@ -33,11 +36,12 @@ def unguided(options):
         observed_target(settings, options.backend),
         settings.vocabulary(options.backend),
     )
-    numbers, reached = itertools.count(), set()
+    numbers, compiles = itertools.count(), []
 
     def work(executor):
         executor.ask(int)
         batcher, end = Batcher(executor.driver.batch), time.monotonic() + options.unguided
+        passed = []
         while time.monotonic() < end:
             case = campaign_case(options.seed, next(numbers), vocabulary, slow=True)
             for batch in batcher.add(case, case):
@@ -45,12 +49,19 @@ def unguided(options):
                 how = {"observe": True, "survey": len(batch) > 1, "timeout": left}
                 result = executor.execute(combined(batch), **how)
                 if result.verdict.status == "passed" or len(batch) > 1:
-                    labels = () if target.observed else label_signal(case, result.verdict.facts)
-                    reached.update(result.signal, labels)
+                    passed.append((options.unguided - (end - time.monotonic()), case, result))
+        previews = Previews(executor) if executor.driver.has_preview else lambda _: Preview()
+        for seconds, case, result in passed:
+            facts = result.verdict.facts
+            shown = () if target.observed else shown_signal(case, previews(case), facts)
+            compiles.append((seconds, result.signal.union(shown)))
 
     with ThreadPoolExecutor(options.workers) as pool:
         list(pool.map(work, [Executor(target, worker=n) for n in range(options.workers)]))
-    return len(reached), next(numbers)
+    log = ReachLog(reach := Reach())
+    for seconds, signal in sorted(compiles, key=lambda each: each[0]):
+        log.add(signal, seconds)
+    return reach, next(numbers)
 
 
 def guided(options, folder):
@@ -59,7 +70,13 @@ def guided(options, folder):
     for name in ("backend", "workers", "seed", "corpus"):
         command += [f"--{name}", str(getattr(options, name))] * (getattr(options, name) is not None)
     subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
-    return read_run(Path(folder))[0].lanes[0]
+    lane = read_run(Path(folder))[0].lanes[0]
+    return lane.reach, lane.programs
+
+
+def show(side, reach, programs):
+    print(f"{side}: {reach.signal:,} signal in {programs:,} programs")
+    print("by second:", *(f"{at}: {count}" for at, count in reach.growth if at % 30 == 0))
 
 
 def main():
@@ -73,11 +90,9 @@ def main():
     options = parser.parse_args()
     if options.guided:
         with tempfile.TemporaryDirectory() as folder:
-            lane = guided(options, f"{folder}/run")
-        print(f"guided: {lane.reach.signal:,} signal in {lane.programs:,} programs")
-        print("by second:", *(f"{at}: {count}" for at, count in lane.reach.growth[2::3]))
+            show("guided", *guided(options, f"{folder}/run"))
     if options.unguided:
-        print("unguided: {:,} signal in {:,} programs".format(*unguided(options)))
+        show("unguided", *unguided(options))
 
 
 if __name__ == "__main__":

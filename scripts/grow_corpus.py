@@ -23,6 +23,7 @@ from corpus_pool import WRITTEN, Candidate, Pool, Rank, programs_of, rank, shipp
 from corpus_seeds import seed_cases, traits
 
 from fusecheck.backends import driver_named
+from fusecheck.backends.base import Preview
 from fusecheck.change.aim import observed_target
 from fusecheck.execution import machine
 from fusecheck.execution.batching import batch_kind, combined, member_at_fault
@@ -31,6 +32,7 @@ from fusecheck.execution.executor import Executor, Target
 from fusecheck.execution.workers import Lost, Message, Send, Worker, supervise
 from fusecheck.fuzz import tasks
 from fusecheck.fuzz.feedback import dry_signal
+from fusecheck.fuzz.screening import Previews, shown_signal
 from fusecheck.fuzz.shipped import read_shipped, shipped_path, write_shipped
 from fusecheck.fuzz.sources import Sources
 from fusecheck.ir.case import Case
@@ -43,7 +45,6 @@ from fusecheck.strategies.choices import Details
 from fusecheck.strategies.constructs import with_constructs
 from fusecheck.strategies.variations import with_fewest_calls, with_further_calls
 from fusecheck.triage.issues import IssueView
-from fusecheck.triage.labels import label_signal
 
 # A program that takes longer is too dear for every night.
 TIMEOUT = 20.0
@@ -187,7 +188,8 @@ def passing(tested: Executor, cases: Sequence[Case]) -> list[bool]:
 def work(settings: Settings, number: int, send: Send) -> None:
     (backend,), spent = settings.backends, dict[str, float]()
     tested = Executor(observed_target(settings, backend), worker=number)
-    sources = Sources(settings, tested, None, IssueView(send, lambda _: False), send)
+    previews = Previews(tested) if tested.driver.has_preview else None
+    sources = Sources(settings, tested, None, IssueView(send, lambda _: False), send, previews)
 
     seeds, vocabulary = (
         Executor(Target(backend, "cpu", 120), tested.build),
@@ -217,7 +219,8 @@ def work(settings: Settings, number: int, send: Send) -> None:
         result = tested.execute(case, observe=True, dry=True)
         signal = dry_signal(result)
         if signal and not tested.driver.observed:
-            signal |= label_signal(case, result.verdict.facts)
+            preview = previews(case) if previews else Preview()
+            signal |= shown_signal(case, preview, result.verdict.facts)
         if signal:
             signal |= {WRITTEN + case_digest(case)} if source == WRITTEN else set()
             send(Offer(case, rank(case, result, is_dry), signal, source, not is_dry))

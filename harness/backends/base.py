@@ -60,7 +60,7 @@ Shortcut = Callable[[Case], Script]
 class Preview:
     """What a compiler has decided of a case before it builds any code."""
 
-    # Those of `Compiled.facts` that are settled by then, and whatever else it shows.
+    # Decisions that count as signal beside each op, as `Compiled.facts` do, and the finer ones.
     facts: frozenset[str] = frozenset()
     signal: frozenset[str] = frozenset()
     kernels: int = 0

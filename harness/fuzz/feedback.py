@@ -1,23 +1,24 @@
 """Feedback: finding the programs of a compile that reached new signal, and keeping them small."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from fusecheck.backends.base import Preview
 from fusecheck.execution import observer
 from fusecheck.execution.batching import batch_kind
 from fusecheck.execution.executor import Executor
 from fusecheck.execution.jobs import Result
 from fusecheck.execution.workers import Send
 from fusecheck.fuzz import budget
+from fusecheck.fuzz.screening import shown_signal
 from fusecheck.fuzz.tasks import Keep, Observable, Reached
 from fusecheck.ir.case import Case, Options
 from fusecheck.ir.verdict import Evidence
 from fusecheck.rewrite import edits
 from fusecheck.rewrite.candidate import Candidate, valid_case
 from fusecheck.rewrite.input_edits import without_gradients
-from fusecheck.triage.labels import label_signal
 
 # Compiles whose new signal waits for dry runs. The oldest go, since theirs is the most common.
 _WAITING = 64
@@ -38,9 +39,16 @@ class Program:
 
 
 class Feedback:
-    def __init__(self, tested: Executor, send: Send, vouches: bool) -> None:
+    def __init__(
+        self,
+        tested: Executor,
+        send: Send,
+        vouches: bool,
+        previews: Callable[[Case], Preview] | None = None,
+    ) -> None:
         """If it `vouches`, a program that has passed alone is kept as evidence for later runs."""
         self._tested, self._send, self._vouches = tested, send, vouches
+        self._previews = previews
         # Another process, whose caches have not seen the batch.
         self._dry = Executor(tested.target, tested.build, tested.worker)
         self._reads_python = bool(tested.target.observed and tested.driver.observed)
@@ -57,8 +65,9 @@ class Feedback:
             self._send(Observable(self._tested.ask(observer.all_names)))
         if not self._reads_python:
             for program in programs:
-                labels = label_signal(program.case, result.verdict.facts * alone)
-                if novel := self._novel(labels | result.signal, [program]):
+                preview = self._previews(program.case) if self._previews else Preview()
+                shown = shown_signal(program.case, preview, result.verdict.facts * alone)
+                if novel := self._novel(shown | result.signal, [program]):
                     self._keep(program, novel, alone)
         elif not self._tested.driver.has_dry_run:
             if novel := self._novel(result.signal, programs):

@@ -16,6 +16,7 @@ from fusecheck.fuzz import budget, tasks
 from fusecheck.fuzz.checks import Checks
 from fusecheck.fuzz.contrast import Contrast
 from fusecheck.fuzz.feedback import Feedback, Program
+from fusecheck.fuzz.screening import Previews
 from fusecheck.fuzz.sources import Sources
 from fusecheck.ir.case import Case
 from fusecheck.ir.verdict import Verdict
@@ -33,9 +34,10 @@ class Loop:
         self, settings: Settings, triage: Triage, strategy: SearchStrategy[Case] | None, send: Send
     ) -> None:
         self._triage, self._send, tested = triage, send, triage.builds.tested
-        self._sources = Sources(settings, tested, strategy, triage.issues, send)
+        previews = Previews(tested) if settings.is_guided and tested.driver.has_preview else None
+        self._sources = Sources(settings, tested, strategy, triage.issues, send, previews)
         keeps, contrast = settings.is_guided or settings.history, None
-        feedback = Feedback(tested, send, vouches=bool(settings.history)) if keeps else None
+        feedback = Feedback(tested, send, bool(settings.history), previews) if keeps else None
         if settings.is_guided:
             aim = aim_of(settings, tested.target.backend)
             share = budget.CONTRAST_OF_A_CHANGE if settings.is_diff else budget.CONTRAST

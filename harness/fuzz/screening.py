@@ -39,6 +39,11 @@ class Previews:
             return Preview(failure="a hang" if lost.timed_out else f"exit code {lost.exit_code}")
 
 
+def shown_signal(case: Case, preview: Preview, facts: Iterable[str] = ()) -> frozenset[str]:
+    """What stands in for probes where a compiler has no Python. `facts` are those of a check."""
+    return label_signal(case, preview.facts.union(facts)) | preview.signal
+
+
 class Screen:
     def __init__(self, preview: Callable[[Case], Preview], send: Send) -> None:
         self._preview, self._send = preview, send
@@ -73,6 +78,5 @@ class Screen:
             is_new = preview.failure not in self._failures
             self._failures.add(preview.failure)
             return math.inf if is_new else 0, frozenset()
-        signal = label_signal(case, preview.facts) | preview.signal
-        novel = self._send(Lacking(signal - self._promised))
+        novel = self._send(Lacking(shown_signal(case, preview) - self._promised))
         return len(novel) / (_OVERHEAD + preview.kernels), novel

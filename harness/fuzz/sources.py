@@ -45,6 +45,7 @@ class Sources:
         strategy: st.SearchStrategy[Case] | None,
         issues: IssueView,
         send: Send,
+        previews: Previews | None,
     ) -> None:
         target = tested.target
         self._settings, self._backend, self._strategy = settings, target.backend, strategy
@@ -63,8 +64,7 @@ class Sources:
         # Steering saves time, and a regression may need just what a known issue does.
         is_compared = settings.baseline or settings.history
         self._steers = bool(settings.seconds or not is_compared) and not settings.is_diff
-        screens = settings.is_guided and tested.driver.has_preview
-        self._screen = Screen(Previews(tested), send) if screens else None
+        self._screen = Screen(previews, send) if previews else None
 
     def program(self, task: Draw) -> Case | None:
         """None if nothing new came of it."""

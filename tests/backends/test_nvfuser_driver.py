@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from fusecheck.backends import driver_named
 from fusecheck.eager.trace import trace
 from fusecheck.execution.judge import judge
-from fusecheck.ir.case import View
+from fusecheck.ir.case import View, make_node
 from fusecheck.rewrite.functionalise import functional_program
 from fusecheck.settings import SHIPPED
 from fusecheck.strategies.campaign import campaign_case
@@ -143,3 +143,19 @@ def test_a_view_compiles_no_kernel(nvfuser, case_of):
     verdict = judge(case_of("return x.permute(1, 0)", x="torch.ones(2, 3)"), NVFUSER, "cuda")
     assert verdict.status == "passed"
     assert "fusion:no kernel" in verdict.facts
+
+
+@needs_gpu
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("op", ["full", "pad"])
+def test_a_tensor_fills_and_pads(nvfuser, case_of, with_options, op, symbolic):
+    case = case_of("return x + y", x="torch.rand(2, 3)", y="torch.tensor(2.5)")
+    x, y = case.program.input_names
+    node = (
+        make_node("t", "full", y, shape=(9,), dtype="int64")
+        if op == "full"
+        else make_node("t", "pad", x, y, widths=(1, 2))
+    )
+    case = replace(case, program=replace(case.program, nodes=(node,), outputs=("t",)))
+    verdict = judge(with_options(case, symbolic_sizes=symbolic), NVFUSER, "cuda")
+    assert (verdict.status, verdict.failures) == ("passed", ())

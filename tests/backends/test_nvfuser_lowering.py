@@ -1,5 +1,6 @@
 """The text of the lowering. Whether nvFuser computes it rightly is the campaign's question."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -157,5 +158,6 @@ def test_a_tensor_is_never_given_where_nvfuser_takes_a_scalar(case_of):
     filled = text(lone("full", y, shape=(9,), dtype="int64"))
     assert "broadcast_in_dim(T2, shape=[9], broadcast_dims=[])" in filled
     assert "ops.full" not in filled
-    with pytest.raises(Unsupported, match="a tensor as its value"):
-        lower(lone("pad", x, y, widths=(1, 1)))
+    padded = text(lone("pad", x, y, widths=(1, 1)))
+    assert re.search(r"ops.where\(T\d+, T\d+, T1\)", padded)
+    assert not re.search(r"ops.pad\(.*T1\)", padded)

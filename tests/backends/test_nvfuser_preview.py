@@ -36,7 +36,8 @@ def test_a_preview_shows_passes_segments_and_parameters(tested, case_of):
         "x.copy_(x.sum(0) + y); return x.sum(1)", x="torch.rand(64, 32)", y="torch.rand(1)"
     )
     preview = Previews(tested)(case)
-    assert {name.partition(":")[0] for name in preview.signal} == {"pass", "segment", "parameter"}
+    assert {name.partition(":")[0] for name in preview.signal} == {"segment", "parameter"}
+    assert {name.partition(":")[0] for name in preview.facts} == {"pass", "scheduler"}
     assert preview.kernels > 1
 
 
@@ -46,5 +47,5 @@ def test_a_preview_names_the_schedulers_that_a_compile_uses(tested):
         case = campaign_case(0, number, tested.driver.vocabulary())
         if (verdict := tested.check(case)).status == "passed":
             preview, compared = previews(case), compared + 1
-            assert (preview.failure, preview.facts) == ("", schedulers(verdict.facts))
+            assert (preview.failure, schedulers(preview.facts)) == ("", schedulers(verdict.facts))
     assert compared > 6

@@ -3,8 +3,12 @@
 import pytest
 
 from fusecheck.backends.base import Preview
+from fusecheck.execution.executor import Executor, Target
+from fusecheck.execution.jobs import Result
 from fusecheck.fuzz import budget, tasks
+from fusecheck.fuzz.feedback import Feedback, Program
 from fusecheck.fuzz.screening import Screen
+from fusecheck.ir.verdict import Verdict
 from fusecheck.triage.labels import label_signal
 
 
@@ -62,3 +66,16 @@ def test_nothing_is_previewed_once_the_share_of_time_is_spent(cases, monkeypatch
     monkeypatch.setattr(budget, "SCREENING", -1.0)
     screen = Screen(pytest.fail, pytest.fail)
     assert screen.best((case, name) for name, case in cases.items())[1] == "neg"
+
+
+def test_a_program_is_kept_for_what_only_its_preview_shows(cases):
+    held, kept = label_signal(cases["neg"], ()), []
+
+    def send(message):
+        kept.extend([message] * isinstance(message, tasks.Keep))
+        return message.signal - held
+
+    preview = Preview(frozenset({"pass:A"}), frozenset({"parameter:B"}))
+    feedback = Feedback(Executor(Target("aot_eager", "cpu", 60)), send, False, lambda _: preview)
+    feedback.take([Program(cases["neg"], tasks.FRESH, 0)], Result(Verdict("passed")), alone=True)
+    assert [each.signal for each in kept] == [{"pass:A", "op:neg pass:A", "parameter:B"}]

@@ -1,8 +1,7 @@
 """What the CUDA source of nvFuser's kernels shows of the paths that it took."""
 
-import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 # The fusion's number counts the process's earlier ones, and variables are numbered as made.
 _FUSION = re.compile(r"_f\d+(?=_c\d+)")
@@ -24,17 +23,10 @@ def without_sizes(text: str) -> str:
     return _LARGE.sub("n", text)
 
 
-def order_signal(schedulers: Iterable[str]) -> Iterator[str]:
-    return (f"segment:{a} before {b}" for a, b in itertools.pairwise(schedulers))
-
-
 def kernel_signal(source: str) -> Iterator[str]:
-    """Each scheduler beside each template and function that it used, and beside the next one."""
-    schedulers = []
+    """Each scheduler beside each template and function that it used."""
     for kernel in source.split("__global__"):
         if name := _SCHEDULER.search(kernel):
-            schedulers.append(name[1])
             features = list(map(without_sizes, _TEMPLATE.findall(kernel)))
             features += map("".join, _CALL.findall(kernel[name.end() :].partition("(")[2]))
             yield from (f"kernel:{name[1]} {_VARIABLE.sub('', each)}" for each in features)
-    yield from order_signal(schedulers)

@@ -133,10 +133,24 @@ def _stack(d: Definition, site: Site) -> Handle:
 
 
 def _pad(d: Definition, site: Site) -> Handle:
-    value = d.operand(site.operands[1], site.dtype)
-    if isinstance(value, Handle):
-        raise Unsupported("nvFuser has no pad with a tensor as its value")
-    return d.tensor("pad", site.shape, site.dtype, site.tensor(), site.attrs["widths"], value)
+    x, value = site.tensor(), d.operand(site.operands[1], site.dtype)
+
+    def padded(inner: Handle, outer: object) -> Handle:
+        return d.tensor("pad", site.shape, inner.dtype, inner, site.attrs["widths"], outer)
+
+    if not isinstance(value, Handle):
+        return padded(x, value)
+    # nvFuser pads with a scalar only.
+    true, false = (d.constant(flag, "bool") for flag in (True, False))
+    inside = d.tensor("full", x.shape, "bool", d.sizes(x), true, dtype=data_type("bool"))
+    return d.tensor(
+        "where",
+        site.shape,
+        x.dtype,
+        padded(inside, false),
+        padded(x, d.constant(0, x.dtype)),
+        value,
+    )
 
 
 def _indexed(op: str) -> Lowering:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
@@ -10,7 +11,7 @@ import torch
 
 from fusecheck.backends.base import Compiled, Preview, Script
 from fusecheck.backends.nvfuser.dump import Dump, direct_dump
-from fusecheck.backends.nvfuser.kernels import order_signal, without_sizes
+from fusecheck.backends.nvfuser.kernels import without_sizes
 from fusecheck.eager.arguments import arguments_over, make_storages
 from fusecheck.ir.case import Call, Case
 
@@ -22,13 +23,12 @@ def previewed(script: Script, case: Case) -> Preview:
     """The process is of no other use afterwards, since nvFuser keeps writing its dump."""
     dumps = list(_dumps(script, case))
     orders = [list(dump.segments().values()) for dump in dumps]
-    signal = {name for order in orders for name in order_signal(order)}
-    for dump in dumps:
-        signal.update(f"pass:{name}" for name in dump.rewriting_passes())
-        signal.update(f"parameter:{without_sizes(line)}" for line in dump.parameters())
+    signal = {f"segment:{a} before {b}" for order in orders for a, b in itertools.pairwise(order)}
+    signal |= {f"parameter:{without_sizes(line)}" for dump in dumps for line in dump.parameters()}
     schedulers = [name for order in orders for name in order if name != "expr_eval"]
-    facts = frozenset(f"scheduler:{name}" for name in schedulers)
-    return Preview(facts, frozenset(signal), len(schedulers))
+    facts = {f"scheduler:{name}" for name in schedulers}
+    facts |= {f"pass:{name}" for dump in dumps for name in dump.rewriting_passes()}
+    return Preview(frozenset(facts), frozenset(signal), len(schedulers))
 
 
 def _dumps(script: Script, case: Case) -> Iterator[Dump]:

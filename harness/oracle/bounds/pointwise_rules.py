@@ -278,16 +278,9 @@ def _by_dtype(float_rule: Callable[..., Interval]) -> Rule:
         dtype = step.dtype
         if dtype.is_complex:
             return _complex_rule(step)
-        is_float = dtype.is_floating_point and not _stays_integer(step)
-        return float_rule(step, *step.promoted()) if is_float else exact(step)
+        return float_rule(step, *step.promoted()) if dtype.is_floating_point else exact(step)
 
     return rule
-
-
-def _stays_integer(step: Step) -> bool:
-    """Some ops, such as threshold, cast a float to their integer operand's dtype."""
-    tensors = [x for x in (*step.operands, step.result) if torch.is_tensor(x)]
-    return step.result.dtype != torch.bool and not any(x.is_floating_point() for x in tensors)
 
 
 _FLOAT_RULES: dict[str, Callable[..., Interval]] = {

@@ -28,8 +28,8 @@ class Step:
     def dtype(self) -> torch.dtype:
         """The dtype in which a pointwise op combines its operands."""
         common = promoted_dtype([promotable(operand) for operand in self.operands])
-        lifts_integers = self.result.is_floating_point() and not common.is_complex
-        return self.result.dtype if lifts_integers else common
+        # Only a predicate, or a real part, leaves the dtype in which it computed.
+        return common if self.result.dtype == torch.bool or common.is_complex else self.result.dtype
 
     def operand(self, position: int, dtype: torch.dtype | None = None) -> Interval:
         """An operand's bounds once it is cast to `dtype`, by default the result's."""
