@@ -68,10 +68,8 @@ class Parent:
 
     def subject(self, node: Node) -> tuple[tuple[int, ...], str]:
         """The shape and dtype of the tensor that a node works on, or else of the one it makes."""
-        masks = [node.args[position] for position in OPS[node.op].masks]
-        info = self.infos[
-            next(n for n in (*node.reads, node.target) if n in self.infos and n not in masks)
-        ]
+        operands = (arg for i, arg in enumerate(node.args) if i not in OPS[node.op].masks)
+        info = self.infos[next((n for n in operands if n in self.infos), node.target)]
         return info.shape, info.dtype
 
     def changed(self, change: Callable[["Parent"], Case]) -> Case | None:
@@ -113,6 +111,7 @@ class Parent:
             _require("shared-writes" in vocabulary.features or not _writes_shared(program, infos))
             _require(is_small(call) or runs_in_eager(case.program, call))
             _require(not case.options.autocast or autocast_nodes(case.program, call))
+        _require(infos.keys() >= set(program.outputs))
         _require(program.outputs or written_inputs(case.program, infos))
         known = {node.op for node in plain_nodes(self.case)}
         _require(all(node.op in known or vocabulary.allows(node.op) for node in plain_nodes(case)))

@@ -42,6 +42,13 @@ def require_defined(node: Node, operands: Sequence[Any]) -> None:
     # Eager refuses this unless an operand happens to have gaps or repeats.
     if op.name == "linear" and operands[2:] and operands[1].ndim < 2:
         raise InvalidCase("linear: a bias needs a matrix of weights")
+    # Its fused kernel reads past the end of whichever is shorter.
+    if op.name == "aten.scaled_dot_product_attention":
+        key, value = operands[1:3]
+        if key.shape[-2:-1] != value.shape[-2:-1] or key.shape[-1:] != operands[0].shape[-1:]:
+            raise InvalidCase(f"{op.name}: the keys must fit the queries and the values")
+    if op.name == "tensor" and node.reads:
+        raise InvalidCase("tensor: its elements must be constants")
     if op.writes:
         _require_safe_write(node, operands)
     for position in op.updates:
@@ -139,6 +146,8 @@ def _require_safe_write(node: Node, operands: Sequence[Any]) -> None:
         attrs = node.keywords
         window = slice(attrs["start"], attrs["stop"], attrs["step"])
         target = target[(slice(None),) * attrs["dim"] + (window,)]
+        if getattr(operands[1], "ndim", 0) > target.ndim:
+            raise InvalidCase(f"{op.name}: squeeze the value's spare leading axes first")
     for source in operands[1:]:
         if isinstance(source, torch.Tensor) and overlap(target, source):
             aligned = layout_of(source) == layout_of(target) and source.dtype == target.dtype

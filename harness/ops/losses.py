@@ -44,7 +44,12 @@ def _reduced(
     reduction: str,
     **attrs: float,
 ) -> tuple[str, ...]:
-    losses = each(emit, x.name, target.name, **attrs)
+    # Eager promotes a bool here, which `sub` refuses to.
+    first, second = (
+        emit("to", one.name, dtype=other.dtype) if one.dtype == "bool" else one.name
+        for one, other in ((x, target), (target, x))
+    )
+    losses = each(emit, first, second, **attrs)
     if reduction == "none":
         return (losses,)
     return (emit(reduction, losses, dims=tuple(range(max(x.rank, target.rank))), keepdim=False),)
@@ -62,7 +67,9 @@ def _nll(
     losses = emit("neg", emit("squeeze", picked, dim=1))
     if weight:
         flat = emit("flatten", target.name, start=0, end=target.rank - 1)
-        shares = emit("reshape_as", emit("index_select", weight[0].name, flat, dim=0), target.name)
+        # Eager takes weights of any shape that has one for each class.
+        (each,) = (w.name if w.rank == 1 else emit("reshape", w.name, shape=(-1,)) for w in weight)
+        shares = emit("reshape_as", emit("index_select", each, flat, dim=0), target.name)
         losses = emit("mul", losses, shares)
     else:
         shares = emit("full_like", losses, 1)

@@ -45,7 +45,9 @@ def _rms_norm(
     power = emit("mean", emit("square", wide), dims=tuple(range(dim, x.rank)), keepdim=True)
     result = emit("mul", wide, emit("rsqrt", emit("add", power, eps)))
     # Some versions of eager round to a half type before they apply the weight.
-    return (_affine(emit, narrowed(emit, result, x), [p.name for p in weight]),)
+    result = _affine(emit, narrowed(emit, result, x), [p.name for p in weight])
+    is_promoted = any(p.dtype != x.dtype for p in weight)
+    return (emit("to", result, dtype=x.dtype) if is_promoted else result,)
 
 
 def _group_norm(

@@ -1,12 +1,13 @@
 """Replacing composite ops and generic nodes by the ops that they are made of."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from fusecheck.eager.trace import TensorInfo, trace
-from fusecheck.errors import InvalidCase
+from fusecheck.errors import InvalidCase, Unsupported
 from fusecheck.ir.case import Attribute, Case, Node, Operand, Program, make_node
 from fusecheck.ir.dtypes import ALL
 from fusecheck.ops import OPS
@@ -89,6 +90,22 @@ def decomposed(case: Case, chosen: Callable[[Node], bool] = lambda _: True) -> C
 
 def plainly_spelled(case: Case) -> Case:
     return decomposed(case, lambda node: OPS[node.op].generic)
+
+
+def faithful_parts(case: Case) -> Case:
+    """The case with no composite or generic node that has parts. Raises Unsupported.
+
+    Eager lets some operands through that no formula describes, as by a shortcut for empty tensors.
+    """
+    if (apart := decomposed(plainly_spelled(case))) == case:
+        return case
+    whole = trace(case.program, case.calls[0])
+    with contextlib.suppress(InvalidCase):
+        infos = trace(apart.program, case.calls[0])
+        names = whole.keys() & infos.keys()
+        if all((whole[n].shape, whole[n].dtype) == (infos[n].shape, infos[n].dtype) for n in names):
+            return apart
+    raise Unsupported("operands for which eager departs from an op's formula")
 
 
 def _parts_in_every_call(case: Case) -> dict[int, tuple[Node, ...]]:

@@ -7,6 +7,7 @@ from fusecheck.eager.promotion import promoted_dtype
 from fusecheck.eager.trace import Trace, trace, written_roots
 from fusecheck.errors import InvalidCase, Unsupported
 from fusecheck.ir.case import Attribute, Case, Node, Operand, Program, make_node
+from fusecheck.ir.layout import may_self_overlap
 from fusecheck.ops import OPS
 from fusecheck.rewrite.decompose import decomposed, plainly_spelled
 
@@ -46,6 +47,8 @@ class _Rewriter:
         inputs = [name for name in program.input_names if name in infos]
         if any(infos[name].root in written - {name} for name in inputs):
             raise Unsupported("a written input shares its storage with another")
+        if any(may_self_overlap(infos[name].layout) for name in inputs if name in written):
+            raise Unsupported("a write to a part of an input that overlaps itself")
         for node in program.nodes:
             if OPS[node.op].reads_storage and infos[node.target].root in written:
                 raise Unsupported(f"{node.op} on a tensor that is written")
@@ -85,7 +88,13 @@ class _Rewriter:
 
     def _write(self, node: Node) -> None:
         op, name = OPS[node.op], node.target
-        (value,) = self._replay(make_node(name, op.functional, *node.args, **node.keywords))
+        # fill_ has an overload for a tensor, where full_like would read the tensor as a number.
+        twin = (
+            "copy"
+            if op.functional == "full_like" and node.args[1] in self._infos
+            else op.functional
+        )
+        (value,) = self._replay(make_node(name, twin, *node.args, **node.keywords))
         dtype = self._infos[name].dtype
         if op.elementwise and op.promotes and self._result_dtype(node) != dtype:
             value = self._emit("to", value, dtype=dtype)

@@ -1,12 +1,14 @@
 """Steering programs away from known issues, since a program that meets one tests nothing else."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from fusecheck.backends.base import Driver
+from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Case
 from fusecheck.rewrite.candidate import valid_case
-from fusecheck.rewrite.decompose import decomposed
+from fusecheck.rewrite.decompose import faithful_parts
 from fusecheck.rewrite.edits import canonically_named
 from fusecheck.store.issues import Issue
 from fusecheck.triage.diagnose import diagnosis_of
@@ -34,8 +36,9 @@ def steered(
 def forms(case: Case, driver: Driver) -> Iterator[Case]:
     """The case, and its composite ops' parts if the backend is given those."""
     yield case
-    if driver.language != "pytorch" and (parts := decomposed(case)) != case:
-        yield parts
+    with contextlib.suppress(Unsupported):
+        if driver.language != "pytorch" and (parts := faithful_parts(case)) != case:
+            yield parts
 
 
 def _repairs(case: Case, driver: Driver, issues: Sequence[Issue]) -> Iterator[tuple[Issue, Case]]:

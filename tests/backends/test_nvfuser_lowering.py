@@ -1,5 +1,6 @@
 """The text of the lowering. Whether nvFuser computes it rightly is the campaign's question."""
 
+import contextlib
 import re
 from dataclasses import replace
 
@@ -11,13 +12,18 @@ from fusecheck.backends import driver_named
 from fusecheck.backends.nvfuser.errors import nvfuser_error_identity
 from fusecheck.backends.nvfuser.lower import lower
 from fusecheck.eager.execute import eager_function
-from fusecheck.errors import Unsupported
+from fusecheck.eager.trace import trace
+from fusecheck.errors import InvalidCase, Unsupported
+from fusecheck.fuzz.shipped import read_shipped, shipped_path
 from fusecheck.ir.case import Options, make_node
+from fusecheck.ops.casefile import parse_case
 from fusecheck.oracle.check import check_calls
 from fusecheck.readers.nvfuser.script import read_nvfuser_script
 from fusecheck.report.input_source import inputs_source, recipe_sources
+from fusecheck.rewrite.decompose import faithful_parts
 from fusecheck.rewrite.functionalise import functional_program
-from fusecheck.strategies.campaign import campaign_case
+from fusecheck.strategies.campaign import campaign_case, varied_case
+from fusecheck.triage.features import present_features
 
 NVFUSER = driver_named("nvfuser")
 
@@ -150,14 +156,100 @@ def test_float8_is_copied_without_promotion(case_of):
 def test_a_tensor_is_never_given_where_nvfuser_takes_a_scalar(case_of):
     case = case_of("return x + y", x="torch.ones(3)", y="torch.ones(())")
     x, y = case.program.input_names
-
-    def lone(op, *args, **attrs):
-        nodes = (make_node("t", op, *args, **attrs),)
-        return replace(case, program=replace(case.program, nodes=nodes, outputs=("t",)))
-
-    filled = text(lone("full", y, shape=(9,), dtype="int64"))
+    filled = text(with_nodes(case, make_node("t", "full", y, shape=(9,), dtype="int64")))
     assert "broadcast_in_dim(T2, shape=[9], broadcast_dims=[])" in filled
     assert "ops.full" not in filled
-    padded = text(lone("pad", x, y, widths=(1, 1)))
+    padded = text(with_nodes(case, make_node("t", "pad", x, y, widths=(1, 1))))
     assert re.search(r"ops.where\(T\d+, T\d+, T1\)", padded)
     assert not re.search(r"ops.pad\(.*T1\)", padded)
+
+
+def with_nodes(case, *nodes):
+    outputs = tuple(name for node in nodes for name in node.results)
+    return replace(case, program=replace(case.program, nodes=nodes, outputs=outputs))
+
+
+@pytest.fixture(scope="module")
+def corpus():
+    programs = read_shipped(shipped_path("nvfuser", "cuda")).programs
+    return [parse_case(bytes(data).decode(), "corpus") for _, data in programs]
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 10**9))
+def test_a_variation_of_the_corpus_is_lowered_or_refused(corpus, index):
+    parents = (corpus[index % len(corpus)], corpus[index // len(corpus) % len(corpus)])
+    assume(case := varied_case(0, index, NVFUSER.vocabulary(), *parents))
+    assert present_features(case)
+    with contextlib.suppress(Unsupported):
+        assert "fd.add_output" in text(case) or not case.program.outputs
+
+
+def test_a_float8_constant_keeps_its_fraction(case_of):
+    case = case_of("return x.float()", x="torch.ones(3).to(torch.float8_e5m2)")
+    case = with_nodes(case, make_node("t", "full_like", *case.program.input_names, 0.5))
+    assert "fd.define_scalar(0.5, dtype=DataType.Double)" in text(case)
+
+
+def test_a_large_input_is_filled_from_a_tensor(case_of):
+    case = case_of("return x + y", x="torch.ones(2**20)", y="torch.ones(())")
+    filled = with_nodes(case, make_node("", "fill_", *case.program.input_names))
+    assert "broadcast_in_dim(T1, shape=[1048576]" in text(filled)
+
+
+def test_a_write_to_one_column_of_an_expanded_input_is_refused(case_of):
+    case = case_of("x[:, -1:].add_(1); return x + 1", x="torch.ones(8, 1).expand(8, 8)")
+    with pytest.raises(Unsupported, match="overlaps itself"):
+        lower(case)
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs", "y"),
+    [
+        ("aten.mse_loss", {"reduction": "sum"}, "torch.ones(3).bool()"),
+        ("aten.rms_norm", {"dim": 0, "eps": 0.125}, "torch.ones(3).double()"),
+    ],
+)
+def test_a_composite_of_mixed_dtypes_gives_eagers_dtype(case_of, op, attrs, y):
+    case = case_of("return x * y", x="torch.rand(3)", y=y)
+    case = with_nodes(case, make_node("t", op, *case.program.input_names, **attrs))
+    parts = faithful_parts(case)
+    assert op not in {node.op for node in parts.program.nodes}
+    assert trace(parts.program, case.calls[0])["t"].dtype == "float32"
+
+
+def test_class_weights_may_have_spare_axes(case_of):
+    inputs = {"x": "torch.rand(2, 3, 3)", "y": "torch.ones(2, 3).long()", "w": "torch.rand(1, 3)"}
+    case = case_of("return x * w, -y", **inputs)
+    names = case.program.input_names
+    node = make_node("t", "aten.nll_loss", *names, ignore_index=-100, reduction="sum")
+    case = with_nodes(case, node)
+    parts = eager_function(faithful_parts(case).program, "cpu")
+    assert check_calls(case, lambda _, inputs: parts(*inputs), "cpu").status == "passed"
+
+
+def test_an_integers_hardtanh_has_whole_bounds(case_of):
+    case = case_of("return torch.nn.functional.hardtanh(x, -1.5, 2.5)", x="torch.arange(-4, 4)")
+    (node,) = faithful_parts(case).program.nodes
+    assert node.args[1:] == (-1, 2)
+
+
+def test_a_formula_that_eager_departs_from_is_not_lowered(case_of):
+    case = case_of("return x * y", x="torch.rand(3)", y="torch.rand(3).double()")
+    names = case.program.input_names
+    with pytest.raises(Unsupported, match="departs"):
+        lower(
+            with_nodes(case, make_node("t", "aten.huber_loss", *names, delta=1.0, reduction="sum"))
+        )
+
+
+def test_a_constant_holds_no_tensor_and_a_slice_takes_no_spare_axis(case_of):
+    case = case_of("return x * y", x="torch.rand(3)", y="torch.rand(1, 1)")
+    x, y = case.program.input_names
+    window = {"dim": 0, "start": 0, "stop": 1, "step": 1}
+    for node in (
+        make_node("t", "tensor", y, dtype="float32"),
+        make_node("", "assign_slice", x, y, **window),
+    ):
+        with pytest.raises(InvalidCase, match=r"must be constants|spare leading axes"):
+            trace(with_nodes(case, node).program, case.calls[0])

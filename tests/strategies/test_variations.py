@@ -154,3 +154,22 @@ def test_a_position_that_is_read_from_data_has_each_sign_in_one_compile():
         return [{bool(each[name] < 0) for each in values} for name in counts]
 
     assert any({True, False} in signs(campaign_case(0, i, vocabulary)) for i in range(30))
+
+
+def test_a_mask_that_fills_itself_is_varied(case_of):
+    case = case_of("x.masked_fill_(x, True); return x", x="torch.rand(3) > 0.5")
+    assert Parent(Details(""), INDUCTOR, case).subject(case.program.nodes[0]) == ((3,), "bool")
+
+
+def test_a_number_never_becomes_an_output(case_of):
+    case = case_of("return x * n", x="torch.rand(3)", n="2")
+    returning = replace(case, program=replace(case.program, outputs=case.program.input_names))
+    assert Parent(Details(""), INDUCTOR, case).changed(lambda _: returning) is None
+
+
+def test_attention_gets_a_value_for_each_key(case_of):
+    body = "return torch.nn.functional.scaled_dot_product_attention(x, x, x), -y"
+    case = case_of(body, x="torch.rand(1, 1, 4, 8)", y="torch.rand(1, 1, 9, 8)")
+    (x, y), node = case.program.input_names, case.program.nodes[0]
+    uneven = with_node(case, 0, replace(node, args=(x, y, x)))
+    assert Parent(Details(""), INDUCTOR, case).changed(lambda _: uneven) is None

@@ -7,7 +7,7 @@ from typing import Any
 
 from fusecheck.errors import Unsupported
 from fusecheck.ir.case import Number
-from fusecheck.ir.dtypes import COMPLEX, FLOAT, HALF
+from fusecheck.ir.dtypes import COMPLEX, FLOAT, FLOAT8, HALF
 from fusecheck.ops.source import literal_source
 
 DATA_TYPES = {
@@ -101,7 +101,7 @@ class Definition:
             text, kind = repr(bool(number)), "Bool"
         elif dtype in COMPLEX:
             text, kind = literal_source(complex(number)), "ComplexDouble"
-        elif dtype in FLOAT:
+        elif dtype in FLOAT | FLOAT8:
             text, kind = literal_source(float(number)), "Double"
         else:
             text, kind = repr(int(number)), "Int"

@@ -22,7 +22,7 @@ from fusecheck.ir.dtypes import COMPLEX, FLOAT, FLOAT8
 from fusecheck.ir.layout import memory_order
 from fusecheck.ops import OPS
 from fusecheck.ops.record import Op
-from fusecheck.rewrite.decompose import decomposed, plainly_spelled, possible_parts
+from fusecheck.rewrite.decompose import faithful_parts, possible_parts
 from fusecheck.rewrite.functionalise import functionalise
 
 LOWERINGS = {
@@ -58,7 +58,7 @@ class Lowered:
 
 def lower(case: Case) -> Lowered:
     """The case's definitions, each shared by all the calls that it admits. Raises Unsupported."""
-    case = decomposed(plainly_spelled(case))
+    case = faithful_parts(case)
     keys: dict[tuple[View | Number, ...], object] = {}
     groups: dict[object, tuple[list[str], list[Call]]] = {}
     for call in case.calls:

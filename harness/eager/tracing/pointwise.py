@@ -73,7 +73,9 @@ def _clamp_max(r: Recorder, x: Tensor, max: Any) -> Tensor:
 
 @spelled("hardtanh")
 def _hardtanh(r: Recorder, x: Tensor, min_val: Any = -1, max_val: Any = 1) -> Tensor:
-    return _clamp(r, x, min_val, max_val)
+    # Unlike clamp, it gives an integer whole bounds.
+    number = float if x.is_floating_point() else int
+    return _clamp(r, x, *(number(b) if type(b) is float else b for b in (min_val, max_val)))
 
 
 @spelled("leaky_relu")
