@@ -13,7 +13,7 @@ from fusecheck.errors import InvalidCase
 from fusecheck.ir.case import Node
 from fusecheck.ir.layout import layout_traits, may_self_overlap
 from fusecheck.ops import OPS
-from fusecheck.ops.arguments import Field
+from fusecheck.ops.arguments import Arguments, Field
 from fusecheck.ops.callees import callee
 from fusecheck.ops.generic import arguments_of, base_name, is_aten
 
@@ -26,6 +26,7 @@ _UNCHECKED = re.compile(
     r"searchsorted|bucketize|as_strided\w+|max_unpool\dd|(index_)?put|fractional_max_pool\dd"
     r"|repeat_interleave"
 )
+_ATTENDING = ("query", "key", "value")
 
 
 def require_defined(node: Node, operands: Sequence[Any]) -> None:
@@ -42,11 +43,8 @@ def require_defined(node: Node, operands: Sequence[Any]) -> None:
     # Eager refuses this unless an operand happens to have gaps or repeats.
     if op.name == "linear" and operands[2:] and operands[1].ndim < 2:
         raise InvalidCase("linear: a bias needs a matrix of weights")
-    # Its fused kernel reads past the end of whichever is shorter.
-    if op.name == "aten.scaled_dot_product_attention":
-        key, value = operands[1:3]
-        if key.shape[-2:-1] != value.shape[-2:-1] or key.shape[-1:] != operands[0].shape[-1:]:
-            raise InvalidCase(f"{op.name}: the keys must fit the queries and the values")
+    if "scaled_dot_product" in node.op and "backward" not in node.op:
+        _require_fitting_keys(node, operands)
     if op.name == "tensor" and node.reads:
         raise InvalidCase("tensor: its elements must be constants")
     if op.writes:
@@ -97,8 +95,7 @@ def _require_one_answer(node: Node, operands: Sequence[Any]) -> None:
     name = base_name(node.op)
     if not _UNCHECKED.fullmatch(name):
         return
-    filled = arguments_of(node).mapped(lambda x: operands[x.position] if type(x) is Field else x)
-    given: Any = named_arguments(callee(node.op), *filled)
+    given: Any = named_arguments(callee(node.op), *_filled(node, operands))
     x = given.get("self")
     if name in ("searchsorted", "bucketize"):
         rows = given.get("sorted_sequence", given.get("boundaries"))
@@ -124,6 +121,19 @@ def _require_one_answer(node: Node, operands: Sequence[Any]) -> None:
         is_defined = bool((counts <= 1).all())
     if not is_defined:
         raise InvalidCase(f"{node.op}: an operand repeats, or is unsorted, out of range or a view")
+
+
+def _require_fitting_keys(node: Node, operands: Sequence[Any]) -> None:
+    """Attention's fused kernel reads past the end of whichever is shorter."""
+    positional, keywords = _filled(node, operands) if OPS[node.op].generic else (operands, {})
+    given = dict(zip(_ATTENDING, positional, strict=False), **keywords)
+    query, key, value = (getattr(given.get(name), "shape", ()) for name in _ATTENDING)
+    if key[-1:] != query[-1:] or key[-2:-1] != value[-2:-1]:
+        raise InvalidCase(f"{node.op}: the keys must fit the queries and the values")
+
+
+def _filled(node: Node, operands: Sequence[Any]) -> Arguments:
+    return arguments_of(node).mapped(lambda x: operands[x.position] if type(x) is Field else x)
 
 
 def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -225,7 +225,10 @@ def test_class_weights_may_have_spare_axes(case_of):
     node = make_node("t", "aten.nll_loss", *names, ignore_index=-100, reduction="sum")
     case = with_nodes(case, node)
     parts = eager_function(faithful_parts(case).program, "cpu")
-    assert check_calls(case, lambda _, inputs: parts(*inputs), "cpu").status == "passed"
+    assert (
+        check_calls(case, lambda _, inputs: parts(*inputs), "cpu", aliasing=False).status
+        == "passed"
+    )
 
 
 def test_an_integers_hardtanh_has_whole_bounds(case_of):

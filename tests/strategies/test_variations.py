@@ -163,7 +163,7 @@ def test_a_mask_that_fills_itself_is_varied(case_of):
 
 def test_a_number_never_becomes_an_output(case_of):
     case = case_of("return x * n", x="torch.rand(3)", n="2")
-    returning = replace(case, program=replace(case.program, outputs=case.program.input_names))
+    returning = replace(case, program=replace(case.program, outputs=("x", "n")))
     assert Parent(Details(""), INDUCTOR, case).changed(lambda _: returning) is None
 
 
