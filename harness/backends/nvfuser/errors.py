@@ -9,6 +9,7 @@ REFUSALS = {
     "scan of expanded dimension is not yet implemented": "a scan along an expanded axis",
     "K should be broadcast in both": "a matrix product with one expanded inner axis",
     "Unrecognized enable_option": "an option that this build lacks",
+    "correction must be non-negative": "a variance with a negative correction",
 }
 
 _ASSERT = re.compile(
