@@ -91,8 +91,9 @@ class Corpus:
             for group in groups.values()
             for start in range(0, len(group), self._batch_size)
         ]
-        # Full batches are worth most for their time.
-        chunks.sort(key=lambda chunk: (self.entries[chunk[0]].checked, -len(chunk)))
+        # Full batches are worth most for their time, and a shipped corpus has its best first.
+        places = {key: place for place, key in enumerate(keys)}
+        chunks.sort(key=lambda c: (self.entries[c[0]].checked, -len(c), places[c[0]]))
         yield from sorted(chunks, key=lambda chunk: -closeness.get(chunk[0], 0))
 
     @property
