@@ -147,15 +147,20 @@ def test_a_view_compiles_no_kernel(nvfuser, case_of):
 
 @needs_gpu
 @pytest.mark.parametrize("symbolic", [False, True])
-@pytest.mark.parametrize("op", ["full", "pad"])
-def test_a_tensor_fills_and_pads(nvfuser, case_of, with_options, op, symbolic):
-    case = case_of("return x + y", x="torch.rand(2, 3)", y="torch.tensor(2.5)")
-    x, y = case.program.input_names
-    node = (
-        make_node("t", "full", y, shape=(9,), dtype="int64")
-        if op == "full"
-        else make_node("t", "pad", x, y, widths=(1, 2))
-    )
+@pytest.mark.parametrize(
+    "node",
+    [
+        make_node("t", "full", "y", shape=(9,), dtype="int64"),
+        make_node("t", "pad", "x", "y", widths=(1, 2)),
+        make_node("t", "clamp", "x", 0.25, "y"),
+        make_node("t", "clamp", "x", "y", 0.75),
+        make_node("t", "threshold", "x", "y", 3),
+        make_node("t", "threshold", "x", 0.25, "y"),
+    ],
+    ids=lambda node: node.op,
+)
+def test_a_tensor_stands_in_for_a_scalar(nvfuser, case_of, with_options, node, symbolic):
+    case = case_of("return x + y", x="torch.rand(4, 9)", y="torch.tensor(0.5)")
     case = replace(case, program=replace(case.program, nodes=(node,), outputs=("t",)))
     verdict = judge(with_options(case, symbolic_sizes=symbolic), NVFUSER, "cuda")
     assert (verdict.status, verdict.failures) == ("passed", ())

@@ -12,10 +12,10 @@ Lowering = Callable[[Definition, Site], Handle]
 
 _SAME_NAME = """
     abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not
-    bitwise_or bitwise_right_shift bitwise_xor ceil clamp cos cosh eq erf erfc erfinv exp exp2
+    bitwise_or bitwise_right_shift bitwise_xor ceil cos cosh eq erf erfc erfinv exp exp2
     expm1 floor fmod frac gcd ge gt imag isfinite isinf isnan isneginf isposinf isreal le lerp
     lgamma log log10 log1p log2 lt maximum minimum mul ne neg nextafter pow real reciprocal relu
-    remainder round rsqrt sigmoid sign signbit silu sin sinh sqrt sub tan tanh threshold trunc
+    remainder round rsqrt sigmoid sign signbit silu sin sinh sqrt sub tan tanh trunc
 """
 _ON_BOOLS = {
     "add": "logical_or",
@@ -42,6 +42,27 @@ def _settled(result: Handle, operands: Sequence[object]) -> Handle:
 
 def named(op: str, dtype: str = "") -> Lowering:
     return lambda d, site: pointwise(d, site, op, dtype)
+
+
+def _has_tensor_bounds(site: Site) -> bool:
+    """nvFuser's own clamp and threshold take scalars only."""
+    return any(isinstance(bound, Handle) for bound in site.operands[1:])
+
+
+def _clamp(d: Definition, site: Site) -> Handle:
+    if not _has_tensor_bounds(site):
+        return pointwise(d, site, "clamp")
+    x, low, high = site.operands
+    raised = pointwise(d, replace(site, operands=[x, low]), "maximum")
+    return pointwise(d, replace(site, operands=[raised, high]), "minimum")
+
+
+def _threshold(d: Definition, site: Site) -> Handle:
+    if not _has_tensor_bounds(site):
+        return pointwise(d, site, "threshold")
+    x, limit, value = site.operands
+    is_low = pointwise(d, replace(site, operands=[x, limit], dtype="bool"), "le")
+    return _select(d, replace(site, operands=[is_low, value, x]), (0, 1, 2))
 
 
 def _square(d: Definition, site: Site) -> Handle:
@@ -130,6 +151,8 @@ LOWERINGS: dict[str, Lowering] = {
     "floor_divide": _floor_divide,
     "square": _square,
     "addcmul": _addcmul,
+    "clamp": _clamp,
+    "threshold": _threshold,
     "complex": _complex,
     "gelu": _gelu,
     "where": lambda d, site: _select(d, site, (0, 1, 2)),
