@@ -135,8 +135,8 @@ def node_values(node: Node, operands: Sequence[Any], device: str) -> dict[str, t
         if device != "meta":
             require_defined(node, operands)
         with _setting(node, device):
-            is_unknown = device == "meta" and OPS[node.op].sizing
-            result = (_largest_result(node) if is_unknown else op_function(node, device))(*operands)
+            is_meta = device == "meta"
+            result = _on_meta(node, operands) if is_meta else op_function(node, device)(*operands)
         if len(node.results) > 1:
             result = dict(zip(node.results, result, strict=True))
     except (torch.OutOfMemoryError, InvalidCase):
@@ -169,8 +169,21 @@ def _setting(node: Node, device: str) -> Iterator[None]:
         yield
 
 
+def _on_meta(node: Node, operands: Sequence[Any]) -> Any:
+    """A meta tensor has no data, so all of a mask counts as set, and a tensor for a number as 1."""
+    op, function = OPS[node.op], op_function(node, "meta")
+    try:
+        return (_largest_result(node) if op.sizing else function)(*operands)
+    except RuntimeError as error:
+        # A generic node may take a size from that number.
+        if op.generic or "item()" not in str(error):
+            raise
+    first = int(op.arity != 1)
+    numbers = (1 if getattr(x, "shape", None) == () else x for x in operands[first:])
+    return function(*operands[:first], *numbers)
+
+
 def _largest_result(node: Node) -> Callable[..., Any]:
-    """A meta tensor has no data, so every element of a mask counts as set."""
     largest: dict[str, Callable[..., Any]] = {
         "nonzero": lambda x: x.new_empty((x.numel(), x.ndim), dtype=torch.int64),
         "masked_select": lambda x, mask: x.new_empty(torch.where(mask, x, x).numel()),

@@ -197,6 +197,23 @@ def test_a_large_input_is_filled_from_a_tensor(case_of):
     assert "broadcast_in_dim(T1, shape=[1048576]" in text(filled)
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        make_node("t", "clamp", "x", -1, "y"),
+        make_node("t", "threshold", "x", "y", 0),
+        make_node("t", "pad", "x", "y", widths=(0, 0)),
+        make_node("t", "full_like", "x", "y"),
+        make_node("t", "full", "y", shape=(4,), dtype="float32"),
+    ],
+    ids=lambda node: node.op,
+)
+def test_a_tensor_for_a_number_has_a_shape_without_data(case_of, node):
+    case = with_nodes(case_of("return x + y", x="torch.ones(4)", y="torch.ones(())"), node)
+    result = trace(case.program, case.calls[0], shapes_only=True)["t"]
+    assert (result.shape, result.dtype) == ((4,), "float32")
+
+
 def test_a_write_to_one_column_of_an_expanded_input_is_refused(case_of):
     case = case_of("x[:, -1:].add_(1); return x + 1", x="torch.ones(8, 1).expand(8, 8)")
     with pytest.raises(Unsupported, match="overlaps itself"):

@@ -105,3 +105,13 @@ def test_seeds_have_the_lead_while_the_corpus_is_small():
     cold, warm = ([mix.by_yield(sources, choose, size) for _ in range(400)] for size in (10, 1000))
     assert max(sources, key=cold.count) == tasks.SEED
     assert max(sources, key=warm.count) == tasks.VARIED
+
+
+def test_programs_that_are_compiled_alone_keep_the_shipped_order(tmp_path):
+    read = shipped.read_shipped(shipped.shipped_path("nvfuser", "cuda"))
+    corpus = Corpus(Database(tmp_path), "", Stamp("now", ""), 1)
+    corpus.add_shipped(read)
+    corpus.schedule({})
+    first = list(corpus.entries)[:40]
+    assert len({corpus.entries[key].kind for key in first}) > 1
+    assert [corpus.next_batch()[0].key for _ in first] == first
